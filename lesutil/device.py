@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
@@ -53,6 +54,13 @@ def block_size(bytes_each: float, device: torch.device, cpu_budget: float = 64e6
     if device.type == "cpu":
         budget = min(budget, cpu_budget)
     return max(1, int(budget / max(bytes_each, 1)))
+
+
+def workspace(*shape: int, device: torch.device) -> torch.Tensor:
+    """An unfilled float64 array. On a CPU it is NumPy's, whose huge pages are several times as quick to touch first."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape))
+    return torch.empty(shape, dtype=torch.float64, device=device)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from lesutil.device import require_memory
+from lesutil.device import require_memory, workspace
 
 HELD_BYTES = 256e6  # a matrix up to this size is computed at once and kept
 
@@ -47,7 +47,7 @@ class Matrix:
                 "by_class, constants and top work without them; or pass rows= for some rows.",
             )
             with torch.inference_mode(False):
-                whole, done = torch.empty(self.shape, dtype=torch.float64), 0
+                whole, done = workspace(*self.shape, device=torch.device("cpu")), 0
                 for block in self.blocks():
                     whole[done : done + len(block)] = block
                     done += len(block)

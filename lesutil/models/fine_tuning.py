@@ -10,21 +10,21 @@ from lesutil.models.resnet import FEATURES, body_with_weights, linear_head
 from lesutil.models.training import Recipe, train
 
 STARTING_WEIGHTS = "microsoft/resnet-18"
-PIXELS = 96
-_FROZEN = ("conv1", "bn1", "layer1", "layer2")
+PIXELS = 128
+_FROZEN = ("conv1", "bn1")
 
 
 def fine_tuned_body(
     weights: dict[str, Tensor], examples: tuple[Tensor, Tensor], *, epochs: int, cache: Cache
 ) -> nn.Module:
-    """Fine-tune the last two stages on all the examples. There is one such body, whatever a run's seed."""
+    """Fine-tune all four stages on all the examples. There is one such body, whatever a run's seed."""
     renamed = {_torchvision_name(name): value for name, value in weights.items() if name.startswith("resnet.")}
     body = body_with_weights(renamed, PIXELS)
     for name in _FROZEN:
         body.get_submodule(f"1.{name}").requires_grad_(False)
     model = nn.Sequential(body, linear_head(FEATURES, int(examples[1].max()) + 1, seed=0))
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    recipe = Recipe("adam", lr=5e-4, epochs=epochs, batch_size=64, schedule="triangle", augment=True)
+    recipe = Recipe("sgd", 0.01, epochs, batch_size=64, l2=5e-4, momentum=0.9, schedule="triangle", augment=True)
     return train(model, examples, recipe, seed=0, cache=cache).get_submodule("0")
 
 

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lesutil.cache import NO_CACHE, Cache
-from lesutil.estimators.removal.problem import losses_and_residuals, with_ones
+from lesutil.estimators.removal.problem import losses_and_residuals
 from lesutil.models.heads import TrainedHead
 from lesutil.models.training import epoch_batches
 from lesutil.progress import track
@@ -19,7 +20,7 @@ def rerun_changes(trained: TrainedHead, rows: Tensor, removed: Tensor, cache: Ca
     recipe, labels = trained.recipe, trained.train[1]
 
     def compute() -> Tensor:
-        features = with_ones(trained.train[0].double())
+        features, tests = (functional.pad(x.double(), (0, 1), value=1.0) for x, _ in (trained.train, trained.test))
         start = torch.cat([trained.start.weight, trained.start.bias[:, None]], 1).detach().to(features)
         heads = start.repeat(1 + len(rows), 1, 1)
         shares = features.new_ones(len(heads), 1, len(labels))
@@ -30,7 +31,7 @@ def rerun_changes(trained: TrainedHead, rows: Tensor, removed: Tensor, cache: Ca
                 residuals = losses_and_residuals(recipe.loss, heads @ features[batch].T, labels[batch])[1]
                 heads.grad = (residuals * (shares[..., batch] / len(batch))) @ features[batch]
                 optimizer.step()
-        losses = losses_and_residuals(recipe.loss, heads @ with_ones(trained.test[0].double()).T, trained.test[1])[0]
+        losses = losses_and_residuals(recipe.loss, heads @ tests.T, trained.test[1])[0]
         return (losses[0] - losses[1:]).cpu()
 
     return cache.get("reruns", (trained, rows, removed), compute)

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from lesutil.estimators.removal.linalg import cholesky, symmetric_product
+from lesutil.estimators.removal.linalg import add_lower_product, cholesky, mirror, whitened
 from lesutil.estimators.removal.problem import Problem, outer_rows
 from lesutil.progress import track
 
@@ -34,32 +34,30 @@ class DenseFactor:
             else:
                 scale = w[:, a]
             for x, s in zip(features.split(_ROWS_AT_ONCE), (scale / m).split(_ROWS_AT_ONCE), strict=True):
-                hessian[a, :, b] += symmetric_product((x * s[:, None]).T, x.T)
+                add_lower_product(hessian[a, :, b], (x * s[:, None]).T, x.T)
+            mirror(hessian[a, :, b])
         hessian = hessian.view(self.size, self.size)
         hessian.diagonal().add_(problem.l2)
         self._lower = cholesky(hessian, problem.l2)
 
     def whiten(self, vectors: Tensor) -> Tensor:
-        return self._solve((self._basis.T @ vectors).flatten(1))
+        return whitened(self._lower, (self._basis.T @ vectors).flatten(1))
 
     def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
-        return self._solve(outer_rows(residuals @ self._basis, features).flatten(1))
+        return whitened(self._lower, outer_rows(residuals @ self._basis, features).flatten(1))
 
-    def unwhiten(self, whitened: Tensor) -> Tensor:
-        solved = torch.linalg.solve_triangular(self._lower.T, whitened.T, upper=True).T
-        return self._basis @ solved.reshape(len(whitened), self._basis.shape[1], -1)
+    def unwhiten(self, vectors: Tensor) -> Tensor:
+        solved = torch.linalg.solve_triangular(self._lower.T, vectors.T, upper=True).T
+        return self._basis @ solved.reshape(len(vectors), self._basis.shape[1], -1)
 
     def jacobians(self, rows: Tensor) -> Tensor:
         x = self._features[rows]
         count, d = self._basis.shape[1], x.shape[1]
-        whitened = x.new_zeros(count, len(x), self.size)
+        jacobians = x.new_zeros(count, len(x), self.size)
         for a in range(count):  # F is lower triangular: class a reaches only the entries from a * d on
-            torch.mm(x, self._inverse[a * d :, a * d : (a + 1) * d].T, out=whitened[a, :, a * d :])
-        return self._basis @ whitened.transpose(0, 1)
+            torch.mm(x, self._inverse[a * d :, a * d : (a + 1) * d].T, out=jacobians[a, :, a * d :])
+        return self._basis @ jacobians.transpose(0, 1)
 
     @cached_property
     def _inverse(self) -> Tensor:
-        return self._solve(torch.eye(self.size, dtype=self._lower.dtype, device=self._lower.device)).T
-
-    def _solve(self, rows: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self._lower, rows.T, upper=False).T
+        return whitened(self._lower, torch.eye(self.size, dtype=self._lower.dtype, device=self._lower.device)).T

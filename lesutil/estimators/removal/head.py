@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lesutil.cache import Cache
+from lesutil.device import workspace
 from lesutil.errors import InputError
 from lesutil.estimators.inputs import checked_labels, example_batches, require_finite
-from lesutil.estimators.removal.problem import Points, with_ones
+from lesutil.estimators.removal.problem import Points
 from lesutil.fingerprint import fingerprint
 from lesutil.progress import track
 
@@ -42,9 +43,11 @@ class Head:
         for inputs, given in track(example_batches(examples, name), f"{name} features"):  # type: ignore[arg-type, var-annotated]
             parts.append(self._features(inputs).to(self._device))
             labels.append(given)
-        features = torch.cat(parts).double()
+        features = workspace(sum(map(len, parts)), self.weights.shape[1], device=self._device)
+        width = parts[0].shape[1]
+        torch.cat(parts, out=features[:, :width])
+        features[:, width:] = 1  # the bias's column, if there is one
         require_finite(features, f"The {name} features that reach the last layer")
-        features = features if self._layer.bias is None else with_ones(features)
         checked = checked_labels(torch.cat(labels), loss, len(self.weights), name)
         return Points(features, checked.to(self._device), features @ self.weights.T)
 

@@ -26,7 +26,7 @@ class Factor(Protocol):
     def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
         """The same for the gradients of examples."""
 
-    def unwhiten(self, whitened: Tensor) -> Tensor:
+    def unwhiten(self, vectors: Tensor) -> Tensor:
         """F^T w for each of k x size vectors: k x C x d."""
 
     def jacobians(self, rows: Tensor) -> Tensor:

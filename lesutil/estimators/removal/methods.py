@@ -9,12 +9,12 @@ from torch import Tensor
 
 from lesutil.cache import NO_CACHE, Cache
 from lesutil.estimators.matrix import HELD_BYTES
-from lesutil.estimators.removal import woodbury
 from lesutil.estimators.removal.evaluation import Evaluation
 from lesutil.estimators.removal.fit import minimise
 from lesutil.estimators.removal.hessian import Factor, choose_route, couplings, factorise, leverages, row_blocks
 from lesutil.estimators.removal.newton import Downdate
 from lesutil.estimators.removal.problem import Points, Problem, losses_and_residuals
+from lesutil.estimators.removal.products import gradient_products
 from lesutil.estimators.removal.refit import refit_steps
 from lesutil.fingerprint import fingerprint
 from lesutil.progress import track
@@ -84,18 +84,18 @@ class Influence(Method):
 
     def _measure(self, rows: Tensor) -> Block:
         problem, m = self.problem, len(self.problem.train)
-        points, residuals = problem.train[rows], problem.residuals[rows]
+        logits, labels, residuals = problem.train.logits[rows], problem.train.labels[rows], problem.residuals[rows]
         if self._in_one_piece:
-            products, own = woodbury.gradient_products(problem, rows, self._test_residuals)
+            products, own = gradient_products(problem, rows, self._test_residuals)
         else:
-            whitened = self.factor.whiten_gradients(residuals, points.features)
+            whitened = self.factor.whiten_gradients(residuals, problem.train.features[rows])
             products, own = whitened @ self._whitened_tests.T, torch.linalg.vecdot(whitened, whitened)
         # A Rayleigh quotient, R.MR / R.A^+R, bounds the leverage from below at no cost.
-        losses = losses_and_residuals(problem.loss, points.logits.T, points.labels)[0]
+        losses = losses_and_residuals(problem.loss, logits.T, labels)[0]
         spread = 2 * losses if problem.loss == "squared" else residuals.abs().amax(1) * losses.exp()
         floor = torch.where(spread > 0, own / m / spread, 0)
         if self.evaluation.name != "training":
-            pulls = torch.func.grad(lambda logits: self.evaluation.function(logits, points.labels).sum())(points.logits)
+            pulls = torch.func.grad(lambda outputs: self.evaluation.function(outputs, labels).sum())(logits)
             own = m * torch.einsum("ka,kab,kb->k", pulls, couplings(problem, self.factor, rows), residuals)
         return Block(products.div_(-m), -own / m, floor)
 

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from lesutil.losses import example_losses
 
@@ -106,7 +105,3 @@ class Problem:
 def outer_rows(residuals: Tensor, features: Tensor) -> Tensor:
     """Per-example gradients, n x C x d."""
     return residuals[:, :, None] * features[:, None, :]
-
-
-def with_ones(features: Tensor) -> Tensor:
-    return functional.pad(features, (0, 1), value=1.0)

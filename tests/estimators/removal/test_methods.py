@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import lesutil
 from lesutil.estimators.removal import api, hessian, methods
-from lesutil.estimators.removal.linalg import symmetric_product
+from lesutil.estimators.removal.linalg import add_lower_product, mirror
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
 
@@ -126,7 +126,36 @@ def test_large_features_with_a_tiny_penalty_keep_their_digits(make_case, assert_
     assert_within(result.values, case.reference("influence"), 1e-5)
 
 
-@pytest.mark.parametrize("size", [1, 129, 600])
-def test_symmetric_product(size):
+def test_influence_on_many_strips_with_an_empty_class_and_repeated_rows(make_case, assert_within, device, route):
+    case = make_case(m=210, d=100, outputs=5, l2=1e-4)
+    case.train = (case.train[0], case.train[1].where(case.train[1] != 2, 0))
+    expected, expected_self = case.reference("influence"), case.reference("influence", at=case.train).diagonal()
+    for rows in ([209, 3], [5] * 210, [*range(210), 0]):
+        result = lesutil.leave_one_out(**case.arguments, rows=rows, device=device)
+        assert_within(result.values, expected[rows])
+        assert_within(result.self_values, expected_self[rows])
+
+
+def test_each_row_keeps_its_digits_however_sure_the_model_is(make_case, monkeypatch):
+    case = make_case(m=20, d=12, outputs=6, l2=1e-3)
+    case.model.weight.data *= 2000
+    with torch.no_grad():
+        own = case.model(case.train[0]).softmax(1)[range(20), case.train[1]]
+    assert (own == 0).any() and (own == 1).any()
+    results = []
+    for route in ("woodbury", "dense"):
+        for module in (hessian, methods):
+            monkeypatch.setattr(module, "choose_route", lambda _, route=route: route)
+        results.append(lesutil.leave_one_out(**case.arguments))
+    fast, plain = results
+    size = plain.values.abs().amax(1, keepdim=True)
+    assert ((fast.values - plain.values).abs() <= 1e-8 * size + 1e-150).all()
+    torch.testing.assert_close(fast.self_values, plain.self_values, rtol=1e-8, atol=1e-250)
+    assert fast._source.leverage_seen == pytest.approx(plain._source.leverage_seen)
+
+
+@pytest.mark.parametrize("size", [1, 96, 129, 700])
+def test_a_symmetric_product_by_strips(size):
     left = torch.randn(size, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(symmetric_product(left, left), left @ left.T)
+    out = add_lower_product(left.new_full((size, size), torch.nan), left, left, keep=False)
+    torch.testing.assert_close(mirror(add_lower_product(out, left, left, 2)), 3 * left @ left.T)
