@@ -60,16 +60,16 @@ def gaussian_case(m: int, n: int, classes: int) -> Case:
 
 
 def influence_operations(case: Case) -> float:
-    """What the route executes in products, solves and factorisations. A symmetric product is 5/8 of a full one."""
+    """What the route executes in products, solves and factorisations. A symmetric product is 7/12 of a full one."""
     (m, d), n, classes = case.train[0].shape, len(case.test[0]), case.head.out_features
     d += 1
     projection = 4 * m * m * (d - m / 3) + 2 * n * d * m if d > m else 0
     d = min(d, m)
     size = (classes - 1) * d
     if m >= size / 2:
-        return 1.25 * m * d * d * classes * (classes - 1) / 2 + size**3 / 3 + (m + n) * size**2 + 2 * m * n * size
-    each_class = 1.25 * m * d * d + d**3 / 3 + (m + n) * d * d + 1.25 * m * m * d + 2 * m * n * d
-    return projection + classes * each_class + m**3 / 3 + (m + n) * m * m + 2 * m * m * n
+        return 7 / 6 * m * d * d * classes * (classes - 1) / 2 + size**3 / 3 + (m + n) * size**2 + 2 * m * n * size
+    each_class = 7 / 6 * m * d * d + d**3 / 3 + (m + n) * d * d + 7 / 6 * m * m * d + 2 * m * n * d
+    return projection + classes * each_class + 2 * m * m * d + m**3 / 3 + (m + n) * m * m + 2 * m * m * n
 
 
 def influence() -> Iterator[Row]:

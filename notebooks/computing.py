@@ -13,7 +13,6 @@
 # it exactly, in float64, and seldom forms it. This chapter derives how, and then measures the result.
 
 # %% tags=["remove-input"]
-from lesutil.report import records
 from lesutil.report.computing import benchmark_rows, settings
 from lesutil.report.parameters import Profile
 from lesutil.report.run import start
@@ -45,19 +44,24 @@ run = start("computing", globals())
 # H^{-1} = L^{-\top} \left(I + U^\top S^{-1} U\right) L^{-1}, \qquad S = I - U U^\top.
 # $$
 #
-# That takes $C$ factorisations of size $d$ and one of size $m$. For the whole matrix, write $K_c = Z_c Z_c^\top$, $R_c$ for the
-# diagonal matrix of the $r_{ic}$, and primes for the test side, with $K'_c = Z_c Z_c'^\top$:
+# That takes $C$ factorisations of size $d$ and one of size $m$. For the whole matrix, write $U_c = Q_c Z_c$ and, with primes for
+# the test side, $T_c = R'_c Z'_c$, where $R'_c$ is the diagonal matrix of the $r'_{jc}$. A training residual $r_{ic}$ equals
+# $p_{ic}$ in every class but the row's own, $y_i$, where it is $\rho_i = (p_{iy_i} - 1)/p_{iy_i}$ times as large. So split each
+# row of two sums into the term of its own class, $O$, and the others, $E$:
 #
 # $$
-# -m \cdot \text{values} = \sum_c R_c K'_c R'_c + A^\top S^{-1} A',
+# \sum_c U_c U_c^\top = E + O, \qquad \sum_c U_c T_c^\top = E' + O'.
 # $$
 #
+# Then $S = I - E - O$, and with $\rho$ as a diagonal matrix,
+#
 # $$
-# A = \sum_c Q_c K_c R_c, \qquad A' = \sum_c Q_c K'_c R'_c, \qquad S = I - \sum_c Q_c K_c Q_c.
+# -\sqrt m \cdot \text{values} = (E' + \rho O') + (E + \rho O)\, S^{-1} (E' + O').
 # $$
 #
-# Every term rescales $K_c$ or $K'_c$, so one class is held at a time. $S$ comes from a cancellation that costs digits as
-# $\|x\|^2/\lambda$ grows; past $10^{12}$, and at $\lambda = 0$, the next route takes over.
+# One class is held at a time, and its matrix products add straight into these sums. Keeping $O$ apart, rather than subtracting
+# it later, saves the digits of a point that is fitted almost perfectly. $S$ still comes from a cancellation, which costs digits
+# as $\|x\|^2/\lambda$ grows; past $10^{12}$, and at $\lambda = 0$, the next route takes over.
 #
 # **Many examples: Cholesky.** Each $r_i$ sums to zero, so we work in a basis of the $C - 1$ directions that do, which also
 # removes the softmax's flat direction. There we form $H$, of size $N = (C-1)d$, and factor it. Binary and squared losses always
@@ -67,10 +71,10 @@ run = start("computing", globals())
 # ## Newton steps and refits
 #
 # Both routes give a factor $F$ with $H^{-1} = F^\top F$. Removing example $i$ changes $H$ by a matrix of rank at most $C$. With
-# $J_i$, $A_i$ and $M_i$ as in {doc}`accuracy`, and $T_i = J_i F^\top$, Woodbury's identity gives
+# $J_i$, $A_i$ and $M_i$ as in {doc}`accuracy`, and $W_i = J_i F^\top$, Woodbury's identity gives
 #
 # $$
-# H_{-i}^{-1} = F^\top \left(I + \tfrac1m T_i^\top (I - A_i M_i)^{-1} A_i T_i\right) F.
+# H_{-i}^{-1} = F^\top \left(I + \tfrac1m W_i^\top (I - A_i M_i)^{-1} A_i W_i\right) F.
 # $$
 #
 # So each Newton step costs one $C \times C$ solve on top of the shared factor. A refit starts from that step and runs L-BFGS,
@@ -79,7 +83,7 @@ run = start("computing", globals())
 #
 # | Route, for $n$ test points | Taken when | Operations grow as | Memory, in float64 numbers |
 # |---|---|---|---|
-# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $4m^2 + 4mn$ |
+# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$ |
 # | Cholesky, influence | $m \ge N/2$ | $N^3 + (m + n)N^2 + mnN$ | $2N^2 + nN + md$ |
 # | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | $3Cmd$ or $3N^2$ |
 # | Refits | either | Newton, and $Cd(m + d)$ or $N^2 + Cdm$ for each row and iteration | as Newton |
@@ -94,7 +98,7 @@ run = start("computing", globals())
 # `make bench` measures this table. Each contender runs alone in a new process, on the same inputs.
 
 # %% tags=["remove-input"]
-record = records.load("benchmarks")
+record = run.committed("benchmarks")
 run.table("benchmarks", benchmark_rows(record))
 run.glue("device", record.provenance["device"])
 run.glue("data", record.provenance["data"])
@@ -110,7 +114,8 @@ for name, text in settings(record).items():
 # %% [markdown]
 # - **Machine.** {glue:text}`device`, at commit {glue:text}`commit`, with {glue:text}`peers` and pyDVL 0.10.0. Its matrix products reach
 #   {glue:text}`gflops_float64` GFLOP/s in float64 and {glue:text}`gflops_float32` in float32. The *matmul share* is the
-#   operations that a route executes, over its time, as a share of that rate. GPU times are not measured.
+#   operations that a route executes, over its time, as a share of that rate. GPU times are not measured; a test checks
+#   that no method reads values back to the host once a row.
 # - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use {glue:text}`data`, through
 #   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
 #   features, and the SGD step uses Gaussian images in float32. Cases that take seconds show the best of two to five calls.

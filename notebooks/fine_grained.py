@@ -30,8 +30,8 @@ from lesutil.report.run import start
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper
-seed: Index = 0  # the seed of the draw and of the network; the new last layers take the next ones
-seeds: Count | None = None  # how many new last layers to train on each network: 1 in quick, 3 in paper
+seed: Index = 0  # the first seed: it draws the images, the first weights and the batches
+seeds: Count | None = None  # how many seeds to run: 1 in quick, 3 in paper
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 compositions: list[Count] | None = None  # columns of Table 2, from 1 to 5: the first in quick, all in paper
@@ -83,33 +83,39 @@ run = start(
 # %%
 images = run.images()
 chosen = [classes] if classes else [fine_grained.composition(column, images.class_names) for column in compositions]
-draws = [with_fine_classes(images, names).draw(per_class, seed, test_per_class) for names in chosen]
+pools = [with_fine_classes(images, names) for names in chosen]
 whole = Recipe("adam", lr, epochs, batch_size, schedule="triangle")
 last_layer = Recipe("adam", head_lr, head_epochs, head_batch_size, l2)
 
 # %%
-features = []
-for drawn in draws:
-    splits = [superclass_examples(split, run.device) for split in (drawn.train, drawn.test)]
-    body = body_from_scratch(splits[0], whole, seed=seed, cache=run.cache)
-    features.append([(extract(body, inputs, run.cache), labels) for inputs, labels in splits])
+features = [{} for _ in pools]
+for by_seed, pool in zip(features, pools, strict=True):
+    for s in range(seed, seed + seeds):
+        drawn = pool.draw(per_class, s, test_per_class)
+        splits = [superclass_examples(split, run.device) for split in (drawn.train, drawn.test)]
+        body = body_from_scratch(splits[0], whole, seed=s, cache=run.cache)
+        by_seed[s] = [(extract(body, inputs, run.cache), labels) for inputs, labels in splits]
+
 
 # %%
+def influence_on_new_layer(training, test, s):
+    head = train(linear_head(FEATURES, 2, s), training, last_layer, seed=s, cache=run.cache)
+    return lesutil.leave_one_out(head, training, test, l2=l2, device=run.device)
+
+
 warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # taken up under "How far to trust it"
-results = [{} for _ in draws]
-for by_seed, (training, test) in zip(results, features, strict=True):
-    for s in range(seed + 1, seed + 1 + seeds):  # `seed` would restore the layer that the network began with
-        head = train(linear_head(FEATURES, 2, s), training, last_layer, seed=s, cache=run.cache)
-        by_seed[s] = lesutil.leave_one_out(head, training, test, l2=l2, device=run.device)
+# The network's own seed would restore the layer that it began with, so the new layer takes the next.
+results = [{s + 1: influence_on_new_layer(*sides, s + 1) for s, sides in by_seed.items()} for by_seed in features]
+draws = [pool.draw(per_class, seed, test_per_class) for pool in pools]
 fine_grained.keep_results(run, draws, results)
 
 # %% [markdown]
-# As a check, we also take the more accurate Newton estimate, at this penalty and at a larger one.
+# As a check, we also take the more accurate Newton estimate for the first seed, at this penalty and at a larger one.
 
 # %%
 newton = {penalty: [] for penalty in (l2, other_l2)}
 for penalty, estimates in newton.items():
-    for training, test in features:
+    for training, test in (by_seed[seed] for by_seed in features):
         head = linear_head(FEATURES, 2, seed)  # this method fits the layer itself
         estimates.append(lesutil.leave_one_out(head, training, test, l2=penalty, method="newton", device=run.device))
 fine_grained.keep_newton(run, draws, newton, seed)
@@ -172,8 +178,8 @@ run.table("paper_scale_accuracy", fine_grained.accuracy_table(recorded))
 run.table("paper_scale_signed", fine_grained.contrast_table(recorded, "signed", beside_paper=True))
 
 # %% [markdown]
-# The help is greater within a fine class in {glue:text}`recorded_signed_within` compositions. The seeds are those of the
-# new last layer; each composition has one network and one draw. The absolute rows are:
+# The help is greater within a fine class in {glue:text}`recorded_signed_within` compositions. The tables show the
+# first seed; each other seed draws its own training images and trains its own network. The absolute rows are:
 
 # %% tags=["hide-input"]
 run.table("paper_scale_absolute", fine_grained.contrast_table(recorded, "absolute", beside_paper=True))

@@ -21,9 +21,9 @@ from dataclasses import replace
 from typing import Literal
 
 import lesutil
-from lesutil.models.heads import TITLES, fixed_bodies, pretrained_body, train_head
+from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
+from lesutil.models.single_precision import float32_influence
 from lesutil.models.stepwise import Preparation
-from lesutil.models.training import Recipe
 from lesutil.report import influence
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
@@ -40,7 +40,7 @@ l2: NonNegative = 1e-7  # the penalty's weight, lambda
 per_class: Count = 100  # images of each class, for training and for test
 models: list[Literal["pretrained", "random_features", "linear"]] = ["pretrained", "random_features", "linear"]  # which to run
 body: Literal["imagenet", "fine_tuned"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper
-body_epochs: Count = 1  # epochs of fine-tuning on the whole training set
+body_epochs: Count = 4  # epochs of fine-tuning on the whole training set
 pretrained_lr: Positive = 3e-4  # Adam's rate for the head on the pretrained body
 pretrained_epochs: Count = 50  # its epochs
 pretrained_batch_size: Count = 50  # its batch size
@@ -106,12 +106,14 @@ run.glue("body_used", "is left out" if pretrained is None else bodies_used[body]
 # the pixels (ImageNet's channel means and deviations) and running the random body in eval mode are **our choices**.
 
 # %%
+settings = {
+    "pretrained": (pretrained_lr, pretrained_epochs, pretrained_batch_size),
+    "random_features": (random_features_lr, random_features_epochs, random_features_batch_size),
+    "linear": (linear_lr, linear_epochs, linear_batch_size),
+}
 recipes = {
-    "pretrained": Recipe("adam", pretrained_lr, pretrained_epochs, pretrained_batch_size, l2),
-    "random_features": Recipe(
-        "adam", random_features_lr, random_features_epochs, random_features_batch_size, l2, schedule="thirds"
-    ),
-    "linear": Recipe("adam", linear_lr, linear_epochs, linear_batch_size, l2),
+    name: replace(paper_recipe(name, l2), lr=lr, epochs=epochs, batch_size=batch_size)
+    for name, (lr, epochs, batch_size) in settings.items()
 }
 heads = {}
 for s, draw in draws.items():
@@ -235,6 +237,8 @@ for name in [name for name in ("pretrained", "linear") if variations and name in
             t,
             lesutil.leave_one_out(t.head, t.train, t.test, l2=damping, device=run.device, cache=run.cache),
         )
+    if rounded := float32_influence(heads[name][0], l2):
+        varied[name, influence.IN_FLOAT32] = (heads[name][0], rounded)
 influence.keep_variations(run, varied)
 
 # %% tags=["hide-input"]

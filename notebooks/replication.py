@@ -14,7 +14,7 @@
 # made each of them.
 
 # %% tags=["remove-input"]
-from lesutil.report import records, replication, verdicts
+from lesutil.report import replication, verdicts
 from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 
@@ -23,7 +23,7 @@ profile: Profile = "quick"  # quick or paper; this page only draws records
 
 # %% tags=["remove-input"]
 run = start("replication", globals())
-recorded = {name: records.load(name) for name in ("influence", "stepwise", "two_layer", "fine_grained", "accuracy")}
+recorded = {name: run.committed(name) for name in ("influence", "stepwise", "two_layer", "fine_grained", "accuracy")}
 claims = replication.claims(recorded)
 for name, text in (replication.headlines(recorded, claims) | replication.evidence(recorded)).items():
     run.glue(name, text)

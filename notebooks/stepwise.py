@@ -32,7 +32,7 @@ from lesutil.report.stepwise_figures import epoch_slider, panels, ratio_curves
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper
 seed: Index = 0  # the first seed
-seeds: Count | None = None  # seeds for the two linear models: 1 in quick, 3 in paper; the ResNet has one
+seeds: Count | None = None  # how many seeds to run: 1 in quick, 3 in paper
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 per_class: Count = 100  # training images a class for the two linear models, and as many test images
@@ -50,7 +50,7 @@ features_epochs: list[Index] = [0, 1, 10, 50, 100, 250]  # when to probe the ran
 features_lr: Positive = 1.0  # Adam's first learning rate
 features_batch_size: Count = 20  # examples in each training step
 features_schedule: Count = 500  # the rate is divided by ten after each third of this many epochs
-variations: bool | None = None  # also train on images prepared in other ways: only in paper
+variations: bool | None = None  # also try other values of the settings that the paper leaves open: only in paper
 
 # %%
 run = start(
@@ -116,8 +116,7 @@ def trained(name, s, at, **options):
     return train_trajectory(name, drawn, recipes[name], at, seed=s, device=run.device, cache=run.cache, **options)
 
 
-seeds_of = {name: range(seed, seed + (1 if name == "resnet" else seeds)) for name in recipes}
-trajectories = {name: {s: trained(name, s, epochs[name]) for s in seeds_of[name]} for name in recipes}
+trajectories = {name: {s: trained(name, s, epochs[name]) for s in range(seed, seed + seeds)} for name in recipes}
 
 # %% [markdown]
 # ## Probing
@@ -125,7 +124,7 @@ trajectories = {name: {s: trained(name, s, epochs[name]) for s in seeds_of[name]
 # `sgd_step` measures $\Delta$ for every pair. Its `"exact"` method takes the real step, in float64, as the paper does. For
 # the two linear models that takes seconds. For the ResNet it is one pass over the test images for each training image, so
 # the `paper` profile does it on a GPU only. Otherwise we use `"first-order"`, the inner product of the gradients, and check
-# it against exact rows. {doc}`computing` explains both.
+# it against exact rows of the first seed. {doc}`computing` explains both.
 
 
 # %%
@@ -219,6 +218,8 @@ if variations:
     for name, preparations in tried.items():
         at = [10] if name == "resnet" else list(paper.STEPWISE_ACCURACY[name])
         varied |= {(name, str(way)): trained(name, seed, at, preparation=way) for way in preparations}
+    at = list(paper.STEPWISE_ACCURACY["resnet"])
+    varied["resnet", stepwise.SMALL_WEIGHTS] = trained("resnet", seed, at, small_weights=True)
 stepwise.keep_variations(run, varied)
 
 # %% tags=["hide-input"]

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from lesutil.answers import count_right
 from lesutil.cache import NO_CACHE, Cache
 from lesutil.device import full_precision
 from lesutil.progress import track
@@ -22,7 +23,5 @@ def extract(body: nn.Module, inputs: Tensor, cache: Cache = NO_CACHE) -> Tensor:
 
 
 def accuracy(model: nn.Module, examples: tuple[Tensor, Tensor]) -> float:
-    """Right answers in per cent, from one logit or from one for each class."""
-    logits = extract(model, examples[0])
-    answers = logits[:, 0] > 0 if logits.shape[1] == 1 else logits.argmax(1)
-    return 100 * int((answers == examples[1]).sum()) / len(answers)
+    """Right answers in per cent."""
+    return 100 * count_right(extract(model, examples[0]), examples[1]) / len(examples[1])

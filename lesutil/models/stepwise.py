@@ -13,6 +13,7 @@ from lesutil.data.images import ImageData, standardise
 from lesutil.models.features import accuracy, extract
 from lesutil.models.resnet import FEATURES, Resize, linear_head, random_body
 from lesutil.models.training import Recipe, train_snapshots
+from lesutil.seeds import seeded
 
 Kind = Literal["resnet", "linear", "random_features"]
 
@@ -70,15 +71,28 @@ def train_trajectory(
     device: torch.device,
     cache: Cache,
     preparation: Preparation = STANDARDISED,
+    small_weights: bool = False,
 ) -> Trajectory:
-    """The ResNet has no batch normalisation and is trained whole. The others train one layer, on fixed features."""
+    """The ResNet has no batch normalisation and is trained whole. The others train one layer, on fixed features.
+
+    With `small_weights`, the ResNet's convolutions start as a plain `nn.Conv2d` does, not as torchvision's do.
+    """
     inputs = [preparation(split.images.to(device)) for split in (images.train, images.test)]
     classes = len(images.class_names)
     model: nn.Module
     if kind == "resnet":
         model = nn.Sequential(random_body(seed, batch_norm=False), linear_head(FEATURES, classes, seed))
+        if small_weights:
+            _reset_convolutions(model, seed)
     else:
         inputs = [x.flatten(1) if kind == "linear" else extract(random_body(seed), x, cache) for x in inputs]
         model = linear_head(inputs[0].shape[1], classes, seed)
     train, test = (inputs[0], images.train.labels.to(device)), (inputs[1], images.test.labels.to(device))
     return Trajectory(train_snapshots(model, train, recipe, epochs, seed=seed, cache=cache), train, test)
+
+
+def _reset_convolutions(model: nn.Module, seed: int) -> None:
+    with seeded(seed, "small weights"):
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.reset_parameters()

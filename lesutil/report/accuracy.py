@@ -78,7 +78,7 @@ def error_sentence(record: Record) -> str:
 def refit_maps(record: Record) -> Figure:
     names = frame(record, "refits").model.unique()
     matrices = {
-        f"{TITLES[name]}: {label}": record.array(f"{name}_{method}_map").astype(float)
+        f"{TITLES[name]}: {label}": record.floats(f"{name}_{method}_map")
         for name in names
         for method, label in (("influence", "influence"), ("retrain", "refits"))
     }

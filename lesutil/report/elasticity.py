@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lesutil.report.tables import format_value
 from lesutil.seeds import generator
 
 _REPEATS = 1000
@@ -23,15 +22,19 @@ class Interval(NamedTuple):
         return f"{self.estimate:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
-def resampling_weights(labels: Tensor, repeats: int, seed: int, purpose: str) -> Tensor:
-    """How often each image is drawn in each of `repeats` resamples that keep the size of every class."""
+def resamples(train_labels: Tensor, test_labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+    """For each side, how often each image counts: once in row 0, then as drawn in resamples within its class."""
+    return _weights(train_labels, seed, "resample train"), _weights(test_labels, seed, "resample test")
+
+
+def _weights(labels: Tensor, seed: int, purpose: str) -> Tensor:
     labels, draws = labels.cpu(), generator(seed, purpose)
-    weights = torch.zeros(repeats, len(labels), dtype=torch.float64)
+    weights = torch.zeros(_REPEATS, len(labels), dtype=torch.float64)
     for label in labels.unique():
         members = (labels == label).nonzero()[:, 0]
-        drawn = members[torch.randint(len(members), (repeats, len(members)), generator=draws)]
+        drawn = members[torch.randint(len(members), (_REPEATS, len(members)), generator=draws)]
         weights.scatter_add_(1, drawn, torch.ones_like(drawn, dtype=weights.dtype))
-    return weights
+    return torch.cat([weights.new_ones(1, len(labels)), weights])
 
 
 def diagonal_ratio(values: Tensor, train_labels: Tensor, test_labels: Tensor, seed: int) -> Interval:
@@ -41,10 +44,7 @@ def diagonal_ratio(values: Tensor, train_labels: Tensor, test_labels: Tensor, se
     """
     size = values.abs().to("cpu", torch.float64)
     same = (train_labels.cpu()[:, None] == test_labels.cpu()).to(size.dtype)
-    left, right = (
-        torch.cat([size.new_ones(1, len(labels)), resampling_weights(labels, _REPEATS, seed, purpose)])
-        for labels, purpose in ((train_labels, "resample train"), (test_labels, "resample test"))
-    )
+    left, right = resamples(train_labels, test_labels, seed)
     within, between = (((left @ (size * pairs)) * right).sum(1) / pairs.sum() for pairs in (same, 1 - same))
     ratios = within / between
     return Interval(float(ratios[0]), float(ratios[1:].nanquantile(0.025)), float(ratios[1:].nanquantile(0.975)))
@@ -71,9 +71,3 @@ def maxima_statistics(class_maxima: Any) -> dict[str, float]:
         "off_diagonal_mean": np.nanmean(matrix[~diagonal]),
     }
     return {name: float(value) for name, value in statistics.items()}
-
-
-def spread(values: Any) -> str:
-    """The median over seeds, with the range if there are several."""
-    middle, low, high = (format_value(float(f(values))) for f in (np.median, np.min, np.max))
-    return middle if low == high else f"{middle} ({low} to {high})"

@@ -15,14 +15,13 @@ from lesutil.errors import InputError
 from lesutil.estimators.sensitivity import Sensitivity
 from lesutil.report import paper
 from lesutil.report.class_maps import class_map_panels
-from lesutil.report.elasticity import resampling_weights
+from lesutil.report.elasticity import resamples
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import COLOURS, WIDTH
 
 KINDS = ("signed", "absolute")
 PARTS = ("between", "within", "difference")
-_REPEATS = 1000
 _PRINTED: dict[tuple[str, ...], tuple[float, ...]] = {
     positive + negative: values for (positive, negative), values in paper.TABLE_2.items()
 }
@@ -45,11 +44,8 @@ def contrasts(values: Tensor, train_fine: Tensor, test_fine: Tensor, seed: int) 
 
     The 95% intervals resample images within fine classes, on both sides. The difference is within minus between.
     """
-    left, right = (
-        torch.cat([values.new_ones(1, len(fine)), resampling_weights(fine, _REPEATS, seed, purpose)])
-        for fine, purpose in ((train_fine, "resample train"), (test_fine, "resample test"))
-    )
-    sums, pairs = values.new_zeros(len(KINDS), 2, _REPEATS + 1), values.new_zeros(2, 1)
+    left, right = resamples(train_fine, test_fine, seed)
+    sums, pairs = values.new_zeros(len(KINDS), 2, len(left)), values.new_zeros(2, 1)
     for fine in range(4):
         for part, other in enumerate((fine ^ 1, fine)):  # the sibling class, then the class itself
             rows, columns = train_fine == fine, test_fine == other
@@ -69,7 +65,10 @@ def fine_class_map(values: Tensor, drawn: ImageData) -> list[list[float]]:
 
 
 def keep_results(run: Run, draws: Sequence[ImageData], results: Sequence[Mapping[int, Sensitivity]]) -> None:
-    """`results` holds, for each composition, the influence estimates by the seed of the last layer."""
+    """`results` holds, for each composition, the influence estimates by seed. `draws` holds its first seed's images.
+
+    Every draw is sorted by class, so all the seeds have the same labels.
+    """
     found = torch.stack(
         [
             torch.stack(

@@ -10,10 +10,12 @@ from lesutil.estimators.sensitivity import Sensitivity
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report import paper
 from lesutil.report.class_maps import class_map_panels
-from lesutil.report.elasticity import Interval, diagonal_ratio, maxima_statistics, reading, spread
+from lesutil.report.elasticity import Interval, diagonal_ratio, maxima_statistics, reading
 from lesutil.report.records import Record
 from lesutil.report.run import Run
+from lesutil.report.tables import spread
 
+IN_FLOAT32 = "Hessian solved in float32"
 STATISTICS = {
     "max": "maximum",
     "largest_row_mean": "largest mean over test classes",
@@ -73,7 +75,7 @@ def models_in(record: Record) -> list[str]:
 
 def maps(record: Record, kind: str) -> Figure:
     """Figure 4 for "absolute", Figure 5 for "signed"."""
-    matrices = {TITLES[name]: record.array(f"{name}_{kind}").astype(float) for name in models_in(record)}
+    matrices = {TITLES[name]: record.floats(f"{name}_{kind}") for name in models_in(record)}
     return class_map_panels(matrices, record.arrays["class_names"], signed=kind == "signed")
 
 
@@ -98,7 +100,7 @@ def signed_sentence(record: Record) -> str:
     """How many of the cells on and off the diagonal of each signed map are negative."""
     parts = []
     for name in models_in(record):
-        helps = record.array(f"{name}_signed").astype(float) < 0
+        helps = record.floats(f"{name}_signed") < 0
         own = int(np.trace(helps))
         others = f"{int(helps.sum()) - own} of {helps.size - len(helps)}"
         parts.append(f"{TITLES[name]}, {own} of {len(helps)} on the diagonal and {others} off it")

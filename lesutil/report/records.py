@@ -28,6 +28,10 @@ class Record:
     def array(self, name: str) -> np.ndarray:
         return np.asarray(self.arrays[name])
 
+    def floats(self, name: str) -> np.ndarray:
+        """The same, with NaN for the entries that were not finite."""
+        return self.array(name).astype(float)
+
     def origin(self) -> str:
         """One line on what made these results."""
         made = self.provenance

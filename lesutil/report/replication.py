@@ -8,9 +8,9 @@ import numpy as np
 
 from lesutil.models.heads import TITLES
 from lesutil.report import accuracy, fine_grained, paper, stepwise
-from lesutil.report.elasticity import spread
 from lesutil.report.influence import STATISTICS
 from lesutil.report.records import Record
+from lesutil.report.tables import spread
 from lesutil.report.verdicts import REPRODUCED, VERDICTS, judge_accuracy, judge_pattern, judge_size, worst
 
 
@@ -63,10 +63,10 @@ def _stepwise(record: Record) -> Iterator[Claim]:
         for place, (epoch, printed) in zip(places, paper.STEPWISE_ACCURACY[name].items(), strict=True):
             train, test = record.array(f"{name}_accuracy")[:, place].T
             yield _accuracy(f"stepwise {title}, epoch {epoch}", printed, train, test, cause)
-        ratios = stepwise.floats(record, f"{name}_ratio")[:, places]
+        ratios = record.floats(f"{name}_ratio")[:, places]
         ours = f"ratio {spread(ratios[..., 0])}"
         yield _picture(f"Figure 6, {title}", "a diagonal", ours, bool((ratios[..., 1] > 1).all()), cause)
-        own = stepwise.floats(record, f"{name}_signed")[places].diagonal(axis1=1, axis2=2).mean(1)
+        own = record.floats(f"{name}_signed")[places].diagonal(axis1=1, axis2=2).mean(1)
         ours = f"at {(own < 0).sum()} of {len(own)} epochs"
         yield _picture(f"Figure 7, {title}", "own class helps", ours, bool((own < 0).all()), cause)
 

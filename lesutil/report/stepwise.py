@@ -12,7 +12,9 @@ from lesutil.report import paper
 from lesutil.report.elasticity import Interval, diagonal_ratio
 from lesutil.report.records import Record
 from lesutil.report.run import Run
+from lesutil.report.tables import spread
 
+SMALL_WEIGHTS = "smaller first weights"
 MODELS = {"resnet": "ResNet-18", "linear": "linear", "random_features": "random features"}
 
 
@@ -50,11 +52,6 @@ def keep_results(
         run.metric(f"{name}_epoch_{epoch}_ratio", np.median(ratios[:, place, 0]))
 
 
-def floats(record: Record, name: str) -> np.ndarray:
-    """A recorded array, with NaN for the entries that were not finite."""
-    return record.array(name).astype(float)
-
-
 def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
     """A row for each model and epoch: accuracies over the seeds, and the first seed's ratio."""
     rows = []
@@ -65,21 +62,17 @@ def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
                 continue
             row: dict[str, Any] = {"model": title, "epoch": epoch}
             for column, split in enumerate(("train", "test")):
-                row[f"{split} accuracy, %"] = _spread(floats(record, f"{name}_accuracy")[:, place, column])
+                row[f"{split} accuracy, %"] = spread(record.floats(f"{name}_accuracy")[:, place, column], ".1f")
                 if beside_paper and printed:
                     row[f"paper's {split}"] = f"{printed[column]:.1f}"
-            ratio = Interval(*floats(record, f"{name}_ratio")[0, place])
+            ratio = Interval(*record.floats(f"{name}_ratio")[0, place])
             row["ratio (95% interval)"] = str(ratio) if np.isfinite(ratio).all() else _number(ratio.estimate)
-            rows.append(row | {"control": _number(floats(record, f"{name}_control_ratio")[place])})
+            rows.append(row | {"control": _number(record.floats(f"{name}_control_ratio")[place])})
     return rows
 
 
 def _number(ratio: float) -> str:
     return f"{ratio:.2f}" if np.isfinite(ratio) else "undefined"
-
-
-def _spread(values: np.ndarray) -> str:
-    return f"{np.median(values):.1f}" + (f" ({values.min():.1f} to {values.max():.1f})" if len(values) > 1 else "")
 
 
 def error_table(record: Record) -> list[dict[str, Any]]:
@@ -97,7 +90,7 @@ def error_table(record: Record) -> list[dict[str, Any]]:
 
 
 def keep_variations(run: Run, trajectories: Mapping[tuple[str, str], Trajectory]) -> None:
-    """Keep the accuracies under other preparations of the images, which are given by (model, description)."""
+    """Keep the accuracies under other settings, which are given by (model, description)."""
     labels, accuracies = [], []
     for (name, description), trajectory in trajectories.items():
         labels += [(name, description, str(epoch)) for epoch in trajectory.models]
@@ -114,7 +107,7 @@ def variation_table(record: Record) -> list[dict[str, Any]]:
         ours = zip(record.arrays[f"{name}_epochs"], record.arrays[f"{name}_accuracy"][0], strict=True)
         found: dict[str, dict[int, Sequence[float]]] = {
             "as in the paper": dict(paper.STEPWISE_ACCURACY[name]),
-            "standardised": dict(ours),
+            "ours": dict(ours),
         }
         for (model, description, epoch), pair in varied:
             if model == name:
@@ -124,15 +117,15 @@ def variation_table(record: Record) -> list[dict[str, Any]]:
             cells = {
                 f"epoch {e}": "{:.1f} / {:.1f}".format(*shown[e]) if e in shown else None for e in (10, 50, 100, 250)
             }
-            rows.append({"model": title, "images": description, **cells})
+            rows.append({"model": title, "setting": description, **cells})
     return rows
 
 
 def findings(record: Record) -> dict[str, str]:
     """The phrases with which the page reads out a record."""
-    ratios = {name: floats(record, f"{name}_ratio") for name in MODELS}
+    ratios = {name: record.floats(f"{name}_ratio") for name in MODELS}
     lows = np.concatenate([ratio[..., 1].ravel() for ratio in ratios.values()])
-    signed = np.concatenate([floats(record, f"{name}_signed") for name in MODELS])
+    signed = np.concatenate([record.floats(f"{name}_signed") for name in MODELS])
     on_diagonal = np.eye(signed.shape[1], dtype=bool)
     phrases = {
         "elastic": f"{(lows > 1).sum()} of the {len(lows)}",
@@ -142,5 +135,5 @@ def findings(record: Record) -> dict[str, str]:
     }
     for name, ratio in ratios.items():
         phrases |= {f"{name}_start": _number(ratio[0, 0, 0]), f"{name}_end": _number(ratio[0, -1, 0])}
-        phrases[f"{name}_control"] = _number(floats(record, f"{name}_control_ratio")[-1])
+        phrases[f"{name}_control"] = _number(record.floats(f"{name}_control_ratio")[-1])
     return phrases

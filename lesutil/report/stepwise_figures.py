@@ -13,7 +13,7 @@ from plotly.subplots import make_subplots
 
 from lesutil.report.class_maps import class_map_panels
 from lesutil.report.records import Record
-from lesutil.report.stepwise import MODELS, floats
+from lesutil.report.stepwise import MODELS
 from lesutil.report.style import COLOURS
 
 _KINDS = ("absolute", "signed")
@@ -23,7 +23,7 @@ def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None
     """Class-level maps with a column for each model: at these epochs, or else at the first and the last."""
     columns = []
     for name, title in MODELS.items():
-        maps = dict(zip(record.arrays[f"{name}_epochs"], floats(record, f"{name}_{kind}"), strict=True))
+        maps = dict(zip(record.arrays[f"{name}_epochs"], record.floats(f"{name}_{kind}"), strict=True))
         shown = [epoch for epoch in epochs[name] if epoch in maps] if epochs else []
         columns.append([(f"{title}, epoch {e}", maps[e]) for e in shown or sorted({min(maps), max(maps)})])
     by_rows = dict(panel for panel in chain(*zip_longest(*columns)) if panel)
@@ -34,7 +34,7 @@ def ratio_curves(record: Record) -> Figure:
     """The first seed's ratio with its interval, and the other seeds as thin lines."""
     figure, ax = plt.subplots()
     for (name, title), colour in zip(MODELS.items(), COLOURS, strict=False):
-        epochs, (first, *others) = record.array(f"{name}_epochs"), floats(record, f"{name}_ratio")
+        epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
         ax.plot(epochs, first[:, 0], "o-", color=colour, label=title, markersize=4)
         ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)
         for other in others:
@@ -86,7 +86,7 @@ def _all_epochs(record: Record) -> list[int]:
 def _stop(record: Record, epoch: int) -> tuple[dict[str, Any], dict[str, str]]:
     """What a stop of the slider changes: the six maps, and the three titles."""
     places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in MODELS}
-    maps = [floats(record, f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
+    maps = [record.floats(f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
     titles = {
         f"annotations[{column}].text": f"{MODELS[name]}<br>epoch {record.arrays[f'{name}_epochs'][place]}"
         for column, (name, place) in enumerate(places.items())

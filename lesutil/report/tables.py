@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lesutil.files import atomic_path
@@ -22,6 +23,13 @@ def format_value(value: Any) -> str:
     if isinstance(value, Integral) or 999.5 <= abs(float(value)) < 1e7:
         return f"{float(value):,.0f}"
     return f"{float(value):.3g}"
+
+
+def spread(values: Any, spec: str = "") -> str:
+    """The median over seeds, with the range if they differ."""
+    numbers = (float(summary(values)) for summary in (np.median, np.min, np.max))
+    middle, low, high = (format(number, spec) if spec else format_value(number) for number in numbers)
+    return middle if low == high else f"{middle} ({low} to {high})"
 
 
 def table_html(frame: pd.DataFrame) -> str:

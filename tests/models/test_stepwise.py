@@ -47,3 +47,12 @@ def test_the_resnet_trains_whole_and_has_no_batch_norm(images, device):
     ).models.values()
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in after.modules())
     assert not any(torch.equal(old, new) for old, new in zip(before.parameters(), after.parameters(), strict=True))
+
+
+def test_small_weights_have_the_spread_of_a_plain_convolution(images):
+    def variance(**options):
+        recipe, cpu = Recipe("sgd", 0.05, 1, 8), torch.device("cpu")
+        start = train_trajectory("resnet", images, recipe, [0], seed=0, device=cpu, cache=NO_CACHE, **options).models[0]
+        return float(start[0].layer2[1].conv1.weight.detach().var()) * 128 * 9
+
+    assert (variance(), variance(small_weights=True)) == pytest.approx((2, 1 / 3), rel=0.02)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lesutil.report.elasticity import diagonal_ratio, maxima_statistics, resampling_weights
+from lesutil.report.elasticity import diagonal_ratio, maxima_statistics, resamples
 
 LABELS = torch.tensor([0] * 12 + [1] * 20 + [2] * 8)
 SAME = LABELS[:, None] == LABELS
@@ -10,7 +10,7 @@ SAME = LABELS[:, None] == LABELS
 
 def test_the_ratio_and_its_interval_equal_resampling_the_images_one_draw_at_a_time():
     values = torch.randn(40, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * (1 + 2 * SAME)
-    left, right = (resampling_weights(LABELS, 1000, 3, f"resample {side}").long() for side in ("train", "test"))
+    left, right = (weights[1:].long() for weights in resamples(LABELS, LABELS, 3))
     ratios = []
     for rows, columns in zip(left, right, strict=True):
         drawn = values.abs().repeat_interleave(rows, 0).repeat_interleave(columns, 1)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import torch
@@ -12,10 +12,11 @@ from lesutil.cache import Cache
 from lesutil.device import resolve_device
 from lesutil.errors import UnsafeEstimateWarning, unknown_name
 from lesutil.estimators.classes import Classes
+from lesutil.estimators.custom_loss import LossFunction
+from lesutil.estimators.evaluation import choose_evaluation
 from lesutil.estimators.inputs import checked_labels, checked_number, checked_rows, example_batches, measuring
 from lesutil.estimators.matrix import HELD_BYTES, Matrix
 from lesutil.estimators.removal.diagnostics import cautions, fit_facts, gradient_facts
-from lesutil.estimators.removal.evaluation import choose_evaluation
 from lesutil.estimators.removal.head import Head
 from lesutil.estimators.removal.hessian import require_some_route
 from lesutil.estimators.removal.linalg import singular_hessian
@@ -37,7 +38,7 @@ def leave_one_out(
     l2: float,
     method: str = "influence",
     loss: str = "cross_entropy",
-    eval_loss: str | Callable[[Tensor, Tensor], Tensor] | None = None,
+    eval_loss: str | LossFunction | None = None,
     loss_bound: float | None = None,
     rows: Sequence[int] | Tensor | None = None,
     class_names: Iterable[object] | None = None,
@@ -78,7 +79,7 @@ def leave_one_out(
         sample, sample_labels = next(example_batches(train, "train", batch_size=2))
         head = Head(model, sample, device, cache)
         outputs, d = head.weights.shape
-        evaluation = choose_evaluation(eval_loss, loss_bound, loss, outputs, sample_labels)
+        evaluation = choose_evaluation(eval_loss, loss_bound, loss, outputs, sample_labels, device)
         class_names = Classes.checked_names(class_names, outputs) if loss != "squared" else None
         if (m := _check_early(train, "train", loss, outputs)) is not None:
             checked_rows(rows, m)

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from lesutil.estimators.removal.evaluation import Evaluation
-from lesutil.estimators.removal.problem import Points, Problem
+from lesutil.answers import count_right
+from lesutil.estimators.evaluation import Evaluation
+from lesutil.estimators.removal.problem import Problem
 
 # Influence understates a point's effect by up to 1 / (1 - leverage); a Newton step fails only near 1.
 _LEVERAGE_LIMITS = {"influence": 0.25, "newton": 0.9}
@@ -25,13 +24,8 @@ def fit_facts(problem: Problem, evaluation: Evaluation) -> dict[str, float]:
     for name, points in (("train", problem.train), ("test", problem.test)):
         facts[f"{name}_loss"] = float(evaluation.losses(points.logits, points.labels).mean())
         if problem.loss != "squared":
-            facts[f"{name}_accuracy"] = _accuracy(points)
+            facts[f"{name}_accuracy"] = count_right(points.logits, points.labels) / len(points)
     return facts
-
-
-def _accuracy(points: Points) -> float:
-    answers = points.logits[:, 0] > 0 if points.logits.shape[1] == 1 else points.logits.argmax(1)
-    return float((answers == points.labels).mean(dtype=torch.float64))
 
 
 def cautions(facts: Mapping[str, Any], leverage: float) -> list[str]:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from lesutil.cache import NO_CACHE, Cache
+from lesutil.estimators.evaluation import Evaluation
 from lesutil.estimators.matrix import HELD_BYTES
-from lesutil.estimators.removal.evaluation import Evaluation
 from lesutil.estimators.removal.fit import minimise
 from lesutil.estimators.removal.hessian import Factor, choose_route, couplings, factorise, leverages, row_blocks
 from lesutil.estimators.removal.newton import Downdate
@@ -68,7 +68,7 @@ class Influence(Method):
         if evaluation.name == "training":
             self._test_residuals = losses_and_residuals(problem.loss, test.logits.T, test.labels)[1].T
         else:
-            self._test_residuals = evaluation.residuals(test)
+            self._test_residuals = evaluation.checked_gradients(test.logits, test.labels)
         self._in_one_piece = choose_route(problem) == "woodbury" and 8 * len(problem.train) * len(test) <= HELD_BYTES
 
     def exact_leverages(self, rows: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ class Influence(Method):
         spread = 2 * losses if problem.loss == "squared" else residuals.abs().amax(1) * losses.exp()
         floor = torch.where(spread > 0, own / m / spread, 0)
         if self.evaluation.name != "training":
-            pulls = torch.func.grad(lambda outputs: self.evaluation.function(outputs, labels).sum())(logits)
+            pulls = self.evaluation.gradients(logits, labels)
             own = m * torch.einsum("ka,kab,kb->k", pulls, couplings(problem, self.factor, rows), residuals)
         return Block(products.div_(-m), -own / m, floor)
 

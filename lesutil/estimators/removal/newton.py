@@ -11,7 +11,7 @@ from lesutil.estimators.removal.problem import Problem
 class Downdate:
     """The inverse Hessians of a block of problems, each without one training point, at the full minimiser.
 
-    With T_i the whitened Jacobian and A_i the curvature of point i, H_-i^-1 = F^T (I + T_i^T N_i T_i) F, where
+    With W_i the whitened Jacobian and A_i the curvature of point i, H_-i^-1 = F^T (I + W_i^T N_i W_i) F, where
     N_i = (I - A_i M_i)^-1 A_i / m.
     """
 

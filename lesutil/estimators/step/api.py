@@ -11,12 +11,13 @@ from lesutil.cache import Cache
 from lesutil.device import require_memory, resolve_device
 from lesutil.errors import InputError, unknown_name
 from lesutil.estimators.classes import Classes
+from lesutil.estimators.custom_loss import LossFunction
+from lesutil.estimators.evaluation import choose_evaluation
 from lesutil.estimators.inputs import checked_number, checked_rows, example_tensors, measuring
 from lesutil.estimators.matrix import Matrix
-from lesutil.estimators.removal.evaluation import choose_evaluation
 from lesutil.estimators.sensitivity import Sensitivity
 from lesutil.estimators.step.blocks import METHODS, fill_matrix
-from lesutil.estimators.step.loss import ExampleLoss, LossFunction
+from lesutil.estimators.step.loss import ExampleLoss
 from lesutil.estimators.step.network import Network
 from lesutil.estimators.step.problem import Problem, Side
 
@@ -112,7 +113,7 @@ def _test_side(
     network: Network, inputs: Tensor, labels: Tensor, step_loss: ExampleLoss, eval_loss: Any, loss_bound: float | None
 ) -> Side:
     shape, device = network.output_shape, network.device
-    evaluation = choose_evaluation(eval_loss, loss_bound, step_loss.name, shape.numel(), labels)
+    evaluation = choose_evaluation(eval_loss, loss_bound, step_loss.name, shape.numel(), labels, device)
     loss = ExampleLoss(eval_loss, "eval_loss", shape, device) if callable(eval_loss) else step_loss
     labels = loss.checked_labels(labels, "test").to(device)
     if isinstance(eval_loss, str):

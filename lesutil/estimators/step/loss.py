@@ -1,18 +1,14 @@
 """A named loss or the caller's own, as one value for each example."""
 
-import copy
-from collections.abc import Callable
 from contextlib import suppress
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lesutil.errors import InputError, unknown_name
+from lesutil.estimators.custom_loss import CustomLoss, LossFunction
 from lesutil.estimators.inputs import checked_labels, require_finite
-from lesutil.estimators.step.float64 import Float64
 from lesutil.losses import LOSS_NAMES, example_losses
-
-LossFunction = Callable[[Tensor, Tensor], Tensor]
 
 
 class ExampleLoss:
@@ -26,11 +22,8 @@ class ExampleLoss:
                 f"{argument}={loss!r} needs one row of logits an example, and the model gives shape {tuple(shape)}. "
                 "Pass a function of (outputs, labels) instead."
             )
-        if isinstance(loss, nn.Module):
-            loss = copy.deepcopy(loss).to(device).double()
-        if isinstance(loss, nn.CrossEntropyLoss | nn.NLLLoss) and len(shape) == 1:
-            loss.reduction = "sum"  # their mean divides by the class weight, which would cancel it for one example
-        self._loss, self._argument, self._shape = loss, argument, shape
+        self._loss = loss if isinstance(loss, str) else CustomLoss(loss, argument, shape, device, summed=True)
+        self._argument, self._shape = argument, shape
         self.is_named = isinstance(loss, str)
         self.name = loss if isinstance(loss, str) else str(getattr(loss, "__name__", type(loss).__name__))
 
@@ -49,14 +42,10 @@ class ExampleLoss:
         return None
 
     def __call__(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if not isinstance(self._loss, str):
+            return self._loss(outputs, labels)
         leading = outputs.shape[: outputs.ndim - len(self._shape)]
-        if isinstance(self._loss, str):
-            return example_losses(self._loss, outputs.reshape(*leading, -1), labels)
-        flat_labels = labels.expand(*leading, *labels.shape[1:]).flatten(0, len(leading) - 1)
-        try:
-            return self._one_by_one(self._loss, outputs.flatten(0, len(leading) - 1), flat_labels).view(leading)
-        except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
-            raise InputError(f"{self._argument}(outputs, labels) fails on a batch of one example: {error}") from error
+        return example_losses(self._loss, outputs.reshape(*leading, -1), labels)
 
     def gradients(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """The gradient of each example's loss in its own outputs."""
@@ -66,16 +55,3 @@ class ExampleLoss:
             if not total.requires_grad:
                 raise InputError(f"{self._argument} has no gradient. Compute it from the outputs with torch functions.")
             return torch.autograd.grad(total, leaves)[0]
-
-    @staticmethod
-    def _one_by_one(loss: LossFunction, outputs: Tensor, labels: Tensor) -> Tensor:
-        """A batch of one makes the reduction over examples irrelevant."""
-
-        def single(output: Tensor, label: Tensor) -> Tensor:
-            with Float64():
-                return loss(output[None], label[None]).sum()
-
-        try:
-            return torch.vmap(single)(outputs, labels)
-        except RuntimeError:  # vmap cannot follow code that branches on values
-            return torch.stack([single(*example) for example in zip(outputs, labels, strict=True)])

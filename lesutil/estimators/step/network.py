@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from lesutil.device import block_size
 from lesutil.errors import InputError
+from lesutil.estimators.float64 import Float64
 from lesutil.estimators.step.convolution import MatmulConvolutions
-from lesutil.estimators.step.float64 import Float64
 
 _LARGEST_BATCH = 4096
 

@@ -68,6 +68,18 @@ def test_a_users_loss_gives_one_answer_for_any_reduction(make_case, assert_withi
     assert_within(result.values, case.reference(method, [0, 1]))
 
 
+@pytest.mark.parametrize("method", ["influence", "newton"])
+def test_a_users_loss_may_weigh_classes_or_branch_on_values(make_case, assert_within, method):
+    case, weights = make_case(outputs=3), torch.tensor([1.0, 2.0, 5.0])
+
+    def branching(outputs, labels):
+        return float(weights[int(labels)]) * functional.cross_entropy(outputs, labels)
+
+    for function in (torch.nn.CrossEntropyLoss(weights), branching):
+        result = lesutil.leave_one_out(**case.arguments, method=method, rows=[0, 1], eval_loss=function)
+        assert_within(result.values, case.reference(method, [0, 1]) * weights[case.test[1]])
+
+
 def test_bounds_need_a_bounded_loss_and_mark_each_constant(make_case):
     case = make_case().fitted()
     with pytest.raises(lesutil.InputError, match="bounded loss"):

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from lesutil.errors import InputError, unknown_name
+from lesutil.estimators.custom_loss import CustomLoss
 from lesutil.estimators.inputs import checked_number
-from lesutil.estimators.removal.problem import Points
 from lesutil.losses import example_losses
 
 
@@ -33,15 +33,20 @@ class Evaluation:
                 )
         return values
 
-    def residuals(self, points: Points) -> Tensor:
+    def gradients(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The gradient of each point's loss in its logits."""
-        residuals = torch.func.grad(lambda logits: self.function(logits, points.labels).sum())(points.logits)
-        if not residuals.isfinite().all() or (self.name == "custom" and not residuals.any()):
+        return torch.func.grad(lambda outputs: self.function(outputs, labels).sum())(logits)
+
+    def checked_gradients(self, logits: Tensor, labels: Tensor) -> Tensor:
+        gradients = self.gradients(logits, labels)
+        if not gradients.isfinite().all() or (self.name == "custom" and not gradients.any()):
             raise InputError("eval_loss has no usable gradient here, which method='influence' needs. Use 'newton'.")
-        return residuals
+        return gradients
 
 
-def choose_evaluation(eval_loss: Any, loss_bound: Any, loss: str, outputs: int, given_labels: Tensor) -> Evaluation:
+def choose_evaluation(
+    eval_loss: Any, loss_bound: Any, loss: str, outputs: int, given_labels: Tensor, device: torch.device
+) -> Evaluation:
     """`given_labels` are some labels as the caller has them, which is how a callable will expect them."""
     bound = None if loss_bound is None else checked_number(loss_bound, "loss_bound")
     if eval_loss is None:
@@ -49,7 +54,8 @@ def choose_evaluation(eval_loss: Any, loss_bound: Any, loss: str, outputs: int, 
             raise InputError("loss_bound bounds eval_loss, which was not given. Add eval_loss='clipped'.")
         return Evaluation("training", None, partial(example_losses, loss))
     if callable(eval_loss):
-        return Evaluation("custom", bound, partial(_one_at_a_time, eval_loss, given_labels))
+        function = CustomLoss(eval_loss, "eval_loss", torch.Size([outputs]), device, summed=False)
+        return Evaluation("custom", bound, partial(_with_labels_as_given, function, given_labels))
     if eval_loss == "clipped":
         if bound is None and loss == "squared":
             raise InputError("eval_loss='clipped' needs loss_bound for a regression: the loss at which to clip.")
@@ -71,15 +77,6 @@ def _ramp(logits: Tensor, labels: Tensor) -> Tensor:
     return (1 - margin).clamp(0, 1)
 
 
-def _one_at_a_time(function: Callable[..., Tensor], given: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    """Call the user's loss on batches of one, where mean, sum and no reduction agree and nothing broadcasts."""
+def _with_labels_as_given(function: CustomLoss, given: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     labels = labels.double() if given.is_floating_point() else labels
-    labels = labels.reshape(len(labels), 1, *given.shape[1:])
-    repeated = labels.expand(*logits.shape[:-2], *labels.shape).reshape(-1, *labels.shape[1:])
-    try:
-        values = torch.vmap(function)(logits.reshape(-1, 1, logits.shape[-1]), repeated)
-        return values.reshape(logits.shape[:-1]).double()
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"eval_loss(outputs, labels) must give one number an example, using torch operations alone: {error}"
-        ) from error
+    return function(logits, labels.reshape(len(labels), *given.shape[1:]))
