@@ -49,7 +49,10 @@ class Matrix:
             with torch.inference_mode(False):
                 whole, done = workspace(*self.shape, device=torch.device("cpu")), 0
                 for block in self.blocks():
-                    whole[done : done + len(block)] = block
+                    if len(block) == len(whole):
+                        whole = block.cpu().contiguous()
+                    else:
+                        whole[done : done + len(block)] = block
                     done += len(block)
             self._whole, self._compute_blocks = whole, None  # lets go of the factors behind the blocks
         return self._whole
