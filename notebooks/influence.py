@@ -21,6 +21,7 @@ from dataclasses import replace
 from typing import Literal
 
 import lesutil
+from lesutil.models.features import accuracy, extract
 from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.single_precision import float32_influence
 from lesutil.models.stepwise import Preparation
@@ -209,9 +210,9 @@ run.glue("first", TITLES[first])
 # ## At the paper's scale
 #
 # The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
-# fine-tuning the last two stages of an ImageNet ResNet-18 (microsoft/resnet-18) for one epoch at 96 pixels, which is
-# **our choice**. It runs three seeds, with that one body. So short a training falls short of the paper's accuracy, as the
-# table below shows; `body_epochs` lengthens it.
+# fine-tuning an ImageNet ResNet-18 (microsoft/resnet-18), which is **our choice**: all but its first layer, at 96 pixels,
+# for four epochs of SGD with flips, small shifts and label smoothing. That takes most of an hour on two cores. The run has
+# three seeds, with that one body.
 #
 # ```{note}
 # That body has already seen the training images of the head. Removing one from the head does not remove it from the
@@ -240,6 +241,10 @@ for name in [name for name in ("pretrained", "linear") if variations and name in
     if rounded := float32_influence(heads[name][0], l2):
         varied[name, influence.IN_FLOAT32] = (heads[name][0], rounded)
 influence.keep_variations(run, varied)
+if variations and "pretrained" in heads:
+    images, labels = source.test.examples(run.device)
+    whole_test_set = extract(pretrained, images, run.cache), labels
+    run.array("pretrained_whole_test_accuracy", [accuracy(t.head, whole_test_set) for t in heads["pretrained"]])
 
 # %% tags=["hide-input"]
 record = run.paper_record()
@@ -270,7 +275,9 @@ run.table("maxima_paper", influence.maxima_rows(record, compare=True))
 # ### Why the maxima differ
 #
 # A maximum is set by one extreme pair, and so by details that the paper does not give: how it scales its pixels, how well
-# its head fits, and whether it damps the Hessian to invert it. We change one of these at a time, for the first seed.
+# its head fits, whether it damps the Hessian to invert it, and in what precision. We change one of these at a time, for the
+# first seed. The float32 rows solve the dense Hessian by LU, in the span of the training features. Where they differ from
+# ours, the difference is rounding error, and changes from one machine to the next.
 
 # %% tags=["hide-input"]
 run.table("variations_paper", influence.variation_rows(record))

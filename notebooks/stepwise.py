@@ -32,11 +32,12 @@ from lesutil.report.stepwise_figures import epoch_slider, panels, ratio_curves
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper
 seed: Index = 0  # the first seed
-seeds: Count | None = None  # how many seeds to run: 1 in quick, 3 in paper
+seeds: Count | None = None  # seeds for the two linear models: 1 in quick, 3 in paper
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 per_class: Count = 100  # training images a class for the two linear models, and as many test images
 probe_lr: Positive = 1e-6  # the learning rate of the step that is measured
+resnet_seeds: Count = 1  # seeds for the ResNet; in paper, each takes some ten minutes on two cores
 resnet_per_class: Count | None = None  # the same for the ResNet: 20 in quick, 100 in paper, at most per_class
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
@@ -95,6 +96,7 @@ resnet_method = run.parameters["resnet_method"] = resnet_method or affordable
 #
 # - Images keep their 32 pixels, each channel is standardised, and there is no augmentation.
 # - SGD has no momentum, and no model has a penalty.
+# - The ResNets start from torchvision's initialisation.
 # - The random ResNet runs in eval mode. Its head follows the 500-epoch schedule of the {doc}`influence <influence>`
 #   experiment, and stops at the last probe.
 # - We probe at some more epochs than the paper lists, to draw a curve.
@@ -116,7 +118,8 @@ def trained(name, s, at, **options):
     return train_trajectory(name, drawn, recipes[name], at, seed=s, device=run.device, cache=run.cache, **options)
 
 
-trajectories = {name: {s: trained(name, s, epochs[name]) for s in range(seed, seed + seeds)} for name in recipes}
+seeds_of = {name: range(seed, seed + (resnet_seeds if name == "resnet" else seeds)) for name in recipes}
+trajectories = {name: {s: trained(name, s, epochs[name]) for s in seeds_of[name]} for name in recipes}
 
 # %% [markdown]
 # ## Probing

@@ -10,7 +10,7 @@ from lesutil.models.resnet import FEATURES, body_with_weights, linear_head
 from lesutil.models.training import Recipe, train
 
 STARTING_WEIGHTS = "microsoft/resnet-18"
-PIXELS = 128
+PIXELS = 96
 _FROZEN = ("conv1", "bn1")
 
 
@@ -24,7 +24,7 @@ def fine_tuned_body(
         body.get_submodule(f"1.{name}").requires_grad_(False)
     model = nn.Sequential(body, linear_head(FEATURES, int(examples[1].max()) + 1, seed=0))
     model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    recipe = Recipe("sgd", 0.01, epochs, batch_size=64, l2=5e-4, momentum=0.9, schedule="triangle", augment=True)
+    recipe = Recipe("sgd", 0.01, epochs, 64, l2=5e-4, momentum=0.9, schedule="triangle", augment=True, smoothing=0.1)
     return train(model, examples, recipe, seed=0, cache=cache).get_submodule("0")
 
 

@@ -36,11 +36,17 @@ class Recipe:
     clip_weights: float | None = None  # keep every parameter in [-clip_weights, clip_weights]
     clip_gradient: float | None = None  # the largest norm of a gradient
     augment: bool = False  # flip and shift the images
+    smoothing: float = 0.0  # for "cross_entropy": the share of each label that is spread over all classes
 
     def make_optimizer(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         if self.optimizer == "adam":
             return torch.optim.Adam(parameters, self.lr, weight_decay=self.l2, fused=True)
         return torch.optim.SGD(parameters, self.lr, momentum=self.momentum, weight_decay=self.l2)
+
+    def mean_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        if self.smoothing:
+            return functional.cross_entropy(outputs, labels, label_smoothing=self.smoothing)
+        return example_losses(self.loss, outputs, labels).mean()
 
     def rate(self, done: float) -> float:
         """The learning rate once this share of training is done."""
@@ -128,7 +134,7 @@ def _train_epoch(
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=mixed_precision):
             outputs = model(batch)
         optimizer.zero_grad()
-        example_losses(recipe.loss, outputs.to(inputs.dtype), labels[rows]).mean().backward()
+        recipe.mean_loss(outputs.to(inputs.dtype), labels[rows]).backward()
         if recipe.clip_gradient is not None:
             nn.utils.clip_grad_norm_(parameters, recipe.clip_gradient)
         optimizer.step()

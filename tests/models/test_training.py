@@ -81,3 +81,10 @@ def test_divergence_is_named(examples):
     with pytest.raises(InputError, match="diverged"):
         recipe = replace(RECIPE, optimizer="sgd", lr=1e30, loss="squared")
         train(linear_head(4, 1, 0).double(), (examples[0], examples[0][:, 0]), recipe, seed=0)
+
+
+def test_smoothed_labels_are_fitted_at_their_smoothed_probabilities():
+    x, y = torch.eye(3, dtype=torch.float64), torch.arange(3)
+    recipe = Recipe("sgd", 2.0, epochs=200, batch_size=3, smoothing=0.3)
+    fitted = train(linear_head(3, 3, 0).double(), (x, y), recipe, seed=0)
+    torch.testing.assert_close(fitted(x).softmax(1), 0.7 * x + 0.1)
