@@ -41,7 +41,7 @@ l2: NonNegative = 1e-7  # the penalty's weight, lambda
 per_class: Count = 100  # images of each class, for training and for test
 models: list[Literal["pretrained", "random_features", "linear"]] = ["pretrained", "random_features", "linear"]  # which to run
 body: Literal["imagenet", "fine_tuned"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper
-body_epochs: Count = 4  # epochs of fine-tuning on the whole training set
+body_epochs: Count = 3  # epochs of fine-tuning on the whole training set
 pretrained_lr: Positive = 3e-4  # Adam's rate for the head on the pretrained body
 pretrained_epochs: Count = 50  # its epochs
 pretrained_batch_size: Count = 50  # its batch size
@@ -211,7 +211,7 @@ run.glue("first", TITLES[first])
 #
 # The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
 # fine-tuning an ImageNet ResNet-18 (microsoft/resnet-18), which is **our choice**: all but its first layer, at 96 pixels,
-# for four epochs of SGD with flips, small shifts and label smoothing. That takes most of an hour on two cores. The run has
+# for three epochs of SGD with flips, small shifts and label smoothing. That takes over half an hour on two cores. The run has
 # three seeds, with that one body.
 #
 # ```{note}
