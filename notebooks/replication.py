@@ -52,8 +52,8 @@ for verdict in verdicts.VERDICTS:
 # ## The verdicts
 #
 # Of these rows, {glue:text}`tally`. Our values are medians, with the range over seeds in brackets: five seeds for the
-# two-layer network and three elsewhere. A whole ResNet costs too much to repeat, so the stepwise ResNet has one seed, and the
-# seeds of the pretrained model and of Table 2 share their bodies. The signed values of Table 2 are shown as help, which is
+# two-layer network and three elsewhere. The seeds of the pretrained model share one body, which takes over half an
+# hour to train. The signed values of Table 2 are shown as help, which is
 # minus our usual sign. A wide range makes a verdict cheap: read the linear model's maxima with its note below.
 
 # %% tags=["remove-input"]
@@ -64,23 +64,29 @@ run.table("verdicts", replication.table_rows(claims))
 #
 # The last column names one of these notes. Where we found no cause, the note says so.
 #
-# **body.** Our pretrained model reaches {glue:text}`body_accuracy`% on test, short of the paper's 93.1%. Its body was fine-tuned for one
-# epoch on a CPU, on JPEG copies, and its head fits less well too. The maxima follow that fit: with a fifth of the epochs, as many
-# and four times as many, the largest change is {glue:text}`pretrained_by_epochs`, beside the paper's 3.05
-# ({doc}`influence`). We have not separated the effect of the JPEG copy from that of the short training.
+# **body.** Our pretrained model reaches {glue:text}`body_whole_accuracy`% on all 10,000 test images, and {glue:text}`body_accuracy`% on
+# the 1,000 that a seed draws, short of the paper's 93.1%. Its body was fine-tuned for three epochs on a CPU, on JPEG copies; we
+# have not separated the effect of the copy from that of the short training. The maxima follow how well the head fits: with a
+# fifth of the epochs, as many and four times as many, the largest change is {glue:text}`pretrained_by_epochs`, beside the paper's 3.05
+# ({doc}`influence`).
 #
 # **linear.** The linear model's largest change runs from {glue:text}`linear_range` over our three seeds. So wide a range takes in
 # most of the paper's maxima, and those verdicts say little. The pattern does differ. The paper's maxima are no larger on the diagonal
-# than off it, while ours are at least {glue:text}`linear_diagonal` times larger in every seed and under every scaling, damping and
-# length of training that we tried. We did not find the cause. A diagonal is to be expected from the labels alone
-# ({doc}`stepwise`), and rerunning Adam confirms ours ({doc}`accuracy`).
+# than off it (its means are 77 and 82), while ours are at least {glue:text}`linear_diagonal` times larger in every seed and under every scaling, damping and
+# length of training that we tried. Rounding gives the paper's pattern. At $\lambda = 10^{-7}$ this Hessian is too ill-conditioned for
+# float32, and solving it in that precision gives means of {glue:text}`float32_diagonal_mean` on the diagonal and
+# {glue:text}`float32_off_diagonal_mean` off it, with a maximum of {glue:text}`float32_max` beside the paper's 314. This is a possible cause, not a
+# confirmed one: the paper does not state its precision, and the same solve also blurs the pretrained model's diagonal, which the
+# paper does see. Rerunning Adam confirms our diagonal ({doc}`accuracy`).
 #
 # **images.** The paper does not say how it scales or resizes its images. That alone moves the accuracies of the linear and
 # random-feature models by as much as our gaps: enlarged to 224 pixels, the random features end the stepwise run at
 # {glue:text}`features_at_224` in place of {glue:text}`features_at_32`, beside the paper's 90.2 / 30.1 ({doc}`stepwise`).
 #
-# **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Another scaling of the
-# pixels does not slow it enough, and we did not find the cause.
+# **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which
+# the paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
+# {glue:text}`small_weights_10` at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has {glue:text}`small_weights_50`, still far
+# ahead of the paper's 37.6 / 24.3, and we did not find the rest of the cause. The verdicts keep our first choice.
 #
 # **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by $m$, the absolute ones are
 # {glue:text}`table_2_times_m` times the paper's, so its table seems to leave out the factor $1/m$. The rule takes it as printed, so these
@@ -93,13 +99,14 @@ run.table("verdicts", replication.table_rows(claims))
 # |---|---|
 # | The images | {glue:text}`data`; a seeded draw of each class |
 # | Their preparation | 32 pixels, each channel standardised by ImageNet's mean and deviation, no augmentation |
-# | The pretrained body | ImageNet weights, with the last two stages fine-tuned on all training images ({doc}`influence`) |
+# | The pretrained body | ImageNet weights, with all but the first layer fine-tuned on all training images ({doc}`influence`) |
 # | The random body | torchvision's initialisation, in eval mode |
 # | The penalty | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | exact, in float64, with no damping beyond $\lambda$ |
 # | The axis of $\sup \mathbb E\,\beta$ | the mean over test points; the chapters give both axes |
 # | Two layers: the weights | drawn from $U[-1, 1]$, and clipped to it after each step |
 # | Two layers: the Hessian | the true, indefinite one |
+# | Stepwise: the ResNet's first weights | torchvision's initialisation |
 # | Stepwise: SGD | no momentum and no penalty |
 # | Stepwise: the random features' schedule | that of the influence experiment, stopped at the last probe |
 # | Table 2: both recipes | Adam from scratch, then the pretrained model's recipe for the last layer ({doc}`fine_grained`) |

@@ -37,8 +37,8 @@ device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 per_class: Count = 100  # training images a class for the two linear models, and as many test images
 probe_lr: Positive = 1e-6  # the learning rate of the step that is measured
-resnet_seeds: Count = 1  # seeds for the ResNet; in paper, each takes some ten minutes on two cores
-resnet_per_class: Count | None = None  # the same for the ResNet: 20 in quick, 100 in paper, at most per_class
+resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper, at some ten minutes each on two cores
+resnet_per_class: Count | None = None  # images a class for the ResNet: 20 in quick, 100 in paper, at most per_class
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
 resnet_batch_size: Count = 50  # examples in each training step
@@ -57,8 +57,8 @@ variations: bool | None = None  # also try other values of the settings that the
 run = start(
     "stepwise",
     globals(),
-    quick={"seeds": 1, "resnet_per_class": 20, "resnet_epochs": [0, 10], "exact_rows": 5, "variations": False},
-    paper={"seeds": 3, "resnet_per_class": 100, "resnet_epochs": [0, 10, 25, 50, 75, 100], "exact_rows": 50, "variations": True},
+    quick={"seeds": 1, "resnet_seeds": 1, "resnet_per_class": 20, "resnet_epochs": [0, 10], "exact_rows": 5, "variations": False},
+    paper={"seeds": 3, "resnet_seeds": 3, "resnet_per_class": 100, "resnet_epochs": [0, 10, 25, 50, 75, 100], "exact_rows": 50, "variations": True},
 )  # fmt: skip
 affordable = "exact" if profile == "paper" and run.device.type == "cuda" else "first-order"
 resnet_method = run.parameters["resnet_method"] = resnet_method or affordable
@@ -296,8 +296,8 @@ run.table("paper_scale_probes", stepwise.probe_table(recorded, beside_paper=True
 # %% [markdown]
 # Our draw of 1,000 test images is not the paper's, and that alone moves a test accuracy by about 1.4 points (one standard
 # error). The training accuracies in mid-training vary far more: at these large rates the weights jump about, as the ranges
-# over seeds show. Some gaps are larger than either. The paper does not say how it scales or resizes its images, so we
-# tried other ways, with the first seed. Each cell is training / test accuracy, in per cent:
+# over seeds show. Some gaps are larger than either. The paper does not say how it scales or resizes its images, nor how
+# it draws the ResNet's first weights, so we tried other ways, with the first seed. Each cell is training / test accuracy, in per cent:
 
 # %% tags=["hide-input"]
 run.table("paper_scale_variations", stepwise.variation_table(recorded))
@@ -306,9 +306,10 @@ run.table("paper_scale_variations", stepwise.variation_table(recorded))
 # For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper. We
 # keep the standardised 32-pixel images throughout, rather than choose the row that fits best.
 #
-# Our ResNet ends near the paper's accuracies, but gets there much sooner. The scale of the pixels does not explain that,
-# and we have not found what does. Enlarging the images to torchvision's usual 224 pixels is a candidate that we have not
-# tried, as it is 49 times the work.
+# Our ResNet ends near the paper's accuracies, but gets there much sooner. The scale of the pixels does little to slow it. The
+# smaller first weights of a plain `nn.Conv2d` bring it near the paper's pace at epoch 10, but leave it far ahead at epoch 50, so
+# they explain only a part. Enlarging the images to torchvision's usual 224 pixels is a candidate that we have not tried, as it is
+# 49 times the work.
 #
 # ## Recap
 #

@@ -8,9 +8,9 @@ import numpy as np
 
 from lesutil.models.heads import TITLES
 from lesutil.report import accuracy, fine_grained, paper, stepwise
-from lesutil.report.influence import STATISTICS
+from lesutil.report.influence import IN_FLOAT32, STATISTICS
 from lesutil.report.records import Record
-from lesutil.report.tables import spread
+from lesutil.report.tables import format_value, spread
 from lesutil.report.verdicts import REPRODUCED, VERDICTS, judge_accuracy, judge_pattern, judge_size, worst
 
 
@@ -131,31 +131,47 @@ def headlines(recorded: Mapping[str, Record], found: Sequence[Claim]) -> dict[st
 
 def evidence(recorded: Mapping[str, Record]) -> dict[str, str]:
     """The figures that the notes on causes quote."""
-    influence, steps, table = (recorded[name] for name in ("influence", "stepwise", "fine_grained"))
-    maxima = {
-        tuple(label): dict(zip(STATISTICS, values, strict=True))
-        for label, values in zip(
-            influence.arrays["variation_labels"], influence.arrays["variation_maxima"], strict=True
-        )
-    }
+    return (
+        _influence_evidence(recorded["influence"])
+        | _stepwise_evidence(recorded["stepwise"])
+        | _table_2_evidence(recorded["fine_grained"])
+    )
+
+
+def _influence_evidence(record: Record) -> dict[str, str]:
+    varied = zip(record.arrays["variation_labels"], record.arrays["variation_maxima"], strict=True)
+    maxima = {tuple(label): dict(zip(STATISTICS, values, strict=True)) for label, values in varied}
+    rounded = maxima.pop(("linear", IN_FLOAT32))
     lengths = ("a fifth of the epochs", "ours", "four times the epochs")
     diagonals = [v["diagonal_mean"] / v["off_diagonal_mean"] for (name, _), v in maxima.items() if name == "linear"]
-    diagonals += list(influence.array("linear_diagonal_mean") / influence.array("linear_off_diagonal_mean"))
-    enlarged = steps.arrays["variation_labels"].index(["random_features", "standardised, enlarged to 224", "250"])
-    estimates = table.array("contrasts")[
-        ..., 0
-    ]  # composition x seed x (signed, absolute) x (between, within, difference)
+    diagonals += list(record.array("linear_diagonal_mean") / record.array("linear_off_diagonal_mean"))
+    return {
+        "data": record.provenance["data"],
+        "body_accuracy": spread(record.arrays["pretrained_test_accuracy"], ".1f"),
+        "body_whole_accuracy": spread(record.arrays["pretrained_whole_test_accuracy"], ".1f"),
+        "pretrained_by_epochs": "{:.2g}, {:.2g} and {:.2g}".format(*(maxima["pretrained", k]["max"] for k in lengths)),
+        "linear_range": f"{min(record.arrays['linear_max']):.0f} to {max(record.arrays['linear_max']):,.0f}",
+        "linear_diagonal": f"{min(diagonals):.1f}",
+        **{f"float32_{key}": format_value(rounded[key]) for key in ("max", "diagonal_mean", "off_diagonal_mean")},
+    }
+
+
+def _stepwise_evidence(record: Record) -> dict[str, str]:
+    pairs = zip(record.arrays["variation_labels"], record.arrays["variation_accuracy"], strict=True)
+    varied = {tuple(label): "{:.1f} / {:.1f}".format(*accuracies) for label, accuracies in pairs}
+    return {
+        "features_at_224": varied["random_features", "standardised, enlarged to 224", "250"],
+        "features_at_32": "{:.1f} / {:.1f}".format(*record.arrays["random_features_accuracy"][0][-1]),
+        **{f"small_weights_{e}": varied["resnet", stepwise.SMALL_WEIGHTS, str(e)] for e in (10, 50)},
+    }
+
+
+def _table_2_evidence(record: Record) -> dict[str, str]:
+    estimates = record.array("contrasts")[..., 0]  # composition x seed x KINDS x PARTS
     printed = np.array([numbers[2:] for numbers in paper.TABLE_2.values()])
-    scaled = estimates[:, 0, 1, :2] * table.array("training_points")[:, None] / printed
+    scaled = estimates[:, 0, 1, :2] * record.array("training_points")[:, None] / printed
     stronger = estimates[..., 2] * [-1, 1] > 0
     return {
-        "data": influence.provenance["data"],
-        "body_accuracy": f"{influence.metrics['pretrained_test_accuracy']:.1f}",
-        "pretrained_by_epochs": "{:.2g}, {:.2g} and {:.2g}".format(*(maxima["pretrained", k]["max"] for k in lengths)),
-        "linear_range": f"{min(influence.arrays['linear_max']):.0f} to {max(influence.arrays['linear_max']):,.0f}",
-        "linear_diagonal": f"{min(diagonals):.1f}",
-        "features_at_224": "{:.1f} / {:.1f}".format(*steps.arrays["variation_accuracy"][enlarged]),
-        "features_at_32": "{:.1f} / {:.1f}".format(*steps.arrays["random_features_accuracy"][0][-1]),
         "table_2_times_m": f"{scaled.min():.2f} to {scaled.max():.2f}",
         "table_2_direction": f"{stronger.sum()} of {stronger.size}",
     }
