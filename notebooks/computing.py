@@ -129,7 +129,8 @@ for name, text in settings(record).items():
 #   test losses. Its `newton-cholesky` solver is left out, since it factors the dense Hessian at every step of every row. A
 #   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
 #   random projection; Captum's run needs 19 GB.
-# - **Noise.** The machine is a shared virtual one, and its times and matmul rate vary by a third between runs.
+# - **Noise.** The machine is a shared virtual one, and its times and matmul rate vary by a third or more from minute to
+#   minute. The rate is measured once, at the start, so a share is no more exact than that.
 # - **The book's** times leave out installing packages and downloading weights.
 
 # %% tags=["remove-input"]
