@@ -223,7 +223,7 @@ run.table("paper_scale_estimators", fine_grained.estimator_table(recorded))
 # ## Recap
 #
 # - Comparing pairs with the same label separates what the images do from what the labels do.
-# - At the paper's scale, a training image helps its own fine class more in {glue:text}`recorded_signed_within`
+# - At the paper's scale, in the first seed, a training image helps its own fine class more in {glue:text}`recorded_signed_within`
 #   compositions. In absolute values, the same holds beyond noise in {glue:text}`recorded_absolute_within`.
 # - The images, not the pairs, set the width of an interval.
 

@@ -269,6 +269,11 @@ run.glue("ratios_paper", influence.ratio_sentence(record))
 
 # %% tags=["hide-input"]
 run.table("accuracies_paper", influence.accuracy_rows(record, compare=True))
+
+# %% [markdown]
+# The paper prints class-level maxima for two of the three models:
+
+# %% tags=["hide-input"]
 run.table("maxima_paper", influence.maxima_rows(record, compare=True))
 
 # %% [markdown]

@@ -64,8 +64,9 @@ run.table("verdicts", replication.table_rows(claims))
 #
 # The last column names one of these notes. Where we found no cause, the note says so.
 #
-# **body.** Our pretrained model reaches {glue:text}`body_whole_accuracy`% on all 10,000 test images, and {glue:text}`body_accuracy`% on
-# the 1,000 that a seed draws, short of the paper's 93.1%. Its body was fine-tuned for three epochs on a CPU, on JPEG copies; we
+# **body.** Our pretrained model's accuracy, in per cent, is {glue:text}`body_whole_accuracy` on all 10,000 test images and
+# {glue:text}`body_accuracy` on the 1,000 that a seed draws, short of the paper's 93.1.
+# Its body was fine-tuned for three epochs on a CPU, on JPEG copies; we
 # have not separated the effect of the copy from that of the short training. The maxima follow how well the head fits: with a
 # fifth of the epochs, as many and four times as many, the largest change is {glue:text}`pretrained_by_epochs`, beside the paper's 3.05
 # ({doc}`influence`).
@@ -75,7 +76,8 @@ run.table("verdicts", replication.table_rows(claims))
 # than off it (its means are 77 and 82), while ours are at least {glue:text}`linear_diagonal` times larger in every seed and under every scaling, damping and
 # length of training that we tried. Rounding gives the paper's pattern. At $\lambda = 10^{-7}$ this Hessian is too ill-conditioned for
 # float32, and solving it in that precision gives means of {glue:text}`float32_diagonal_mean` on the diagonal and
-# {glue:text}`float32_off_diagonal_mean` off it, with a maximum of {glue:text}`float32_max` beside the paper's 314. This is a possible cause, not a
+# {glue:text}`float32_off_diagonal_mean` off it, with a maximum of {glue:text}`float32_max` beside the paper's 314.
+# These are rounding errors, so their sizes change with the machine. This is a possible cause, not a
 # confirmed one: the paper does not state its precision, and the same solve also blurs the pretrained model's diagonal, which the
 # paper does see. Rerunning Adam confirms our diagonal ({doc}`accuracy`).
 #

@@ -274,7 +274,7 @@ run.figure(
 # {glue:text}`recorded_linear_end` for the linear model, and from {glue:text}`recorded_random_features_start` to
 # {glue:text}`recorded_random_features_end` for the random features. The controls end at
 # {glue:text}`recorded_resnet_control`, {glue:text}`recorded_linear_control` and
-# {glue:text}`recorded_random_features_control`: that much of the diagonal is there without comparing any features.
+# {glue:text}`recorded_random_features_control`: the errors alone, with no features compared, give those ratios.
 
 # %% tags=["hide-input"]
 run.slider(
