@@ -1,0 +1,79 @@
+"""What a release offered is still there. Additions are free, if a caller need not know of them."""
+
+import ast
+import json
+import pkgutil
+
+import pytest
+from release.surface import describe_commands, describe_name, describe_surface
+
+from lesutil.report.parameters import Parameter
+from lesutil.runner.notebooks import find_notebook
+
+
+@pytest.fixture(scope="module")
+def released(frozen):
+    return json.loads((frozen / "surface.json").read_text())
+
+
+def keeps(old, new):
+    """Whether every call that fitted the old arguments means the same with the new ones."""
+    positional = [argument for argument in old if argument.startswith("POSITIONAL")]
+    required = [argument for argument in new if argument.startswith(("POSITIONAL", "KEYWORD")) and "=" not in argument]
+    return new[: len(positional)] == positional and set(required) <= set(old) <= set(new)
+
+
+@pytest.mark.parametrize(
+    ("new", "kept"),
+    [
+        (["POSITIONAL a", "POSITIONAL b=1", "POSITIONAL d=0", "KEYWORD e=0", "KEYWORD c=2"], True),
+        (["POSITIONAL a", "POSITIONAL d=0", "POSITIONAL b=1", "KEYWORD c=2"], False),
+        (["POSITIONAL a", "POSITIONAL b=1", "KEYWORD c=3"], False),
+        (["POSITIONAL a", "POSITIONAL b=1", "KEYWORD c=2", "KEYWORD d"], False),
+        (["POSITIONAL a", "POSITIONAL b=1"], False),
+    ],
+)
+def test_the_comparison_sees_a_break(new, kept):
+    assert keeps(["POSITIONAL a", "POSITIONAL b=1", "KEYWORD c=2"], new) == kept
+
+
+def test_every_name_argument_and_default_of_the_api_page(released):
+    for name, old in released["api"].items():
+        assert keeps(old, describe_name(name)[name]), name
+    assert released["api"].keys() <= describe_surface()["api"].keys()
+
+
+def test_every_command_and_flag(released):
+    commands = describe_commands()
+    for name, flags in released["commands"].items():
+        for flag, old in flags.items():
+            assert commands[name][flag] == old, (name, flag)
+        assert not [flag for flag, new in commands[name].items() if new["required"] and flag not in flags]
+
+
+def test_every_parameter_keeps_its_default_and_takes_what_it_took(released):
+    for name, parameters in released["notebooks"].items():
+        today = find_notebook(name).parameters
+        for parameter, (annotation, default) in parameters.items():
+            assert today[parameter].default == default, (name, parameter)
+            old = Parameter(parameter, annotation, default, "")
+            words = [node.value for node in ast.walk(ast.parse(annotation)) if isinstance(node, ast.Constant)]
+            for value in (*words, "0", "1", "0.5", "1e4", "0,10", "true", "None", "paper", "some text"):
+                try:
+                    meant = old.read(value)
+                except ValueError:
+                    continue
+                assert today[parameter].read(value) == meant, (name, parameter, value)
+
+
+def test_every_name_that_a_released_notebook_uses(checkout):
+    used = {"lesutil.cache.Cache", "lesutil.data.sources.load_images"}
+    for script in checkout.glob("notebooks/*.py"):
+        nodes = list(ast.walk(ast.parse(script.read_bytes())))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("lesutil")]
+        names = {a.asname or a.name: f"{node.module}.{a.name}" for node in imports for a in node.names}
+        members = [(getattr(node.value, "id", ""), node.attr) for node in nodes if isinstance(node, ast.Attribute)]
+        used |= {*names.values(), *(f"{names[owner]}.{member}" for owner, member in members if owner in names)}
+    assert len(used) > 100
+    for name in used:
+        pkgutil.resolve_name(name)

@@ -1,0 +1,14 @@
+"""Parameters at which each notebook runs in seconds, on the digits, and still reaches every branch."""
+
+_HEADS = {"per_class": 3, "body_epochs": 1}
+TINY = {
+    "influence": _HEADS | {"pretrained_epochs": 2, "random_features_epochs": 2, "linear_epochs": 2},
+    "stepwise": {"per_class": 2, "resnet_per_class": 1, "resnet_epochs": [0, 1], "exact_rows": 1}
+    | {"linear_epochs": [0, 1], "features_epochs": [0, 1]},
+    "two_layer": {"m": 200, "hidden": 5, "epochs": 2, "seeds": 2},
+    "fine_grained": {"per_class": 5, "test_per_class": 5, "epochs": 1, "head_epochs": 2},
+    "accuracy": _HEADS
+    | {"penalties": [0.1, 0.01], "l2": 0.01, "sample_per_class": 1, "refit_per_class": 1, "sizes_per_class": [2, 3]},
+    "your_model": {"m": 40, "check_rows": 2, "pixels": 32},
+    "certified": {},
+}
