@@ -4,17 +4,19 @@ import os
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 import torch
 
-from lesutil.errors import InputError
+from lesutil.errors import InputError, raise_if_out_of_memory
 from lesutil.files import atomic_path
 from lesutil.fingerprint import code_fingerprint, fingerprint
 
 T = TypeVar("T")
+_LAYOUT = 2  # of a file. It is part of every key, so an older file is never taken for a damaged one
 
 
 def default_cache_folder() -> Path:
@@ -28,6 +30,7 @@ class Cache:
         self.folder = None if folder is None else Path(folder).expanduser()
         self.reused_seconds = 0.0  # what the results read from disk cost when they were made
         self._seen: set[Path] = set()
+        self._told: set[int | None] = set()  # the causes of failed writes, each of which is said once
         if self.folder is not None:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +57,7 @@ class Cache:
         """One slot, for work that saves its state as it goes."""
         if self.folder is None:
             return Entry(self, None)
-        return Entry(self, self.folder / kind / f"{fingerprint(inputs, code_fingerprint(module))[:32]}.pt")
+        return Entry(self, self.folder / kind / f"{fingerprint(_LAYOUT, inputs, code_fingerprint(module))[:32]}.pt")
 
 
 class Entry:
@@ -64,12 +67,19 @@ class Entry:
 
     def read(self) -> Any:
         """The stored value, or None if there is none or its file is damaged."""
-        if self._path is None:
+        if self._path is None or not os.path.isfile(self._path):  # noqa: PTH113 (Path.is_file raises if forbidden)
             return None
         try:
-            stored = torch.load(self._path, map_location="cpu", weights_only=True)
-            value, seconds = stored["value"], stored["seconds"]
-        except Exception:  # a damaged file can fail in the unpickler in almost any way
+            with warnings.catch_warnings(action="ignore"):
+                digest, value, seconds = torch.load(self._path, map_location="cpu", weights_only=True)
+            # torch.load checks no sum, so a flipped bit would otherwise become a wrong result.
+            is_whole = digest == fingerprint(self._path.name, value, seconds)
+        except Exception as error:  # a damaged file can fail in the unpickler in almost any way
+            raise_if_out_of_memory(error)
+            is_whole = False
+        if not is_whole:
+            message = f"The cache file {self._path} is damaged or unreadable, so its result is computed again."
+            warnings.warn(message, stacklevel=2)
             return None
         if self._path not in self._cache._seen:
             self._cache._seen.add(self._path)
@@ -82,14 +92,18 @@ class Entry:
         seconds = time.perf_counter() - self._started + self._cache.reused_seconds
         try:
             with atomic_path(self._path) as partial, partial.open("wb") as file:
-                torch.save({"value": value, "seconds": seconds}, file)
-        except (OSError, RuntimeError) as error:  # torch reports a full disk as either. The result is still good.
-            warnings.warn(f"A result could not be kept in the cache {self._cache.folder}: {error}", stacklevel=2)
+                torch.save((fingerprint(self._path.name, value, seconds), value, seconds), file)
+        except OSError as error:  # the result is still good
+            if error.errno not in self._cache._told:
+                self._cache._told.add(error.errno)
+                message = f"A result could not be kept in the cache {self._cache.folder}: {error.strerror}."
+                warnings.warn(message, stacklevel=2)
         self._cache._seen.add(self._path)
 
     def discard(self) -> None:
         if self._path is not None:
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):  # there is none, or the cache is read-only
+                self._path.unlink()
 
 
 NO_CACHE = Cache(None)

@@ -1,8 +1,7 @@
 """Where work runs, and how much memory it may take there."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import re
+import warnings
 
 import numpy as np
 import psutil
@@ -12,18 +11,39 @@ from lesutil.errors import InputError
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """The device that a name stands for. "auto" takes CUDA when it is there."""
+    """The device that a name stands for. "auto" takes CUDA when it is there and works."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if usable := usable_gpus():
+            return torch.device("cuda", usable[0]) if usable[0] else torch.device("cuda")
+        if torch.cuda.device_count():
+            warnings.warn(f"The work runs on the CPU, since the GPU {_fault(0)}.", stacklevel=2)
+        return torch.device("cpu")
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N' (float64 is needed), not {device!r}.")
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device={str(device)!r} is not here: torch sees {torch.cuda.device_count()} CUDA devices.")
+    if chosen.type == "cuda" and (fault := _fault(chosen.index or 0)):
+        raise InputError(f"device={str(device)!r} {fault}.")
     return chosen
+
+
+def usable_gpus() -> list[int]:
+    return [index for index in range(torch.cuda.device_count()) if not _fault(index)]
+
+
+def _fault(index: int) -> str:
+    """Why this GPU cannot be used. torch counts every card that the driver lists, whether it can run there or not."""
+    if index >= torch.cuda.device_count():
+        return f"is not here: torch sees {torch.cuda.device_count()} CUDA devices"
+    if not torch.cuda.is_available():
+        return f"cannot be started: its driver may be too old for CUDA {torch.version.cuda}, which this torch uses"
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if built_for and 10 * major + minor < min(built_for):
+        return f"has compute capability {major}.{minor}, and this build of torch needs {min(built_for) / 10} or more"
+    return ""
 
 
 def describe_device(device: torch.device) -> str:
@@ -48,9 +68,12 @@ def require_memory(size: float, device: torch.device, work: str, advice: str) ->
         raise InputError(f"{work} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB are free on {device}. {advice}")
 
 
-def block_size(bytes_each: float, device: torch.device, cpu_budget: float = 64e6) -> int:
-    """How many items to work on at once: a share of the free memory, capped on a CPU, where more gains nothing."""
-    budget = free_memory(device) / 8
+def block_size(bytes_each: float, device: torch.device, cpu_budget: float = 64e6, *, promised: float = 0) -> int:
+    """How many items to work on at once: a share of the free memory, capped on a CPU, where more gains nothing.
+
+    `promised` bytes are still free, but will be taken before the work is done.
+    """
+    budget = (free_memory(device) - promised) / 8
     if device.type == "cpu":
         budget = min(budget, cpu_budget)
     return max(1, int(budget / max(bytes_each, 1)))
@@ -61,18 +84,3 @@ def workspace(*shape: int, device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return torch.from_numpy(np.empty(shape))
     return torch.empty(shape, dtype=torch.float64, device=device)
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """Switch off TF32 and autocast, whose rounding is larger than the changes that we measure."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    try:
-        for backend in backends:
-            backend.allow_tf32 = False
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            yield
-    finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed

@@ -1,7 +1,11 @@
 """The errors and warnings that lesutil raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+import re
+from collections.abc import Iterable, Sequence
+
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|bad_alloc")
 
 
 class InputError(ValueError):
@@ -18,3 +22,25 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+
+
+def raise_if_out_of_memory(error: BaseException) -> None:
+    """For every handler that falls back or blames the input: torch reports a lack of memory as a RuntimeError."""
+    if type(error).__name__.endswith("MemoryError") or _NO_MEMORY.search(str(error)):
+        raise error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def first_few(names: Sequence[str], shown: int = 3) -> str:
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(repr(name) for name in names[:shown]) + rest
+
+
+def blame(what: str, error: Exception) -> InputError:
+    """The error for a failure of the caller's own code, unless it only ran out of memory."""
+    raise_if_out_of_memory(error)
+    hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'." * ("device" in str(error))
+    return InputError(f"{what}: {error}{hint}")

@@ -11,7 +11,7 @@ import torch
 
 _PACKAGE = Path(__file__).parent
 # No result depends on these, so a change to one need not cost anyone a training run.
-_PLUMBING = {f"lesutil.{name}" for name in ("cache", "device", "errors", "files", "fingerprint", "progress")}
+_PLUMBING = {"cache", "device", "errors", "files", "fingerprint", "float64_speed", "progress"}
 
 
 def fingerprint(*values: object) -> str:
@@ -25,7 +25,8 @@ def fingerprint(*values: object) -> str:
 def _chunks(value: object) -> Iterator[bytes | memoryview]:
     if isinstance(value, torch.Tensor):
         yield f"tensor {value.dtype} {tuple(value.shape)}".encode()
-        yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+        flat = value.detach().cpu().contiguous().flatten()
+        yield flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data  # a single number may have any stride
     elif isinstance(value, torch.nn.Module):
         trainable = [parameter.requires_grad for parameter in value.parameters()]
         yield from _chunks((repr(value), trainable, [*value.parameters(), *value.buffers()]))
@@ -51,7 +52,7 @@ def code_fingerprint(module: str) -> str:
     while waiting:
         name = waiting.pop()
         path = _PACKAGE.parent / f"{name.replace('.', '/')}.py"
-        if name in found or name in _PLUMBING or not name.startswith("lesutil.") or not path.exists():
+        if name in found or name[8:] in _PLUMBING or not name.startswith("lesutil.") or not path.exists():
             continue
         tree = ast.parse(path.read_bytes())
         for node in ast.walk(tree):

@@ -2,8 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -15,13 +15,26 @@ _WIDTH = 79
 _BAR = re.compile(rf"\r{_MARK}[^\r\n]{{0,{_WIDTH - len(_MARK)}}}|\r *\r(?!{_MARK})|\r *(?=\r|$)")
 
 
-def track(items: Sequence[T], label: str) -> Iterator[T]:
+def track(items: Iterable[T], label: str) -> Iterator[T]:
     """Yield the items, with a bar once the loop has run for three seconds."""
-    yield from tqdm(
-        items, desc=_MARK + label, file=sys.stderr, delay=3, mininterval=2, leave=False, position=0, ncols=_WIDTH
-    )
+    yield from _bar(label, iterable=items)
+
+
+def byte_bar(label: str, done: int, total: int | None) -> tqdm:
+    return _bar(label, initial=done, total=total, unit="B", unit_scale=True)
+
+
+def _bar(label: str, **options: Any) -> tqdm:
+    look = {"delay": 3, "mininterval": 2, "leave": False, "position": 0, "ncols": _WIDTH}
+    return tqdm(desc=_MARK + label, file=sys.stderr, **look, **options)
 
 
 def without_bars(text: str) -> str:
     """Captured stderr, less what `track` wrote. Warnings stay."""
     return _BAR.sub("", text)
+
+
+def describe_seconds(seconds: float) -> str:
+    if seconds > 150 * 60:
+        return f"{seconds / 3600:,.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds > 150 else f"{seconds:.0f} s"

@@ -27,6 +27,7 @@ import torch
 import lesutil
 from lesutil.estimators.removal.minimiser import finished_head
 from lesutil.estimators.removal.reports import relative_error
+from lesutil.models import plans
 from lesutil.models.heads import featurise, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.reruns import rerun_changes
 from lesutil.models.resnet import FEATURES, linear_head, random_body
@@ -60,6 +61,9 @@ paper |= {"penalties": [1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7]}
 paper |= {"sample_per_class": 5, "refit_per_class": 100, "sizes_per_class": [25, 50, 100, 200, 400]}
 run = start("accuracy", globals(), quick=quick, paper=paper)
 source = run.images()
+for drawn, names in ((per_class, models), (max(sizes_per_class), ["random_features"])):
+    sizes, widths = plans.drawn_sizes(source, drawn, per_class), plans.feature_counts(source, names)
+    plans.require_heads(sizes, len(source.class_names), widths, run.device)
 draw = source.draw(per_class, seed)
 run.array("class_names", source.class_names)
 

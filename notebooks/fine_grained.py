@@ -20,6 +20,7 @@
 import warnings
 
 import lesutil
+from lesutil.models import plans
 from lesutil.models.features import extract
 from lesutil.models.fine_grained import body_from_scratch, superclass_examples, with_fine_classes
 from lesutil.models.resnet import FEATURES, linear_head
@@ -84,6 +85,9 @@ run = start(
 images = run.images()
 chosen = [classes] if classes else [fine_grained.composition(column, images.class_names) for column in compositions]
 pools = [with_fine_classes(images, names) for names in chosen]
+sizes, count = max(plans.drawn_sizes(pool, per_class, test_per_class) for pool in pools), len(pools) * (seeds + 2)
+plans.require_resnets(sum(sizes), 32, batch_size, run.device)
+plans.require_heads(sizes, 2, [FEATURES], run.device, results=count)
 whole = Recipe("adam", lr, epochs, batch_size, schedule="triangle")
 last_layer = Recipe("adam", head_lr, head_epochs, head_batch_size, l2)
 

@@ -21,6 +21,7 @@ from dataclasses import replace
 from typing import Literal
 
 import lesutil
+from lesutil.models import plans
 from lesutil.models.features import accuracy, extract
 from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.single_precision import float32_influence
@@ -58,6 +59,8 @@ variations: bool | None = None  # also try other values of the settings that the
 quick = {"seeds": 1, "body": "imagenet", "variations": False}
 run = start("influence", globals(), quick=quick, paper={"seeds": 3, "body": "fine_tuned", "variations": True})
 source = run.images()
+sizes, widths = plans.drawn_sizes(source, per_class), plans.feature_counts(source, models)
+plans.require_heads(sizes, len(source.class_names), widths, run.device, results=seeds + 6 * variations)
 draws = {s: source.draw(per_class, s) for s in range(seed, seed + seeds)}
 run.array("class_names", source.class_names)
 run.glue("m", len(draws[seed].train.labels))

@@ -22,6 +22,8 @@ from typing import Literal
 
 from lesutil import sgd_step
 from lesutil.estimators.removal.reports import relative_error
+from lesutil.float64_speed import is_slow_at_float64
+from lesutil.models import plans
 from lesutil.models.stepwise import Preparation, train_trajectory
 from lesutil.models.training import Recipe
 from lesutil.report import paper, stepwise
@@ -42,7 +44,7 @@ resnet_per_class: Count | None = None  # images a class for the ResNet: 20 in qu
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
 resnet_batch_size: Count = 50  # examples in each training step
-resnet_method: Literal["exact", "first-order"] | None = None  # exact in paper on a GPU, else first-order
+resnet_method: Literal["exact", "first-order"] | None = None  # exact in paper on a GPU fast at float64
 exact_rows: Count | None = None  # rows on which first-order values are checked: 5 in quick, 50 in paper
 linear_epochs: list[Index] = [0, 1, 5, 10, 25, 50, 100]  # when to probe the linear model
 linear_lr: Positive = 0.3  # SGD's learning rate
@@ -60,7 +62,11 @@ run = start(
     quick={"seeds": 1, "resnet_seeds": 1, "resnet_per_class": 20, "resnet_epochs": [0, 10], "exact_rows": 5, "variations": False},
     paper={"seeds": 3, "resnet_seeds": 3, "resnet_per_class": 100, "resnet_epochs": [0, 10, 25, 50, 75, 100], "exact_rows": 50, "variations": True},
 )  # fmt: skip
-affordable = "exact" if profile == "paper" and run.device.type == "cuda" else "first-order"
+affordable = (
+    "exact"
+    if profile == "paper" and run.device.type == "cuda" and not is_slow_at_float64(run.device)
+    else "first-order"
+)
 resnet_method = run.parameters["resnet_method"] = resnet_method or affordable
 
 # %% [markdown]
@@ -104,6 +110,11 @@ resnet_method = run.parameters["resnet_method"] = resnet_method or affordable
 # %%
 images = run.images()
 run.array("class_names", images.class_names)
+small, probes = plans.drawn_sizes(images, min(resnet_per_class, per_class)), resnet_seeds * len(resnet_epochs)
+plans.require_matrices(plans.drawn_sizes(images, per_class), seeds * len(linear_epochs + features_epochs) + probes)
+plans.require_resnets(resnet_seeds * sum(small), 32, resnet_batch_size, run.device, copies=probes)
+exact_steps = probes * small[0] if resnet_method == "exact" else len(resnet_epochs) * min(exact_rows, small[0])
+plans.forecast_exact_steps(exact_steps * small[1], run.device)
 epochs = {"resnet": resnet_epochs, "linear": linear_epochs, "random_features": features_epochs}
 recipes = {
     "resnet": Recipe("sgd", resnet_lr, max(resnet_epochs), resnet_batch_size),
@@ -126,7 +137,7 @@ trajectories = {name: {s: trained(name, s, epochs[name]) for s in seeds_of[name]
 #
 # `sgd_step` measures $\Delta$ for every pair. Its `"exact"` method takes the real step, in float64, as the paper does. For
 # the two linear models that takes seconds. For the ResNet it is one pass over the test images for each training image, so
-# the `paper` profile does it on a GPU only. Otherwise we use `"first-order"`, the inner product of the gradients, and check
+# the `paper` profile does it only on a GPU that is fast at float64. Otherwise we use `"first-order"`, the inner product of the gradients, and check
 # it against exact rows of the first seed. {doc}`computing` explains both.
 
 

@@ -42,6 +42,7 @@ batch_size: Count = 100  # examples in each step
 
 # %%
 run = start("two_layer", globals())
+two_layer.require_sizes(m, m, inputs, hidden, run.device, seeds)
 
 # %% [markdown]
 # ## The network and its loss

@@ -1,5 +1,8 @@
+import errno
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -44,6 +47,7 @@ def test_changed_code_does_not_meet_the_old_result(tmp_path, monkeypatch):
         lambda b: b[: len(b) // 2],
         lambda b: b[:-30],
         lambda b: b"text",
+        lambda b: b[:2000] + bytes(500) + b[2500:],
         lambda b: b"\0" * len(b),
     ],
 )
@@ -52,9 +56,42 @@ def test_a_damaged_file_is_rebuilt(tmp_path, damage):
     Cache(tmp_path).get("kind", 0, work.compute)
     (file,) = tmp_path.glob("kind/*")
     file.write_bytes(damage(file.read_bytes()))
-    for _ in range(2):
-        assert torch.equal(Cache(tmp_path).get("kind", 0, work.compute)["values"], torch.arange(1000.0))
-    assert work.calls == 2
+    with pytest.warns(UserWarning, match=f"{file.name} is damaged") as notes:
+        for _ in range(2):
+            assert torch.equal(Cache(tmp_path).get("kind", 0, work.compute)["values"], torch.arange(1000.0))
+    assert work.calls == 2 and len(notes) == 1
+
+
+@pytest.mark.filterwarnings("ignore:The cache file")
+def test_no_flipped_bit_gives_a_wrong_result(tmp_path):
+    entry, value = Cache(tmp_path).entry("kind", 0, __name__), {"values": torch.arange(3.0), "count": 5}
+    entry.write(value)
+    (file,) = tmp_path.glob("kind/*")
+    whole = file.read_bytes()
+    for place in range(len(whole)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        if (read := entry.read()) is not None:
+            torch.testing.assert_close(read, value, rtol=0, atol=0)
+
+
+def test_a_read_only_cache_is_read_and_says_once_that_it_keeps_nothing(tmp_path, monkeypatch):
+    def forbidden(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cache, real_open = Cache(tmp_path), Path.open
+    cache.get("kind", 0, lambda: 1)
+    monkeypatch.setattr(Path, "unlink", forbidden)
+    monkeypatch.setattr(Path, "open", lambda path, mode="r": forbidden() if "w" in mode else real_open(path, mode))
+    with pytest.warns(UserWarning, match="could not be kept.*Read-only") as notes:
+        assert [cache.get("kind", key, lambda: 2) for key in range(3)] == [1, 2, 2]
+    cache.entry("kind", 0, __name__).discard()
+    assert len(notes) == 1
+
+
+def test_a_full_disk_is_named_with_the_folder(tmp_path, full_disk):
+    with pytest.warns(UserWarning, match=f"{tmp_path}: File too large"), full_disk():
+        assert Cache(tmp_path).get("kind", 0, lambda: torch.ones(100_000)).sum() == 100_000
+    assert not list(tmp_path.glob("kind/*"))
 
 
 def test_two_runs_share_a_cache_at_the_same_moment(tmp_path):
@@ -74,9 +111,8 @@ def test_two_runs_share_a_cache_at_the_same_moment(tmp_path):
 
 
 def test_reused_seconds_count_each_result_once(tmp_path):
-    Cache(tmp_path).get("kind", 0, lambda: 1)
-    (file,) = tmp_path.glob("kind/*")
-    torch.save({"value": 1, "seconds": 40.0}, file)
+    with mock.patch("time.perf_counter", side_effect=[0.0, 40.0]):
+        Cache(tmp_path).get("kind", 0, lambda: 1)
     cache = Cache(tmp_path)
     assert [cache.get("kind", 0, lambda: 2) for _ in range(2)] == [1, 1]
     assert cache.reused_seconds == 40

@@ -1,15 +1,28 @@
+from unittest import mock
+
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 
 from lesutil import device as module
-from lesutil.device import block_size, describe_device, full_precision, require_memory, resolve_device
+from lesutil.device import block_size, describe_device, require_memory, resolve_device
 from lesutil.errors import InputError
 
 
-@pytest.mark.parametrize("cuda", [False, True])
-def test_auto_takes_cuda_when_it_is_there(monkeypatch, cuda):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    assert resolve_device("auto").type == ("cuda" if cuda else "cpu")
+def test_auto_takes_cuda_when_it_is_there(monkeypatch):
+    with pretend_gpu():
+        assert resolve_device("auto").type == "cuda"
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert resolve_device("auto").type == "cpu"
+
+
+@pytest.mark.parametrize(("starts", "capability", "cause"), [(False, (8, 0), "driver"), (True, (7, 0), "7.0.*7.5")])
+def test_a_card_that_is_counted_but_cannot_run_is_not_used(starts, capability, cause):
+    with pretend_gpu(capability=capability), mock.patch.object(torch.cuda, "is_available", lambda: starts):
+        with pytest.raises(InputError, match=cause):
+            resolve_device("cuda")
+        with pytest.warns(UserWarning, match=f"on the CPU.*{cause}"):
+            assert resolve_device("auto").type == "cpu"
 
 
 def test_each_device_present_resolves_and_has_a_name(device):
@@ -34,12 +47,3 @@ def test_work_that_cannot_fit_is_refused(device):
     require_memory(1, device, "a byte", "")
     with pytest.raises(InputError, match="The matrix needs .* GB.*Use rows"):
         require_memory(1e18, device, "The matrix", "Use rows.")
-
-
-def test_full_precision_is_switched_on_and_back(device, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    x = torch.ones(2, 2, device=device)
-    with torch.autocast(device.type), full_precision():
-        assert (x @ x).dtype == torch.float32
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32

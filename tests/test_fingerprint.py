@@ -17,6 +17,7 @@ def test_digests_are_equal_exactly_when_values_are(a, b):
 def test_a_tensor_counts_by_content_shape_and_type(device):
     x = torch.arange(6.0).view(2, 3)
     assert fingerprint(x.T.to(device)) == fingerprint(x.T.contiguous())
+    assert fingerprint(x[:1, 1]) == fingerprint(torch.ones(1))
     assert len({fingerprint(v) for v in (x, x.view(3, 2), x.double(), x + 1e-6, x.view(torch.int32))}) == 5
 
 

@@ -2,8 +2,12 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import requires
 
 import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from lesutil.runner.contents import Contents
 from lesutil.sources import source_root
@@ -36,3 +40,32 @@ def test_two_layer_runs_from_the_wheel(installed):
     results = json.loads((installed.parent / "résultats 1/results.json").read_text())
     assert results["provenance"]["commit"] == "unknown"  # so the kernel ran the wheel's code, not the checkout's
     assert results["metrics"]["M_l"] == 121 and 0 < results["metrics"]["B"] < results["metrics"]["M_beta"]
+
+
+def test_every_package_that_builds_the_book_is_pinned():
+    lines = (source_root() / "requirements.txt").read_text().splitlines()
+    pinned = {canonicalize_name(line.partition("==")[0]) for line in lines if "==" in line}
+    needed, waiting = set(), [("lesutil", "book")]
+    while waiting:
+        name, extra = waiting.pop()
+        if (name, extra) not in needed and not name.startswith(("nvidia-", "cuda-", "triton")):
+            needed.add((name, extra))
+            for wanted in map(Requirement, requires(name) or ()):
+                if not wanted.marker or wanted.marker.evaluate({"extra": extra}):
+                    waiting += [(canonicalize_name(wanted.name), extra) for extra in ("", *wanted.extras)]
+    names = {name for name, _ in needed} - {"lesutil"}
+    assert "pydata-sphinx-theme" in names and (names <= pinned or sys.platform != "linux"), names - pinned
+
+
+def test_the_workflow_fetches_the_history_and_keeps_the_downloads():
+    job = yaml.safe_load((source_root() / ".github/workflows/book.yml").read_text())["jobs"]["check"]
+    steps = {step["uses"].partition("@")[0]: step["with"] for step in job["steps"] if "uses" in step}
+    assert steps["actions/checkout"]["fetch-depth"] == 0
+    for variable in ("CI_DOWNLOADS", "HF_HOME"):
+        assert f"/{steps['actions/cache']['path']}/" in job["env"][variable]
+
+
+def test_another_build_of_torch_is_installed_before_the_rest():
+    command = ["make", "--dry-run", "--always-make", ".venv/.book", "TORCH_INDEX=ADDRESS"]
+    plan = subprocess.run(command, cwd=source_root(), capture_output=True, text=True, check=True).stdout
+    assert plan.index('--index-url "ADDRESS"') < plan.index("-r requirements.txt")

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from lesutil.data.catalogue import Catalogue, first_few, seeded_split
+from lesutil.data.catalogue import Catalogue, seeded_split
 from lesutil.data.decoding import array_decoder, white_level
 from lesutil.data.folders import TEST_WORDS, TRAIN_WORDS, words
 from lesutil.device import require_memory
-from lesutil.errors import InputError
+from lesutil.errors import InputError, first_few
 
 _IMAGE_WORDS = {"x", "images", "image", "imgs", "img", "data", "inputs"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lesutil.errors import InputError
+from lesutil.errors import InputError, first_few
 from lesutil.seeds import generator
 
 # Yields (row, image, its size as stored) for these rows, in any order, at this many pixels a side.
@@ -23,7 +23,7 @@ class Catalogue:
     is_test: Tensor
     names: Sequence[str]  # how a user finds each image in the source
     decode: Decoder
-    is_jpeg: bool = False
+    copy: str = ""  # what to call this copy, should it be of CIFAR-10
     notes: list[str] = field(default_factory=list)  # what a user would not expect
 
 
@@ -50,8 +50,3 @@ def complete(catalogue: Catalogue) -> None:
         present = set(labels[rows].tolist())
         if absent := [name for label, name in enumerate(names) if label not in present]:
             catalogue.notes.append(f"Classes with no {split} image: {first_few(absent)}.")
-
-
-def first_few(names: Sequence[str], shown: int = 3) -> str:
-    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(repr(name) for name in names[:shown]) + rest

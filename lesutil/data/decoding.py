@@ -1,13 +1,15 @@
 """From an image file or an array to an upright RGB square."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lesutil.data.catalogue import Decoder
+from lesutil.data.containers import READ_ERRORS
+from lesutil.errors import InputError
 
 JPEG_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif"}
 _OTHER_SUFFIXES = {".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"}
@@ -35,6 +37,15 @@ def decode_file(stream: IO[bytes], pixels: int) -> tuple[Image.Image, tuple[int,
     elif image.mode == "P":
         image = image.convert("RGBA")  # straight to RGB, a palette with transparency draws a warning
     return square(image, pixels), size
+
+
+def decode_named(name: str, opener: Callable[[], IO[bytes]], pixels: int) -> tuple[Image.Image, tuple[int, int]]:
+    try:
+        with opener() as stream:
+            return decode_file(stream, pixels)
+    except (*READ_ERRORS, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = "its format is not one that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"the image {name!r} is broken ({reason}). Replace or remove it.") from None
 
 
 def array_decoder(images: Sequence[np.ndarray], white: int = 255) -> Decoder:

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from lesutil.data.catalogue import Catalogue, first_few
-from lesutil.data.containers import READ_ERRORS, File
-from lesutil.data.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, decode_file
-from lesutil.errors import InputError
+from lesutil.data.catalogue import Catalogue
+from lesutil.data.containers import File
+from lesutil.data.decoding import IMAGE_SUFFIXES, JPEG_SUFFIXES, decode_named
+from lesutil.errors import InputError, first_few
 
 TRAIN_WORDS = ("train", "training")
 TEST_WORDS = ("test", "testing", "val", "valid", "validation", "eval", "dev")  # the first one present is used
@@ -42,14 +42,14 @@ def folder_catalogue(files: Sequence[File]) -> Catalogue:
 
     def decode(rows: Sequence[int], pixels: int) -> Iterator[tuple[int, Image.Image, tuple[int, int]]]:
         for row in sorted(rows, key=lambda row: kept[row].position):
-            yield row, *_decode(kept[row], pixels)
+            yield row, *decode_named(kept[row].name, kept[row].open, pixels)
 
-    is_jpeg = all(file.suffix in JPEG_SUFFIXES for file in kept)
+    copy = "JPEG copy" * all(file.suffix in JPEG_SUFFIXES for file in kept)
     names = [file.name for file in kept]
     notes = _left_out(files, set(names), folders)
     if deep := [file.name for found in train.values() for file in found if len(file.parts) > len(folders[0]) + 2]:
         notes.append(f"The classes are {first_few(class_names)}, with their subfolders: {first_few(deep, 1)}.")
-    return Catalogue(class_names, torch.tensor(labels), torch.tensor(is_test), names, decode, is_jpeg, notes)
+    return Catalogue(class_names, torch.tensor(labels), torch.tensor(is_test), names, decode, copy, notes)
 
 
 def _splits(images: Sequence[File]) -> tuple[Classes, Classes, list[Folder]]:
@@ -117,12 +117,3 @@ def _left_out(files: Sequence[File], kept: set[str], folders: Sequence[Folder]) 
     among = [file.name for folder in folders for found in _classes(others, folder).values() for file in found]
     reasons = {"as outside the class folders in use": outside, "as not named like images": among}
     return [f"Left out {reason}: {first_few(names, 1)}." for reason, names in reasons.items() if names]
-
-
-def _decode(file: File, pixels: int) -> tuple[Image.Image, tuple[int, int]]:
-    try:
-        with file.open() as stream:
-            return decode_file(stream, pixels)
-    except (*READ_ERRORS, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "its format is not one that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(f"the image {file.name!r} is broken ({reason}). Replace or remove it.") from None

@@ -5,7 +5,6 @@ import difflib
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -20,11 +19,13 @@ from lesutil.cache import Cache
 from lesutil.data.arrays import digits_catalogue, npz_catalogue
 from lesutil.data.batches import CLASS_NAMES, batch_catalogue, batch_name
 from lesutil.data.catalogue import Catalogue, complete
-from lesutil.data.containers import READ_ERRORS, content_digest, open_files
+from lesutil.data.cifar10 import find_cifar10
+from lesutil.data.containers import READ_ERRORS, File, content_digest, open_files
 from lesutil.data.decoding import IMAGE_SUFFIXES
-from lesutil.data.download import DownloadError, cifar10_archive
+from lesutil.data.download import DownloadError
 from lesutil.data.folders import folder_catalogue
 from lesutil.data.images import ImageData, Split
+from lesutil.data.parquet import is_parquet_split, parquet_catalogue
 from lesutil.device import require_memory
 from lesutil.errors import InputError
 from lesutil.fingerprint import fingerprint
@@ -42,6 +43,7 @@ class SourceImages(ImageData):
     train_files: tuple[str, ...] = ()
     train_available: int = 0  # how many training images the source has, before any draw
     notes: str = ""  # how the source was read, where a user might not expect it
+    origin: str = ""  # which download this is and why, if it is one
 
     def draw(self, per_class: int, seed: int, test_per_class: int | None = None) -> "SourceImages":
         train, test = _drawn_rows(self.train.labels, self.test.labels, per_class, seed, test_per_class)
@@ -87,8 +89,8 @@ def _load_named(source: str, request: _Request, cache: Cache) -> SourceImages:
     if keyword == "digits":
         return _load(DIGITS, "digits", lambda: nullcontext(digits_catalogue()), request, cache)
     if keyword == "cifar10":
-        with nullcontext(cache.folder) if cache.folder else tempfile.TemporaryDirectory() as folder:
-            return _load_path(cifar10_archive(Path(folder, "downloads")), request, cache)
+        found = find_cifar10(cache.folder)
+        return replace(_load_path(found.path, request, cache), origin=found.why)
     if not exists:
         raise _not_found(source, path)
     return _load_path(path, request, cache)
@@ -109,12 +111,16 @@ def _not_found(source: str, path: Path) -> InputError:
 def _load_path(path: Path, request: _Request, cache: Cache) -> SourceImages:
     name = Path(os.path.normpath(path.absolute())).name.encode(errors="backslashreplace").decode()
     try:
-        digest = content_digest(path, lambda file: file.suffix in IMAGE_SUFFIXES or batch_name(file) is not None)
+        digest = content_digest(path, _is_read)
         return _load(name, digest, lambda: _open_catalogue(path), request, cache)
     except InputError as error:
         raise InputError(f"The data source {name!r} cannot be used: {error}") from None
     except READ_ERRORS as error:
         raise InputError(f"The data source {name!r} cannot be read: {error}.") from None
+
+
+def _is_read(file: File) -> bool:
+    return file.suffix in IMAGE_SUFFIXES or batch_name(file) is not None or is_parquet_split(file)
 
 
 @contextmanager
@@ -124,6 +130,8 @@ def _open_catalogue(path: Path) -> Iterator[Catalogue]:
             yield npz_catalogue(path)
         elif any(map(batch_name, files)):
             yield batch_catalogue(files)
+        elif any(map(is_parquet_split, files)) and not any(file.suffix in IMAGE_SUFFIXES for file in files):
+            yield parquet_catalogue(files)
         else:
             yield folder_catalogue(files)
 
@@ -166,7 +174,7 @@ def _decode(catalogue: Catalogue, request: _Request) -> dict[str, Any]:
     splits = list(zip(images.split([len(train), len(test)]), (labels[train], labels[test]), strict=True))
     is_cifar10 = like_cifar10 and sizes == {(_CIFAR10_PIXELS, _CIFAR10_PIXELS)}
     return {
-        "cifar10_name": ("CIFAR-10 (JPEG copy)" if catalogue.is_jpeg else "CIFAR-10") if is_cifar10 else "",
+        "cifar10_name": (f"CIFAR-10 ({catalogue.copy})" if catalogue.copy else "CIFAR-10") if is_cifar10 else "",
         "hash": fingerprint(class_names, splits),
         "class_names": class_names,
         "train": splits[0],

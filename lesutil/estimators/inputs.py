@@ -19,8 +19,8 @@ from torch.utils.data import (
     TensorDataset,
 )
 
-from lesutil.device import full_precision
-from lesutil.errors import InputError
+from lesutil.errors import InputError, raise_if_out_of_memory
+from lesutil.precision import full_precision
 
 _PAIR = "an (inputs, labels) pair, or a Dataset or DataLoader of such pairs"
 
@@ -103,11 +103,13 @@ def _tensor(values: Any, name: str) -> Tensor:
     if not isinstance(values, Tensor):
         try:
             values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise_if_out_of_memory(error)
             raise InputError(f"{name} must be a rectangular array of numbers; number any names first.") from None
     if values.ndim == 0:
         raise InputError(f"{name} must have one row for each example, not be a single number.")
-    return values.detach()
+    # Other devices, such as Apple's, have no float64, and cannot even widen on the way out.
+    return values.detach() if values.device.type in ("cpu", "cuda") else values.detach().cpu()
 
 
 def require_finite(values: Tensor, name: str, first_row: int = 0) -> None:

@@ -11,15 +11,15 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from lesutil.errors import InputError
+from lesutil.data.download import SILENCE_SECONDS, reason
+from lesutil.data.weights import IMAGENET_WEIGHTS
+from lesutil.errors import InputError, is_disk_full, raise_if_out_of_memory
 from lesutil.models.checkpoints import load_body, read_checkpoint
 from lesutil.models.pretrained import hub_file
-from lesutil.models.resnet import IMAGENET_WEIGHTS
 from lesutil.seeds import seeded
 
 DEFAULT_PIXELS = 128  # for the default backbone: a third of the work of its own 224
 _UNTRAINED_PIXELS = 32
-_SILENCE_SECONDS = 15
 _HEADS = ("fc", "head", "heads", "classifier", "AuxLogits", "aux1", "aux2", "criterion", "loss", "loss_fn")
 
 
@@ -75,7 +75,8 @@ def _load(name: str, weights: str | None, pixels: int | None) -> Backbone:
     try:
         with torch.no_grad():
             backbone.body(torch.zeros(1, 3, pixels, pixels, dtype=torch.uint8))
-    except (AssertionError, RuntimeError, ValueError):
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise_if_out_of_memory(error)
         raise InputError(f"{name} cannot take {pixels} pixels. Its own size is {backbone.pixels}.") from None
     return replace(backbone, pixels=pixels)
 
@@ -103,22 +104,19 @@ def _candidates(name: str) -> list[tuple[str, str]]:
 
 def _published(library: str, model: str) -> Backbone:
     before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_SILENCE_SECONDS)  # torchvision's download has no time limit of its own
+    socket.setdefaulttimeout(SILENCE_SECONDS)  # torchvision's download has no time limit of its own
     try:
         return _BUILDERS[library](model, pretrained=True)
-    except InputError:
-        raise
     except Exception as error:  # each library passes on the errors of its own HTTP client
+        raise_if_out_of_memory(error)
+        if is_disk_full(error) or type(error) is InputError:
+            raise
         raise _Unavailable(
-            f"The weights of {library}/{model} could not be had ({type(error).__name__}: {_first_line(error)}). "
+            f"The weights of {library}/{model} could not be had ({reason(error)}). "
             "To use a local copy, give its path as the weights parameter."
         ) from None
     finally:
         socket.setdefaulttimeout(before)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 def _from_file(candidates: Sequence[tuple[str, str]], file: str) -> Backbone:

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from lesutil.errors import InputError
+from lesutil.errors import InputError, raise_if_out_of_memory
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
 _RESAVE = "Save the weights alone, with torch.save(model.state_dict(), path)."
@@ -49,6 +49,7 @@ def read_checkpoint(file: str) -> dict[str, Tensor]:
         with torch.serialization.safe_globals([(_Ignored, name) for name in _BYSTANDERS]):
             stored = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError, struct.error, OSError, EOFError, RuntimeError, LookupError) as e:
+        raise_if_out_of_memory(e)
         asked = re.search(r"GLOBAL ([\w.]+)", str(e))
         fault = f"would run code ({asked[1]})" if asked else "is damaged, or is not a file of weights"
         raise InputError(f"The weights file {path.name!r} {fault}. {_RESAVE}") from None

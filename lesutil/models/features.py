@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lesutil.answers import count_right
 from lesutil.cache import NO_CACHE, Cache
-from lesutil.device import full_precision
+from lesutil.precision import full_precision
 from lesutil.progress import track
 
 _BATCH = 100

@@ -9,7 +9,6 @@ from lesutil.cache import Cache
 from lesutil.models.resnet import FEATURES, body_with_weights, linear_head
 from lesutil.models.training import Recipe, train
 
-STARTING_WEIGHTS = "microsoft/resnet-18"
 PIXELS = 96
 _FROZEN = ("conv1", "bn1")
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from lesutil.cache import Cache
 from lesutil.data.images import ImageData
+from lesutil.data.weights import STARTING_WEIGHTS
 from lesutil.models.features import accuracy, extract
-from lesutil.models.fine_tuning import STARTING_WEIGHTS, fine_tuned_body
+from lesutil.models.fine_tuning import fine_tuned_body
 from lesutil.models.pretrained import imagenet_body, imagenet_weights
 from lesutil.models.resnet import linear_head, random_body
 from lesutil.models.training import Recipe, train

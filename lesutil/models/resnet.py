@@ -7,7 +7,6 @@ from torchvision.models import resnet18
 from lesutil.seeds import seeded
 
 FEATURES = 512
-IMAGENET_WEIGHTS = "timm/resnet18.a1_in1k"
 
 
 class Resize(nn.Upsample):

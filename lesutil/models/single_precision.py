@@ -3,6 +3,7 @@
 import torch
 
 from lesutil.cache import NO_CACHE
+from lesutil.device import require_memory
 from lesutil.estimators.classes import Classes
 from lesutil.estimators.inputs import measuring
 from lesutil.estimators.matrix import Matrix
@@ -23,6 +24,8 @@ def float32_influence(trained: TrainedHead, l2: float) -> Sensitivity | None:
         m, classes, d = problem.shape
         if classes * d > _MOST_WEIGHTS:
             return None
+        need = 4 * classes * d * (3 * classes * d + 4 * (m + len(test)))
+        require_memory(need, head.weights.device, "The dense Hessian in float32", "Set variations to false.")
         features = problem.train.features.float()
         weighted = outer_rows(problem.curvatures.float(), features)
         hessian = torch.block_diag(*(weighted.permute(1, 2, 0) @ features))

@@ -14,6 +14,7 @@ from torch.nn import functional
 from lesutil.cache import NO_CACHE, Cache
 from lesutil.errors import InputError
 from lesutil.losses import example_losses
+from lesutil.precision import full_precision
 from lesutil.progress import track
 from lesutil.seeds import generator
 
@@ -116,6 +117,7 @@ def train_snapshots(
     return snapshots
 
 
+@full_precision()
 def _train_epoch(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
@@ -127,14 +129,10 @@ def _train_epoch(
     inputs, labels = examples
     parameters = optimizer.param_groups[0]["params"]
     draws = generator(seed, f"augment {epoch}")
-    # Only convolutions gain from mixed precision; a linear head would only lose digits.
-    mixed_precision = inputs.is_cuda and inputs.ndim == 4
     for rows in epoch_batches(recipe, optimizer, labels, seed, epoch):
         batch = _flip_and_shift(inputs[rows], draws) if recipe.augment else inputs[rows]
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=mixed_precision):
-            outputs = model(batch)
         optimizer.zero_grad()
-        recipe.mean_loss(outputs.to(inputs.dtype), labels[rows]).backward()
+        recipe.mean_loss(model(batch), labels[rows]).backward()
         if recipe.clip_gradient is not None:
             nn.utils.clip_grad_norm_(parameters, recipe.clip_gradient)
         optimizer.step()

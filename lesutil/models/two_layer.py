@@ -20,6 +20,7 @@ class TwoLayer(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, seed: int) -> None:
         super().__init__()
+        require_sizes(0, 0, inputs, hidden, torch.device("cpu"))
         weights = 2 * torch.rand(hidden, inputs + 1, dtype=torch.float64, generator=generator(seed, "weights")) - 1
         self.W, self.a = nn.Parameter(weights[:, :-1].clone()), nn.Parameter(weights[:, -1].clone())
 
@@ -32,6 +33,7 @@ class TwoLayer(nn.Module):
 
 def draw_examples(m: int, inputs: int, seed: int, split: str, device: torch.device) -> tuple[Tensor, Tensor]:
     """Half with y = 1 and x in U[-0.5, 1]^d, half with y = -1 and x in U[-1, 0.5]^d."""
+    require_sizes(m, m, inputs, 1, device)
     y = 1 - 2 * (torch.arange(m, dtype=torch.float64) % 2)
     x = 1.5 * torch.rand(m, inputs, dtype=torch.float64, generator=generator(seed, split)) - 0.75 + 0.25 * y[:, None]
     return x.to(device), y.to(device)
@@ -87,12 +89,19 @@ class Beta:
         return {"M_beta": float(self.largest), "B": float(self.train_means.max()), "D": float(self.diagonal.mean())}
 
 
+def require_sizes(m: int, tests: int, inputs: int, hidden: int, device: torch.device, seeds: int = 1) -> None:
+    """Refuse sizes whose examples, Hessian and gradients cannot be held."""
+    size = hidden * (inputs + 1)
+    numbers = size * (4 * size + 3 * m + 3 * tests) + seeds * ((m + tests) * (inputs + 3) + 2 * size)
+    work = f"The Hessian and gradients of {size:,} parameters at {m:,} examples"
+    require_memory(8 * (numbers + 2 * m * min(tests, _HISTOGRAM_COLUMNS)), device, work, "Lower m, inputs or hidden.")
+
+
 def measure_beta(
     model: TwoLayer, train: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor], l2: float, cache: Cache = NO_CACHE
 ) -> Beta:
-    device, size, tests = train[0].device, model.W.numel() + len(model.a), len(test[1])
-    work = f"The Hessian and gradients of {size:,} parameters"
-    require_memory(8 * size * (4 * size + 3 * len(train[1]) + 3 * tests), device, work, "Lower m, inputs or hidden.")
+    device, tests = train[0].device, len(test[1])
+    require_sizes(len(train[1]), tests, model.W.shape[1], len(model.a), device)
 
     def compute() -> dict[str, Tensor]:
         # H is indefinite, so it has no Cholesky factor; its eigenvectors serve as well, and show the signs.

@@ -9,6 +9,7 @@ import numpy as np
 
 from lesutil.errors import InputError
 from lesutil.files import atomic_path
+from lesutil.progress import describe_seconds
 from lesutil.sources import source_root
 
 FORMAT = 1
@@ -32,24 +33,28 @@ class Record:
         """The same, with NaN for the entries that were not finite."""
         return self.array(name).astype(float)
 
+    def duration(self) -> str:
+        return describe_seconds(self.provenance["seconds"] + self.provenance["cached_seconds"])
+
     def origin(self) -> str:
         """One line on what made these results."""
         made = self.provenance
-        seconds = made["seconds"] + made["cached_seconds"]
-        duration = f"{seconds / 60:.0f} min" if seconds > 150 else f"{seconds:.0f} s"
         return (
             f"profile {self.parameters['profile']}; data: {made['data']}; device: {made['device']}; "
-            f"commit {made['commit']}; {duration} of computing"
+            f"commit {made['commit']}; {self.duration()} of computing"
         )
 
-    def write(self, path: Path, *, arrays: bool) -> None:
+    def as_json(self, *, arrays: bool) -> str:
         content = {"format": FORMAT, **asdict(self)}
         compact = json.dumps(content.pop("arrays"), separators=(",", ":"), allow_nan=False)
         text = json.dumps(content, indent=1, allow_nan=False)
         if arrays:
             text = text.removesuffix("\n}") + f',\n "arrays": {compact}\n}}'
+        return text + "\n"
+
+    def write(self, path: Path, *, arrays: bool) -> None:
         with atomic_path(path) as partial:
-            partial.write_text(text + "\n", encoding="utf-8")
+            partial.write_text(self.as_json(arrays=arrays), encoding="utf-8")
 
 
 def read(path: Path) -> Record:
@@ -57,7 +62,9 @@ def read(path: Path) -> Record:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"The record {path} cannot be read: {error}.") from None
-    if (found := content.pop("format", None)) != FORMAT:
+    if not isinstance(content, dict) or "format" not in content:
+        raise InputError(f"{path} is not a record of a lesutil run.")
+    if (found := content.pop("format")) != FORMAT:
         raise InputError(f"{path} has format {found}, and this release reads format {FORMAT}. Upgrade lesutil.")
     if missing := [name for name in PROVENANCE if name not in content.get("provenance", {})]:
         raise InputError(f"{path} lacks its provenance: {', '.join(missing)}.")

@@ -3,13 +3,10 @@
 import math
 import re
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from lesutil.files import atomic_path
 
 
 def format_value(value: Any) -> str:
@@ -37,16 +34,18 @@ def table_html(frame: pd.DataFrame) -> str:
     return f'<div class="lesutil-table mathjax_ignore tex2jax_ignore">{table}</div>'
 
 
-def save_table(frame: pd.DataFrame, stem: Path) -> None:
-    """Write STEM.csv, with every digit, and STEM.tex, as the page shows it."""
-    cells = frame.astype(object)
-    with atomic_path(stem.with_name(f"{stem.name}.csv")) as partial:
-        cells.map(as_csv_text).rename(columns=as_csv_text).to_csv(partial, index=False, encoding="utf-8-sig")
-    with atomic_path(stem.with_name(f"{stem.name}.tex")) as partial:
-        shown = cells.map(format_value).style.format(escape="latex").format_index(escape="latex", axis="columns")
-        # Braces keep a row that starts with [ or * from being read as an argument of the line break before it.
-        latex = re.sub(r"^(?=[\[*])", "{}", shown.hide().to_latex(hrules=True), flags=re.MULTILINE)
-        partial.write_text(latex, encoding="utf-8")
+def table_csv(frame: pd.DataFrame) -> bytes:
+    """With every digit."""
+    text = frame.astype(object).map(as_csv_text).rename(columns=as_csv_text).to_csv(index=False)
+    return text.encode("utf-8-sig")
+
+
+def table_latex(frame: pd.DataFrame) -> str:
+    """As the page shows it."""
+    cells = frame.astype(object).map(format_value)
+    shown = cells.style.format(escape="latex").format_index(escape="latex", axis="columns")
+    # Braces keep a row that starts with [ or * from being read as an argument of the line break before it.
+    return re.sub(r"^(?=[\[*])", "{}", shown.hide().to_latex(hrules=True), flags=re.MULTILINE)
 
 
 def as_csv_text(value: Any) -> Any:

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from lesutil.data.images import ImageData
 from lesutil.data.sources import SourceImages
-from lesutil.estimators.removal.hessian import require_some_route
 from lesutil.estimators.removal.reports import Check
 from lesutil.models.features import extract
+from lesutil.models.plans import require_heads
 from lesutil.report.galleries import show_image
 from lesutil.report.style import WIDTH
 
@@ -24,7 +24,7 @@ _LONGEST_NAME = 20
 def zero_head(body: nn.Module, data: ImageData, device: torch.device) -> nn.Linear:
     """A head of zeros for this body. One too large to measure is refused now, before the features are computed."""
     features, classes = extract(body, data.train.images[:1].to(device)).shape[1], len(data.class_names)
-    require_some_route(len(data.train.labels), classes, features + 1, True, device)
+    require_heads((len(data.train.labels), len(data.test.labels)), classes, [features], device, results=3)
     head = nn.Linear(features, classes)
     for parameter in head.parameters():
         nn.init.zeros_(parameter)

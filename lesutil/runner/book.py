@@ -4,7 +4,6 @@ import contextlib
 import html
 import io
 import re
-import shutil
 import sys
 import tempfile
 import warnings
@@ -15,7 +14,10 @@ from typing import Any
 import nbformat
 from jupyter_book.sphinx import build_sphinx
 
+from lesutil.data.settling import settling
 from lesutil.errors import InputError
+from lesutil.files import atomic_path, naming
+from lesutil.report.folder import RunFolder
 from lesutil.runner.book_runs import run_notebooks
 from lesutil.runner.contents import Contents
 from lesutil.runner.errors import Failure
@@ -37,27 +39,38 @@ def build_book(root: Path, out: Path, settings: Mapping[str, Any], only: Sequenc
     notebooks = [Notebook.read(root / f"{page}.py") for page in contents.pages if (root / f"{page}.py").exists()]
     for notebook in notebooks:
         notebook.check_pair()
-    site = out.resolve() / "html"
-    if site.exists() and not (site / _MARK).exists():
-        raise InputError(f"{site} is not a book that lesutil built, and would be replaced. Choose another --out.")
+    site = RunFolder(out.resolve() / "html")
+    if site.path.exists() and not (site.path / _MARK).exists():
+        raise InputError(f"{site.path} is not a book that lesutil built, and would be replaced. Choose another --out.")
 
-    runs = run_notebooks(notebooks, settings, root, out / "runs")
-    print("Writing the pages", file=sys.stderr)
-    # Sphinx starts afresh: it would not repeat the warnings of a page that it had kept.
-    shutil.rmtree(site, ignore_errors=True)
-    site.mkdir(parents=True)
-    (site / _MARK).touch()
-    notices = dict.fromkeys(notice for run in runs for notice in run.record.provenance.get("notices", ()))
-    with tempfile.TemporaryDirectory() as folder:
+    with RunFolder(out).held(), settling(), tempfile.TemporaryDirectory() as folder:
+        site.require_free(site.files())
+        runs = run_notebooks(notebooks, settings, root, out / "runs")
+        print("Writing the pages", file=sys.stderr)
+        notices = dict.fromkeys(notice for run in runs for notice in run.record.provenance.get("notices", ()))
+        # Sphinx starts afresh: it would not repeat the warnings of a page that it had kept.
         stage = Path(folder).resolve() / "source"
-        stage_book(root, contents, runs, stage)
+        with naming(stage):
+            stage_book(root, contents, runs, stage)
         complaints = _run_sphinx(stage, " ".join(notices))
-        if (stage.parent / "html").exists():
-            shutil.copytree(stage.parent / "html", site, dirs_exist_ok=True)
+        for notebook in notebooks:  # what each page's download button gives
+            with atomic_path(stage.parent / "html/_sources/notebooks" / f"{notebook.name}.ipynb") as partial:
+                nbformat.write(notebook.node(), partial)
+        _publish(stage.parent / "html", site)
     _judge(complaints, contents.pages, partial=bool(only))
-    for notebook in notebooks:  # what each page's download button gives
-        nbformat.write(notebook.node(), site / "_sources" / "notebooks" / f"{notebook.name}.ipynb")
-    return site / "index.html"
+    return site.path / "index.html"
+
+
+def _publish(built: Path, site: RunFolder) -> None:
+    """Replace the last build's pages. What the reader has put among them stays."""
+    names = [_MARK, *(path.relative_to(built).as_posix() for path in sorted(built.rglob("*")) if path.is_file())]
+    (built / _MARK).touch()
+    if not site.files():  # the first release marked its site, but did not list it
+        for name in filter(lambda name: (site.path / name).is_file(), names):
+            site.adopt(name)
+    with site.replacing(names):
+        for name in names:
+            site.write(name, (built / name).read_bytes())
 
 
 def _run_sphinx(stage: Path, banner: str) -> list[str]:
@@ -81,7 +94,7 @@ def _run_sphinx(stage: Path, banner: str) -> list[str]:
     if isinstance(status, KeyboardInterrupt):
         raise status
     if status:
-        raise Failure(f"Sphinx failed:\n{text}")
+        raise Failure(f"Sphinx failed in {stage.parent}: {status}\n{text}")
     return [line for line in text.splitlines() if line.strip()]
 
 

@@ -10,9 +10,11 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
+from lesutil.device import resolve_device
 from lesutil.report import records
 from lesutil.report.folder import RunFolder
 from lesutil.runner import reuse
+from lesutil.runner.downloads import settle_data, settle_weights
 from lesutil.runner.execution import execute, read_results
 from lesutil.runner.notebooks import Notebook
 
@@ -27,8 +29,11 @@ class BookRun:
 def run_notebooks(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root: Path, out: Path) -> list[BookRun]:
     """Each notebook's run, new or reused, in out/NAME. `settings` go to the notebooks that declare them."""
     parameters = [notebook.declared_among(settings) for notebook in notebooks]
-    if data := reuse.load_data(notebooks, settings.get("data")):
-        print(f"Data: {data.name}. {data.notice}".strip(), file=sys.stderr)
+    for notebook in notebooks:
+        resolve_device(notebook.device(notebook.declared_among(settings)))
+        RunFolder(out / notebook.name).require_free(notebook.outputs)
+    data = settle_data(notebooks, settings)
+    settle_weights(notebooks, settings)
     runs = []
     for number, (notebook, values) in enumerate(zip(notebooks, parameters, strict=True), 1):
         folder, key = RunFolder(out / notebook.name), reuse.run_key(notebook, values, data, root)

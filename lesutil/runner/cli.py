@@ -1,10 +1,14 @@
 """The `lesutil` command. Each command imports what it needs once its extra is known to be there."""
 
 import io
+import os
+import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import Any
 
 from lesutil.errors import InputError
@@ -21,16 +25,30 @@ def main(words: Sequence[str] | None = None) -> int:
     command, extra = _COMMANDS[arguments.command]
     try:
         require_extra(extra, arguments.command)
-        command(arguments)
+        with _interruptible():
+            command(arguments)
     except BrokenPipeError:
         return 1  # as in `lesutil list | head`
     except (InputError, Failure, OSError) as error:
         print(f"lesutil: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("\nlesutil: interrupted. The same command resumes from the cache.", file=sys.stderr)
         return 130
     return 0
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Answer Ctrl-C, or a request to end, before the cleaning up that it sets off."""
+
+    def interrupt(*_: object) -> None:
+        os.write(2, b"\nlesutil: interrupted. The same command resumes from the cache.\n")
+        raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
 
 
 def _list(arguments: Namespace) -> None:

@@ -1,5 +1,6 @@
 """Finding and reading notebooks, without running them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,17 @@ import nbformat
 from nbformat import NotebookNode
 
 from lesutil.errors import InputError, unknown_name
+from lesutil.report.folder import RESULTS
 from lesutil.report.parameters import Parameter, declared_parameters, read_parameters
 from lesutil.runner.errors import Failure
 from lesutil.sources import source_root
 
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+_SAVED_AS = {
+    "figure": ("figures/{}.png", "figures/{}.pdf"),
+    "slider": ("figures/{}.json",),
+    "table": ("tables/{}.csv", "tables/{}.tex"),
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +59,20 @@ class Notebook:
     def parameters(self) -> dict[str, Parameter]:
         return declared_parameters(next((source for _, source, tags in self.cells if "parameters" in tags), ""))
 
+    @property
+    def outputs(self) -> list[str]:
+        """The files that a run will write, as far as its code spells their names out."""
+        calls = re.findall(r"""\brun\.(figure|slider|table)\(\s*["']([^"']+)["']""", "\n".join(self.code))
+        shown = (pattern.format(name) for kind, name in calls for pattern in _SAVED_AS[kind])
+        return [f"{self.name}.ipynb", *RESULTS, "arrays.npz", *shown]
+
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return read_parameters(self.parameters, given)
+
+    def device(self, given: Mapping[str, Any]) -> str:
+        """The device that a run with these parameters asks for."""
+        declared = self.parameters.get("device")
+        return str(given.get("device") or (declared and declared.default) or "auto")
 
     def declared_among(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Those of a whole build's settings that are set and that this notebook has, checked."""

@@ -6,22 +6,30 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lesutil.data.settling import settling
 from lesutil.errors import InputError
 from lesutil.report import records
+from lesutil.report.folder import RunFolder
+from lesutil.runner.downloads import settle_data, settle_weights
 from lesutil.runner.errors import Failure
 from lesutil.runner.execution import execute, read_results
 from lesutil.runner.notebooks import Notebook
-from lesutil.runner.reuse import fallbacks, load_data
+from lesutil.runner.reuse import fallbacks
 
 
+@settling()
 def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root: Path, out: Path) -> None:
     """Run each notebook in out/NAME, and copy its record to the book in `root` as soon as it ends."""
     parameters = [notebook.declared_among({**settings, "profile": "paper"}) for notebook in notebooks]
-    data = load_data(notebooks, settings.get("data"))
+    for notebook in notebooks:
+        RunFolder(out / notebook.name).require_free(notebook.outputs)
+    data = settle_data(notebooks, settings)
     if data and not data.is_cifar10:
         raise InputError(
             f"Records are made on all of CIFAR-10, not on {data.name}. Name a copy with --data or LESUTIL_DATA."
         )
+    if not settle_weights(notebooks, {**settings, "profile": "paper"}):
+        raise InputError("Records need the pretrained weights, which cannot be had.")
     for notebook, values in zip(notebooks, parameters, strict=True):
         print(f"{notebook.name}, profile paper", file=sys.stderr)
         execute(notebook, values, out / notebook.name, terminal=sys.stderr)

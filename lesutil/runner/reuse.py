@@ -1,14 +1,12 @@
 """When a finished run may stand in for a new one."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import lesutil
-from lesutil.cache import Cache, default_cache_folder
 from lesutil.data.images import ImageData
-from lesutil.data.sources import load_images
 from lesutil.device import resolve_device
 from lesutil.fingerprint import fingerprint
 from lesutil.report import records
@@ -20,12 +18,6 @@ _KEY_FILE = ".key"
 _PACKAGE = Path(lesutil.__file__).parent
 
 
-def load_data(notebooks: Sequence[Notebook], source: str | None) -> ImageData | None:
-    """The images that these notebooks will read, if any does. `source` overrides the first one's default."""
-    readers = [notebook.parameters["data"] for notebook in notebooks if "data" in notebook.parameters]
-    return load_images(source or readers[0].default, cache=Cache(default_cache_folder())) if readers else None
-
-
 def run_key(notebook: Notebook, parameters: Mapping[str, Any], data: ImageData | None, root: Path) -> str:
     """A digest of all that a run depends on. The notebook's prose is not part of it."""
     code = [path for path in sorted(_PACKAGE.rglob("*.py")) if "_sources" not in path.relative_to(_PACKAGE).parts]
@@ -35,7 +27,7 @@ def run_key(notebook: Notebook, parameters: Mapping[str, Any], data: ImageData |
         notebook.code,
         sorted(parameters.items()),
         (data.hash, data.name, bool(data.notice)) if data and "data" in notebook.parameters else None,
-        resolve_device(parameters.get("device", "auto")).type,
+        resolve_device(notebook.device(parameters)).type,
         versions(),
         [(path.name, path.read_bytes()) for path in (*code, *recorded, *map(Path, filter(os.path.isfile, named)))],
     )
@@ -49,11 +41,11 @@ def fallbacks(record: records.Record, data: ImageData | None) -> list[str]:
 def keep_key(folder: RunFolder, key: str, record: records.Record, data: ImageData | None) -> None:
     """Mark a run as reusable, unless it fell back: what it lacked may be there next time."""
     if not fallbacks(record, data):
-        folder.claim(_KEY_FILE).write_text(key)
+        folder.write(_KEY_FILE, key)
 
 
 def kept_key(folder: RunFolder) -> str | None:
     """The key of the run in this folder, if it is reusable and all its files are there."""
     files = folder.files()
-    whole = _KEY_FILE in files and all((folder.path / name).exists() for name in files)
+    whole = _KEY_FILE in files and all((folder.path / name).exists() for name in files) and not folder.foreign(files)
     return (folder.path / _KEY_FILE).read_text() if whole else None

@@ -7,19 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from dask.system import CPU_COUNT
 from distributed import Client, Future, LocalCluster, as_completed
 
-from lesutil.device import resolve_device
+from lesutil.data.settling import settling
+from lesutil.device import resolve_device, usable_gpus
 from lesutil.errors import InputError
 from lesutil.report.folder import RunFolder
+from lesutil.report.records import Record
 from lesutil.runner import reuse
+from lesutil.runner.downloads import settle_data
 from lesutil.runner.errors import Failure
 from lesutil.runner.execution import read_results
 from lesutil.runner.grid import Grid, grid_points
 from lesutil.runner.notebooks import Notebook
-from lesutil.runner.sweep_report import PointResult, write_report
+from lesutil.runner.sweep_report import REPORT_FILES, PointResult, write_report
 from lesutil.runner.sweep_worker import Outcome, run_point
 
 _CONNECT_SECONDS = 10
@@ -39,32 +41,46 @@ def sweep(
         raise InputError(f"--workers must be at least 1, not {workers}.")
     points, report, results = grid_points(grid), RunFolder(out), {}
     folders = {name: RunFolder(out / "points" / name) for name in points}
-    with _connect(scheduler) if scheduler else _start_cluster(workers, fixed, len(points)) as client:
+    with report.held(), settling():
+        report.require_free(REPORT_FILES)
+        for folder in folders.values():
+            folder.require_free(notebook.outputs)
+        if not scheduler and "data" not in grid:
+            settle_data([notebook], fixed)
+        device = notebook.device({**fixed, **next(iter(points.values()))})
+        with _connect(scheduler) if scheduler else _start_cluster(workers, device, len(points)) as client:
+            waiting = {
+                client.submit(run_point, notebook, {**fixed, **point}, reuse.kept_key(folders[name]), pure=False): name
+                for name, point in points.items()
+            }
+            print(f"Sweeping {notebook.name} over {len(points)} points", file=sys.stderr)
+            try:
+                for future in as_completed(list(waiting)):
+                    name = waiting.pop(future)
+                    record, error, state = _receive(notebook, _outcome(future), folders[name])
+                    results[name] = PointResult(name, points[name], record, error)
+                    print(f"[{len(results)}/{len(points)}] {name}: {state}", file=sys.stderr, flush=True)
+            finally:
+                client.cancel(list(waiting))  # each worker then ends its kernel
         report.clear()
-        waiting = {
-            client.submit(run_point, notebook, {**fixed, **point}, reuse.kept_key(folders[name]), pure=False): name
-            for name, point in points.items()
-        }
-        print(f"Sweeping {notebook.name} over {len(points)} points", file=sys.stderr)
-        for future in as_completed(list(waiting)):
-            name, outcome = waiting.pop(future), _outcome(future)
-            future.release()
-            if not outcome.skipped:
-                _save(outcome, folders[name])
-            record = None if outcome.error else read_results(notebook, folders[name].path)
-            results[name] = PointResult(name, points[name], record, outcome.error)
-            state = (
-                f"failed: {outcome.error}"
-                if outcome.error
-                else "skipped, finished earlier"
-                if outcome.skipped
-                else "done"
-            )
-            notices = record.provenance.get("notices", ()) if record else ()
-            print(f"[{len(results)}/{len(points)}] {name}: {state}", *notices, sep="\n  ", file=sys.stderr, flush=True)
-    print(write_report([results[name] for name in points], grid, report))
+        print(write_report([results[name] for name in points], grid, report))
     if failed := [name for name in points if results[name].error]:
         raise Failure(f"{len(failed)} of {len(points)} points failed: {', '.join(failed)}. A rerun tries only those.")
+
+
+def _receive(notebook: Notebook, outcome: Outcome, folder: RunFolder) -> tuple[Record | None, str, str]:
+    """Save a point's files. Returns its record, its error, and what to say of it."""
+    try:
+        if outcome.files:
+            with folder.replacing(outcome.files):
+                for name, content in outcome.files.items():  # in the order of writing, so the key comes last
+                    folder.write(name, content)
+    except InputError as error:
+        outcome = Outcome(error=str(error))
+    if outcome.error:
+        return None, outcome.error, f"failed: {outcome.error}"
+    record, state = read_results(notebook, folder.path), "skipped, finished earlier" if outcome.skipped else "done"
+    return record, "", "\n  ".join([state, *record.provenance.get("notices", ())])
 
 
 def _connect(address: str) -> Client:
@@ -78,12 +94,13 @@ def _connect(address: str) -> Client:
 
 
 @contextmanager
-def _start_cluster(workers: int | None, fixed: Mapping[str, Any], points: int) -> Iterator[Client]:
-    on_gpu = resolve_device(fixed.get("device", "auto")).type == "cuda"
+def _start_cluster(workers: int | None, device: str, points: int) -> Iterator[Client]:
+    chosen = resolve_device(device)
+    places = CPU_COUNT if chosen.type == "cpu" else len(usable_gpus()) if device in ("auto", "cuda") else 1
     # Threads are enough, since each point has a kernel of its own. Every port is on loopback.
     cluster = LocalCluster(
         n_workers=1,
-        threads_per_worker=min(points, workers or (torch.cuda.device_count() if on_gpu else CPU_COUNT)),
+        threads_per_worker=min(points, workers or places),
         processes=False,
         protocol="tcp",
         host="127.0.0.1",
@@ -100,10 +117,5 @@ def _outcome(future: Future) -> Outcome:
         return future.result()
     except Exception as error:  # the cluster's own failures, such as a point that kills every worker that it meets
         return Outcome(error=f"{type(error).__name__}: {error}".splitlines()[0])
-
-
-def _save(outcome: Outcome, folder: RunFolder) -> None:
-    folder.clear()
-    for name, content in outcome.files.items():  # in the order in which they were written, so the key comes last
-        with folder.writing(name) as partial:
-            partial.write_bytes(content)
+    finally:
+        future.release()

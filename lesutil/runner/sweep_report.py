@@ -16,6 +16,7 @@ from lesutil.report.style import COLOURS, WIDTH, use_style
 from lesutil.report.tables import as_csv_text
 from lesutil.runner.grid import Grid
 
+REPORT_FILES = ("sweep.csv", "sweep.png", "sweep.pdf")
 _MAX_PANELS = 12
 _MARKERS = "os^Dv"
 _ABOUT = ("status", "error", "data_name", "device_name", "seconds")

@@ -1,6 +1,5 @@
 """One point of a sweep, as a Dask worker runs it."""
 
-import contextvars
 import itertools
 import os
 import tempfile
@@ -10,19 +9,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
 from dask.system import CPU_COUNT
-from distributed import get_client, get_worker
+from distributed import Status, get_client, get_worker
 from distributed.comm import get_address_host
 
+from lesutil.device import usable_gpus
 from lesutil.errors import InputError
 from lesutil.report.folder import RunFolder
 from lesutil.runner import reuse
+from lesutil.runner.downloads import load_data
 from lesutil.runner.errors import Failure
 from lesutil.runner.execution import execute, read_results
 from lesutil.runner.notebooks import Notebook
 from lesutil.sources import source_root
 
+_ENDING = (Status.closing, Status.closed)
 _thread = threading.local()
 _thread_numbers = itertools.count()
 
@@ -39,25 +40,32 @@ def run_point(notebook: Notebook, parameters: Mapping[str, Any], finished_key: s
     with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as scratch:
         folder, error = RunFolder(Path(scratch)), ""
         try:
-            data = reuse.load_data([notebook], parameters.get("data"))
+            data = load_data([notebook], parameters)
             key = reuse.run_key(notebook, parameters, data, source_root())
             if key == finished_key:
                 return Outcome(skipped=True)
-            environment = _this_share(parameters.get("device", "cpu"))
-            # Jupyter keeps its event loop in a context variable, which threads that run at once must not inherit.
-            contextvars.Context().run(execute, notebook, parameters, folder.path, environment=environment)
+            environment = _this_share(notebook.device(parameters))
+            execute(notebook, parameters, folder.path, environment=environment, is_cancelled=_is_cancelled)
             reuse.keep_key(folder, key, read_results(notebook, folder.path), data)
-        except (InputError, Failure) as fault:
+        except (InputError, Failure, OSError) as fault:
             error = str(fault).splitlines()[0]
+        except KeyboardInterrupt:  # which would end the worker
+            error = "interrupted"
         return Outcome(folder.contents(), error)
+
+
+def _is_cancelled() -> bool:
+    """Dask cannot stop a task that has begun. It only marks it, once no client waits for it."""
+    worker = get_worker()
+    return worker.state.tasks[worker.get_current_task()].state == "cancelled" or worker.status in _ENDING
 
 
 def _this_share(device: str) -> dict[str, str]:
     if not hasattr(_thread, "number"):
         _thread.number = next(_thread_numbers)
-    count = torch.cuda.device_count() if device in ("auto", "cuda") else 0
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = visible.split(",")[:count] if visible else list(map(str, range(count)))
+    numbers = usable_gpus() if device in ("auto", "cuda") else []
+    gpus = [visible.split(",")[number] if visible else str(number) for number in numbers]
     worker = get_worker()
     threads = {**get_client().nthreads(), worker.address: worker.state.nthreads}
     return share(threads, worker.address, _thread.number, CPU_COUNT, gpus)

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lesutil.data.images import ImageData, Split
-from lesutil.device import block_size, full_precision
+from lesutil.device import block_size
 from lesutil.errors import InputError
+from lesutil.precision import full_precision
 from lesutil.seeds import generator
 
 _VEHICLES = (0, 1, 8, 9)  # among CIFAR-10's classes

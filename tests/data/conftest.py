@@ -8,12 +8,6 @@ from lesutil.cache import NO_CACHE
 from lesutil.data.sources import load_images
 
 
-@pytest.fixture(autouse=True)
-def no_real_download(monkeypatch):
-    """A test that wants a download starts a server of its own."""
-    monkeypatch.setattr("torchvision.datasets.CIFAR10.url", "nowhere://cifar-10-python.tar.gz")
-
-
 @pytest.fixture
 def load():
     return lambda source, cache=NO_CACHE, **options: load_images(source and str(source), cache=cache, **options)

@@ -1,104 +1,117 @@
+"""Both ways to fetch a file, against servers that misbehave."""
+
 import hashlib
-import http.server
 import shutil
 import ssl
 import subprocess
-import threading
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from torchvision.datasets import CIFAR10
 
-from lesutil.cache import Cache
-from lesutil.data import download
+from lesutil.data import download, hub
+from lesutil.data.download import Checksum, DownloadError
 
-CONTENT = bytes(range(256)) * 9000
+CONTENT = bytes(range(256)) * 900
+TENTH = len(CONTENT) // 10 + 1
+
+
+@pytest.fixture(params=["plain", "hub"])
+def source(request, serve, tmp_path):
+    """Starts a server, and gives it with a function that fetches its one file."""
+
+    def start(*get, **options):
+        if request.param == "hub":
+            server = serve({"/datasets/a/b/resolve/main/file": CONTENT}, hub=True, get=get, **options)
+            return server, lambda: (hub.fetch_data_set("a/b", ["file"], tmp_path / "got") / "file").read_bytes()
+        server, checksum = (
+            serve({"/file": CONTENT}, get=get, **options),
+            Checksum("md5", hashlib.md5(CONTENT).hexdigest()),
+        )
+        return server, lambda: download.fetch(f"{server.address}/file", tmp_path / "got/file", checksum).read_bytes()
+
+    return start
 
 
 @pytest.fixture
-def serve(monkeypatch):
-    """Points the download at a loopback server that behaves in the given way. Returns the list of its requests."""
-    servers, finished = [], threading.Event()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def start(behaviour, content=CONTENT, tls=None):
-        requests = []
-
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def do_GET(self):
-                requests.append(self.path)
-                self.send_response(404 if behaviour == "missing" else 200)
-                if behaviour != "no length":
-                    self.send_header("Content-Length", str(len(content)))
-                self.end_headers()
-                whole = behaviour in ("good", "no length")
-                self.wfile.write(content if whole else content[:1000])
-                if behaviour == "hangs":
-                    finished.wait()
-
-            def log_message(self, *arguments):
-                pass
-
-        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        servers.append(server)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(CIFAR10, "url", f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/cifar")
-        monkeypatch.setattr(CIFAR10, "tgz_md5", hashlib.md5(content).hexdigest())
-        return requests
-
-    yield start
-    finished.set()
-    for server in servers:
-        server.shutdown()
-        server.server_close()
-
-
-def assert_fails(folder, reason):
-    with pytest.raises(download.DownloadError, match=f"{reason}.*LESUTIL_DATA"):
-        download.cifar10_archive(folder)
-    assert not list(folder.iterdir())
+def impatient(monkeypatch):
+    monkeypatch.setattr(download, "SILENCE_SECONDS", 1)
 
 
 @pytest.mark.parametrize("behaviour", ["good", "no length"])
-def test_fetched_once_and_again_if_damaged(serve, tmp_path, behaviour):
-    requests = serve(behaviour)
-    assert download.cifar10_archive(tmp_path).read_bytes() == CONTENT
-    download.cifar10_archive(tmp_path).write_bytes(b"damaged")
-    assert len(requests) == 1
-    assert download.cifar10_archive(tmp_path).read_bytes() == CONTENT
+def test_fetched_once_and_again_if_damaged(source, tmp_path, behaviour):
+    server, fetch = source(behaviour)
+    assert fetch() == fetch() == CONTENT and server.starts == [0]
+    (tmp_path / "got/file").write_bytes(b"damaged")
+    assert fetch() == CONTENT
 
 
-@pytest.mark.parametrize("behaviour, reason", [("hangs", "timed out"), ("cut", "cut short"), ("missing", "Not Found")])
-def test_a_failure_keeps_no_file(serve, tmp_path, monkeypatch, behaviour, reason):
-    if behaviour == "hangs":
-        monkeypatch.setattr(download, "_SILENCE_SECONDS", 0.2)
-    serve(behaviour)
-    assert_fails(tmp_path, reason)
+def test_a_slow_server_may_take_longer_in_all_than_it_may_be_silent(source, impatient):
+    server, fetch = source("slow")
+    assert fetch() == CONTENT and server.starts == [0]
 
 
-def test_the_whole_download_has_a_time_limit(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_TOTAL_SECONDS", -1)
-    serve("cut")
-    assert_fails(tmp_path, "not finished")
+def test_a_stream_that_is_always_cut_is_resumed_each_time(source):
+    server, fetch = source("cut")
+    assert fetch() == CONTENT and server.starts == list(range(0, len(CONTENT), TENTH))
+
+
+def test_silence_ends_a_download_and_the_next_one_goes_on_from_there(source, impatient, tmp_path):
+    server, fetch = source("hangs", "silent", "good")
+    with pytest.raises(DownloadError, match="silent for 1 seconds"):
+        fetch()
+    assert not (tmp_path / "got/file").exists()
+    assert fetch() == CONTENT and server.starts == [0, TENTH, TENTH]
+
+
+def test_a_server_that_cannot_resume_starts_afresh(source):
+    assert source("cut", "no ranges")[1]() == CONTENT
+
+
+def test_a_server_that_never_gets_further_is_given_up(source):
+    with pytest.raises(DownloadError, match="cut short|complete message"):
+        source("cut, no ranges")[1]()
+
+
+def test_a_busy_server_is_asked_again(source):
+    assert source("429", "503", "cut", "429", "good", head=["429", "good"])[1]() == CONTENT
+
+
+@pytest.mark.parametrize(("behaviour", "cause"), [("429", "HTTP 429"), ("404", "HTTP 404"), ("wrong", "hash")])
+def test_a_failure_gives_its_cause_and_keeps_no_bytes(source, tmp_path, behaviour, cause):
+    with pytest.raises(DownloadError, match=cause):
+        source(behaviour)[1]()
+    assert not any(path.stat().st_size for path in (tmp_path / "got").iterdir())
+
+
+@pytest.mark.parametrize("left", [b"damaged", CONTENT * 2], ids=["short", "long"])
+def test_damaged_bytes_of_an_earlier_try_are_not_the_sources_fault(source, tmp_path, left):
+    _, fetch = source("cut", "404", "good")
+    with pytest.raises(DownloadError):
+        fetch()
+    next((tmp_path / "got").glob("*.partial")).write_bytes(left)
+    assert fetch() == CONTENT
+
+
+def test_two_runs_at_once_share_one_download(source):
+    server, fetch = source("slow")
+    with ThreadPoolExecutor(2) as pool:
+        assert [future.result() for future in [pool.submit(fetch), pool.submit(fetch)]] == [CONTENT] * 2
+    assert server.starts == [0]
+
+
+def test_a_full_disk_is_not_taken_for_a_failed_source(source, full_disk):
+    _, fetch = source("good")
+    with full_disk(), pytest.raises(OSError, match="too large.*got"):
+        fetch()
 
 
 @pytest.mark.skipif(shutil.which("openssl") is None, reason="needs openssl to make a certificate")
-def test_a_bad_certificate_is_refused(serve, tmp_path):
+def test_a_bad_certificate_is_refused(source, tmp_path):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -keyout key.pem -out certificate.pem"
     subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "certificate.pem", tmp_path / "key.pem")
-    requests = serve("good", tls=tls)
-    assert_fails(tmp_path / "downloads", "CERTIFICATE_VERIFY_FAILED")
-    assert not requests
-
-
-@pytest.mark.parametrize("cached", [False, True])
-def test_the_default_source_is_the_download(serve, folder, load, pets, tmp_path, cached, monkeypatch):
-    monkeypatch.delenv("LESUTIL_DATA")
-    path = folder(pets)
-    serve("good", Path(shutil.make_archive(str(tmp_path / "packed"), "gztar", path)).read_bytes())
-    data = load(None, Cache(tmp_path / "cache" if cached else None))
-    assert (data.hash, data.notice) == (load(path).hash, "")
+    server, fetch = source("good", tls=tls)
+    with pytest.raises(DownloadError, match="CERTIFICATE_VERIFY_FAILED"):
+        fetch()
+    assert not server.requests

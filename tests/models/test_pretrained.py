@@ -1,28 +1,45 @@
+from pathlib import Path
+
 import pytest
 import torch
-from safetensors.torch import save_file
+from loopback import WEIGHTS
+from safetensors.torch import load_file, save
 from torch.nn import functional
 from torchvision.models import resnet18
 
+from lesutil.data import download
+from lesutil.data.weights import IMAGENET_WEIGHTS
 from lesutil.models import pretrained
 
+FILES = {WEIGHTS: save({"w": torch.arange(5.0)})}
 
-def test_weights_on_disk_need_no_network(tmp_path, monkeypatch):
+
+def test_weights_on_disk_need_no_network(stand_in_weights):
     network = resnet18().eval()
-    save_file(network.state_dict(), tmp_path / "model.safetensors")
-    monkeypatch.setattr(pretrained, "try_to_load_from_cache", lambda *_: str(tmp_path / "model.safetensors"))
-    monkeypatch.setattr(pretrained, "get_hf_file_metadata", lambda *_, **__: pytest.fail("asked the network"))
-    images = torch.randn(2, 3, 32, 32)
+    network.load_state_dict(load_file(pretrained.hub_file(IMAGENET_WEIGHTS)))
+    network.fc, images = torch.nn.Identity(), torch.randn(2, 3, 32, 32)
     expected = network(functional.interpolate(images, 48, mode="bilinear"))
-    torch.testing.assert_close(network.fc(pretrained.imagenet_body(48)(images)), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(pretrained.imagenet_body(48)(images), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_a_silent_hub_is_tried_once(monkeypatch):
-    def silent(url, timeout):
-        raise TimeoutError
+def test_a_busy_hub_is_asked_again_and_a_damaged_file_fetched_again(serve):
+    hub = serve(FILES, hub=True, head=["429", "good"])
+    for _ in range(2):
+        assert pretrained.imagenet_weights()["w"].tolist() == [0, 1, 2, 3, 4]
+    assert hub.starts == [0]
+    Path(pretrained.hub_file(IMAGENET_WEIGHTS)).resolve().write_bytes(save({"w": torch.zeros(5)}))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert pretrained.imagenet_weights()["w"].tolist() == [0, 1, 2, 3, 4]
 
-    monkeypatch.setattr(pretrained, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(pretrained, "get_hf_file_metadata", silent)
-    monkeypatch.setattr(pretrained, "hf_hub_download", lambda *_: pytest.fail("went on trying"))
-    assert pretrained.imagenet_weights() is None
-    assert pretrained.imagenet_body() is None
+
+@pytest.mark.parametrize(
+    ("behaviour", "cause"),
+    [({"head": ["silent"]}, "silent"), ({"head": ["429"]}, "HTTP 429"), ({"get": ["wrong", "good"]}, "hash")],
+)
+def test_weights_that_cannot_be_had_say_why(serve, monkeypatch, behaviour, cause):
+    monkeypatch.setattr(download, "SILENCE_SECONDS", 1)
+    hub = serve(FILES, hub=True, **behaviour)
+    with pytest.warns(UserWarning, match=cause):
+        assert pretrained.imagenet_body() is None
+    hub.behaviours["HEAD"] = ["good"]
+    assert pretrained.imagenet_weights()["w"].sum() == 10

@@ -47,8 +47,21 @@ def test_a_new_run_removes_the_last_ones_files_and_no_others(run, tmp_path):
     run.finish()
     assert {"plot.png", "plot.pdf", "table.csv", "table.tex"} <= {path.name for path in tmp_path.rglob("*")}
     (tmp_path / "figures" / "mine.png").touch()
-    Run("other", {"profile": "quick"}, tmp_path)
-    assert [path.name for path in tmp_path.rglob("[!.]*") if path.is_file()] == ["mine.png"]
+    Run("other", {"profile": "quick"}, tmp_path).table("new", [{"a": 1}])
+    assert {path.name for path in tmp_path.rglob("[!.]*") if path.is_file()} == {"mine.png", "new.csv", "new.tex"}
+
+
+def test_arrays_hold_no_pickle_and_nothing_else_under_numpy_1(run, tmp_path, monkeypatch):
+    real = np.savez_compressed  # NumPy 1 takes every keyword for an array
+    monkeypatch.setattr(
+        np, "savez_compressed", lambda file, **arrays: real(file, **{f"_{k}": v for k, v in arrays.items()})
+    )
+    with pytest.raises(ValueError, match="not Python objects"):
+        run.array("objects", [{}, None])
+    run.array("small", [1])
+    run.finish()
+    with np.load(tmp_path / "arrays.npz") as arrays:
+        assert list(arrays) == ["_small"]
 
 
 def test_a_notice_reaches_the_terminal_and_the_provenance(run, capsys):

@@ -1,9 +1,10 @@
 import csv
+import io
 
 import pandas as pd
 import pytest
 
-from lesutil.report.tables import format_value, save_table, table_html
+from lesutil.report.tables import format_value, table_csv, table_html, table_latex
 
 NAMES = ["<b>cat</b>", "$x_1$ & 50%", "=1+1", "[big] chien é", "-1 label"]
 FRAME = pd.DataFrame({"class": NAMES, "value_%": [-0.123456789, 1234.5, None, 3, True]}, dtype=object)
@@ -23,16 +24,13 @@ def test_names_stay_text_on_the_page():
     assert "mathjax_ignore" in page
 
 
-def test_csv_keeps_every_digit_and_no_formula(tmp_path):
-    save_table(FRAME, tmp_path / "t.1")
-    with (tmp_path / "t.1.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
+def test_csv_keeps_every_digit_and_no_formula():
+    rows = list(csv.DictReader(io.StringIO(table_csv(FRAME).decode("utf-8-sig"))))
     assert [row["class"] for row in rows] == [*NAMES[:2], "'=1+1", *NAMES[3:]]
     assert float(rows[0]["value_%"]) == -0.123456789
 
 
-def test_latex_is_escaped(tmp_path):
-    save_table(FRAME, tmp_path / "t")
-    latex = (tmp_path / "t.tex").read_text(encoding="utf-8")
+def test_latex_is_escaped():
+    latex = table_latex(FRAME)
     assert r"\$x\_1\$ \& 50\%" in latex and r"value\_\%" in latex
     assert "\n{}[big] chien é" in latex

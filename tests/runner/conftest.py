@@ -1,7 +1,12 @@
+import json
+import subprocess
+import sys
 import textwrap
+import time
 
 import jupytext
 import pytest
+from distributed import Client
 
 from lesutil.runner.cli import main
 
@@ -38,7 +43,8 @@ if log:
     pathlib.Path(log, f"{x}-{os.getpid()}").write_text(str(os.getppid()))
     while pathlib.Path(log, "wait").exists():
         time.sleep(0.05)
-metrics = {"inverse": 1 / x, "threads": int(os.environ.get("OMP_NUM_THREADS", 0))}
+metrics = {"inverse": 1 / x, "gpu": int(os.environ.get("CUDA_VISIBLE_DEVICES") or -1)}
+metrics |= {"threads": int(os.environ.get("OMP_NUM_THREADS", 0))}
 made = dict.fromkeys(["data", "data_hash", "device", "commit", "date"], "none")
 made |= {"versions": {}, "seconds": 1, "cached_seconds": 0, "notices": [] if flag else ["Fell back."]}
 parameters = {"profile": profile, "x": x, "epochs": epochs, "flag": flag}
@@ -74,3 +80,43 @@ def lesutil(capfd):
         return status, printed.out + printed.err
 
     return run
+
+
+def _wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@pytest.fixture
+def wait_for():
+    return _wait_for
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A real scheduler and two workers, each a process on loopback with a folder of its own."""
+    processes, file = [], tmp_path / "scheduler.json"
+
+    def launch(*words):
+        folder = tmp_path / f"machine {len(processes)}"
+        folder.mkdir()
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *words, *loopback]
+        processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
+
+    try:
+        launch("scheduler", "--port", "0", "--scheduler-file", file)
+        _wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        for _ in range(2):
+            launch("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", ".")
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=180)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

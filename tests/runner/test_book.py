@@ -55,10 +55,8 @@ SETTINGS = {"profile": "paper", "data": None, "device": "cpu"}
 
 @pytest.fixture(scope="module")
 def offline(tmp_path_factory):
-    """CIFAR-10 cannot be had, here or in a kernel: a file stands where its download would go."""
-    cache = tmp_path_factory.mktemp("offline")
-    (cache / "downloads").touch()
-    return {"LESUTIL_CACHE": str(cache), "LESUTIL_DATA": ""}
+    """CIFAR-10 cannot be had here, and the kernel is told so."""
+    return {"LESUTIL_CACHE": str(tmp_path_factory.mktemp("offline")), "LESUTIL_DATA": ""}
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +134,20 @@ def test_a_prose_edit_costs_no_execution(root, write_pair, capsys):
     build_book(root, root / "_build", SETTINGS)
     assert "The edited mean" in page(root, "notebooks/chapter")
     assert "demonstration on scikit-learn" in capsys.readouterr().err
+
+
+def test_the_kernel_took_the_builds_word_on_the_data(built):
+    assert "nowhere://" in page(built, "notebooks/chapter")  # the address that only this process has
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["today's", "the first release's"])
+def test_a_new_build_keeps_the_readers_files_in_the_site(root, listed):
+    (root / "_build/html/CNAME").write_text("mine")
+    if not listed:
+        (root / "_build/html/.lesutil-files").unlink()
+    (root / "book/index.md").write_text(INDEX + "Edited.")
+    build_book(root, root / "_build", SETTINGS)
+    assert (root / "_build/html/CNAME").read_text() == "mine" and "Edited." in page(root, "book/index")
 
 
 def test_a_run_on_the_fallback_is_not_reused_once_the_data_are_named(root):

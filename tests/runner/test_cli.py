@@ -9,7 +9,7 @@ from lesutil.runner import errors, execution
 
 @pytest.fixture
 def no_kernel(monkeypatch):
-    monkeypatch.setattr(execution, "_run_cells", lambda *_: pytest.fail("a kernel was started"))
+    monkeypatch.setattr(execution, "run_cells", lambda *_: pytest.fail("a kernel was started"))
 
 
 def test_list_shows_each_parameter_with_its_default_and_meaning(lesutil, light):

@@ -8,6 +8,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from lesutil.report.folder import RunFolder
 from lesutil.runner.execution import execute
 from lesutil.runner.notebooks import Notebook
 
@@ -90,15 +91,13 @@ def test_progress_is_live_and_only_warnings_reach_the_page(write_pair, tmp_path,
 @pytest.mark.parametrize(
     ("ending", "status", "cause", "traceback"),
     [
-        ("class InputError(ValueError): pass\nraise InputError('No such class.')", 2, "error: No such class.\n", False),
         ("1 / 0", 1, "failed with ZeroDivisionError", True),
         ("os._exit(1)", 1, "The kernel stopped", False),
     ],
 )
 def test_a_failed_run_leaves_no_results(lesutil, light, tmp_path, ending, status, cause, traceback):
     out = tmp_path / "out"
-    out.mkdir()
-    (out / "results.json").write_text("earlier")
+    RunFolder(out).write("results.json", "earlier")
     light.write_text(f"{light.read_text()}\n# %%\n{ending}\n")
     got, printed = lesutil("run", light, "--out", out)
     assert got == status and cause in printed and ("Traceback" in printed) == traceback

@@ -33,7 +33,7 @@ def test_a_run_is_kept_only_if_it_is_whole_and_lacked_nothing_but_its_data(tmp_p
     folder, digits = RunFolder(tmp_path), replace(DATA, notice="Digits.")
     for notices, kept in ((["Digits.", "No weights."], None), (["Digits."], "key")):
         folder.clear()
-        folder.claim("figure.png").touch()
+        folder.write("figure.png", b"")
         reuse.keep_key(folder, "key", Record("n", {}, {}, {"notices": notices}), digits)
         assert reuse.kept_key(folder) == kept
     (tmp_path / "figure.png").unlink()

@@ -1,18 +1,14 @@
 import csv
-import json
 import socket
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 from dask.system import CPU_COUNT
-from distributed import Client
 
+from lesutil import device
 from lesutil.report.records import Record
-from lesutil.runner import sweep
+from lesutil.runner import sweep, sweep_worker
 from lesutil.runner.grid import grid_points, read_grid
 from lesutil.runner.notebooks import Notebook
 from lesutil.runner.sweep_report import PointResult, draw
@@ -22,14 +18,6 @@ from lesutil.runner.sweep_worker import share
 def table(out):
     with (out / "sweep.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 180
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 def test_a_grid_reads_lists_and_drops_repeats(light):
@@ -103,34 +91,7 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert sorted(path.name.split("-")[0] for path in log.iterdir()) == ["0.0", "2.0", "4.0"]
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    """A real scheduler and two workers, each a process on loopback with a folder of its own."""
-    processes, file = [], tmp_path / "scheduler.json"
-
-    def launch(*words):
-        folder = tmp_path / f"machine {len(processes)}"
-        folder.mkdir()
-        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "dask", *words, *loopback]
-        processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
-
-    try:
-        launch("scheduler", "--port", "0", "--scheduler-file", file)
-        wait_for(lambda: file.exists() and file.read_text().rstrip().endswith("}"))
-        address = json.loads(file.read_text())["address"]
-        for _ in range(2):
-            launch("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", ".")
-        with Client(address) as client:
-            client.wait_for_workers(2, timeout=180)
-        yield address, processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, cluster):
+def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, cluster, wait_for):
     address, (victim, _) = cluster
     log = tmp_path / "log"
     log.mkdir()
@@ -155,3 +116,17 @@ def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, c
     assert [row["inverse"] for row in rows] == ["1.0", "0.5", "0.25"]
     assert len(list(log.glob(f"{killing.result()}-*"))) == 2  # begun by the victim, and again by the survivor
     assert {int(row["threads"]) for row in rows} <= {max(1, CPU_COUNT // 2), CPU_COUNT}
+
+
+def test_with_no_device_given_the_points_spread_over_the_gpus(lesutil, light, tmp_path, monkeypatch, wait_for):
+    for module in (sweep, sweep_worker, device):
+        monkeypatch.setattr(module, "usable_gpus", lambda: [0, 1, 2])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    (log := tmp_path / "log").mkdir()
+    (log / "wait").touch()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: wait_for(lambda: len(list(log.glob("*-*"))) == 3)).add_done_callback(
+            lambda _: (log / "wait").unlink()
+        )
+        assert lesutil("sweep", light, "--grid", "x=1,2,4", "-p", "log", log, "--out", tmp_path / "out")[0] == 0
+    assert sorted(row["gpu"] for row in table(tmp_path / "out")) == ["0", "1", "2"]

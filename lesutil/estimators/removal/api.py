@@ -18,13 +18,14 @@ from lesutil.estimators.inputs import checked_labels, checked_number, checked_ro
 from lesutil.estimators.matrix import HELD_BYTES, Matrix
 from lesutil.estimators.removal.diagnostics import cautions, fit_facts, gradient_facts
 from lesutil.estimators.removal.head import Head
-from lesutil.estimators.removal.hessian import require_some_route
 from lesutil.estimators.removal.linalg import singular_hessian
 from lesutil.estimators.removal.measurement import Measurement
 from lesutil.estimators.removal.methods import Influence, Method, Refit
 from lesutil.estimators.removal.problem import Problem
 from lesutil.estimators.removal.refit import TOLERANCE
 from lesutil.estimators.removal.result import LeaveOneOut
+from lesutil.estimators.removal.sizes import Sizes
+from lesutil.float64_speed import forecast
 from lesutil.losses import LOSS_NAMES
 
 METHODS = ("influence", "newton", "retrain")
@@ -81,10 +82,11 @@ def leave_one_out(
         outputs, d = head.weights.shape
         evaluation = choose_evaluation(eval_loss, loss_bound, loss, outputs, sample_labels, device)
         class_names = Classes.checked_names(class_names, outputs) if loss != "squared" else None
-        if (m := _check_early(train, "train", loss, outputs)) is not None:
-            checked_rows(rows, m)
-            require_some_route(m, outputs, d, loss == "cross_entropy", device)
-        _check_early(test, "test", loss, outputs)
+        m, tests = _check_early(train, "train", loss, outputs), _check_early(test, "test", loss, outputs)
+        if m is not None:
+            sizes = Sizes(m, tests or 0, outputs, d, loss == "cross_entropy", method == "influence")
+            sizes.require(device)
+            forecast("leave_one_out", sizes.operations(len(checked_rows(rows, m)), method), device)
 
         given = Problem(head.points(train, "train", loss), head.points(test, "test", loss), head.weights, loss, l2)
         m = len(given.train)

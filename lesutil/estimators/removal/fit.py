@@ -14,7 +14,7 @@ _TOLERANCE = 1e-11  # on a step's largest change of a logit, relative to the lar
 _QUADRATIC = 1e-6  # below this, Newton's steps shrink fast, so one that does not is rounding noise
 
 
-def minimise(problem: Problem) -> tuple[Problem, Factor]:
+def minimise(problem: Problem, route: str | None = None) -> tuple[Problem, Factor]:
     """The problem at its minimiser, and the Hessian's factor there."""
     weights = problem.weights - problem.weights.mean(0) if problem.is_softmax else problem.weights
     problem = problem.at(weights)
@@ -22,7 +22,7 @@ def minimise(problem: Problem) -> tuple[Problem, Factor]:
     problem = problem.at(weights * _best_multiple(problem.at(0 * weights), weights, [1, 0.3, 0.1, 0.01, 0]))
     previous = torch.inf
     for _ in track(range(_MOST_STEPS), "finishing the fit"):
-        factor = factorise(problem)
+        factor = factorise(problem, route)
         step = -factor.unwhiten(factor.whiten(problem.gradient()[None]))[0]
         if problem.is_softmax:
             step -= step.mean(0)

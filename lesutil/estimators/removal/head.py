@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lesutil.cache import Cache
-from lesutil.device import workspace
-from lesutil.errors import InputError
+from lesutil.device import require_memory, workspace
+from lesutil.errors import InputError, blame
 from lesutil.estimators.inputs import checked_labels, example_batches, require_finite
 from lesutil.estimators.removal.problem import Points
+from lesutil.estimators.strays import fetching_strays
 from lesutil.fingerprint import fingerprint
 from lesutil.progress import track
 
@@ -29,7 +30,11 @@ class Head:
             raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
         is_double = any(tensor.dtype == torch.float64 for tensor in (sample, *model.parameters()))
         self._dtype, self._device, self._cache = torch.float64 if is_double else torch.float32, device, cache
-        self._model = copy.deepcopy(model).eval().to(device, self._dtype)
+        size = 8 * sum(tensor.numel() for tensor in (*model.parameters(), *model.buffers()))
+        require_memory(
+            3 * size if isinstance(model, nn.Linear) else size, device, "A copy of the model", "Use the CPU."
+        )
+        self._model = copy.deepcopy(model).eval().to(device).to(self._dtype)
         self._takes_tokens = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
         self._layer, features = self._find_layer(sample)
         weight, bias = self._layer.weight.double(), self._layer.bias
@@ -40,7 +45,7 @@ class Head:
 
     def points(self, examples: Any, name: str, loss: str) -> Points:
         parts, labels = [], []
-        for inputs, given in track(example_batches(examples, name), f"{name} features"):  # type: ignore[arg-type, var-annotated]
+        for inputs, given in track(example_batches(examples, name), f"{name} features"):
             parts.append(self._features(inputs).to(self._device))
             labels.append(given)
         features = workspace(sum(map(len, parts)), self.weights.shape[1], device=self._device)
@@ -65,9 +70,10 @@ class Head:
         # A copy, since a model may work in place on its input.
         inputs = inputs.to(self._device, inputs.dtype if keep_type else self._dtype, copy=True)
         try:
-            output = self._model(inputs)
+            with fetching_strays(self._device):
+                output = self._model(inputs)
         except (RuntimeError, TypeError, IndexError) as error:
-            raise InputError(f"The model fails on inputs of shape {tuple(inputs.shape)}: {error}") from error
+            raise blame(f"The model fails on inputs of shape {tuple(inputs.shape)}", error) from error
         return getattr(output, "logits", output)
 
     def _find_layer(self, sample: Tensor) -> tuple[nn.Linear, Tensor]:

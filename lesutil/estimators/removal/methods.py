@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lesutil.cache import NO_CACHE, Cache
 from lesutil.estimators.evaluation import Evaluation
-from lesutil.estimators.matrix import HELD_BYTES
 from lesutil.estimators.removal.fit import minimise
 from lesutil.estimators.removal.hessian import Factor, choose_route, couplings, factorise, leverages, row_blocks
 from lesutil.estimators.removal.newton import Downdate
@@ -29,13 +28,16 @@ class Block(NamedTuple):
 class Method:
     """What the methods share: the problem, the Hessian's factor, and blocks that are cached one by one."""
 
-    def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache) -> None:
+    def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache, route: str | None = None) -> None:
         self.problem, self.evaluation = problem, evaluation
         self._cache = NO_CACHE if evaluation.name == "custom" else cache  # a callable has no fingerprint
+        is_influence = isinstance(self, Influence)
+        self._route = route or choose_route(problem, is_influence=is_influence)
+        self._peak = problem.sizes(is_influence).route_bytes()[self._route]
 
     @cached_property
     def factor(self) -> Factor:
-        return factorise(self.problem)
+        return factorise(self.problem, self._route)
 
     def release(self) -> None:
         """Let go of the large arrays, which can be made again."""
@@ -47,7 +49,8 @@ class Method:
         key = self._cache.folder and fingerprint(self.problem, self.evaluation.name, self.evaluation.bound)
         for block in track(self._split(rows), "training points"):
             inputs = (key, self._settings(), block)
-            yield Block(*self._cache.get("rows", inputs, lambda block=block: tuple(self._measure(block))))  # type: ignore[misc]
+            parts = self._cache.get("rows", inputs, lambda block=block: tuple(self._measure(block)))  # type: ignore[misc]
+            yield Block(*(part.to(rows.device) for part in parts))  # the cache gives its blocks back on the CPU
 
     def _settings(self) -> tuple[object, ...]:
         raise NotImplementedError
@@ -69,18 +72,20 @@ class Influence(Method):
             self._test_residuals = losses_and_residuals(problem.loss, test.logits.T, test.labels)[1].T
         else:
             self._test_residuals = evaluation.checked_gradients(test.logits, test.labels)
-        self._in_one_piece = choose_route(problem) == "woodbury" and 8 * len(problem.train) * len(test) <= HELD_BYTES
+        self._in_one_piece = self._route == "woodbury" and problem.sizes(is_influence=True).is_one_piece
 
     def exact_leverages(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.problem.weights.device)
-        return leverages(self.problem, rows, couplings(self.problem, self.factor, rows))
+        return torch.cat([leverages(self.problem, *block) for block in couplings(self.problem, self.factor, rows)])
 
     def _settings(self) -> tuple[object, ...]:
         return ("influence",)
 
     def _split(self, rows: Tensor) -> tuple[Tensor, ...]:
         _, outputs, d = self.problem.shape
-        return (rows,) if self._in_one_piece else row_blocks(rows, 8 * (outputs * d + len(self.problem.test)), 128e6)
+        if self._in_one_piece:
+            return (rows,)
+        return row_blocks(rows, 8 * (outputs * d + len(self.problem.test)), 128e6, self._peak)
 
     def _measure(self, rows: Tensor) -> Block:
         problem, m = self.problem, len(self.problem.train)
@@ -96,7 +101,9 @@ class Influence(Method):
         floor = torch.where(spread > 0, own / m / spread, 0)
         if self.evaluation.name != "training":
             pulls = self.evaluation.gradients(logits, labels)
-            own = m * torch.einsum("ka,kab,kb->k", pulls, couplings(problem, self.factor, rows), residuals)
+            blocks = couplings(problem, self.factor, rows)
+            pushes = torch.cat([coupling @ problem.residuals[block, :, None] for block, coupling in blocks])
+            own = m * torch.linalg.vecdot(pulls, pushes[:, :, 0])
         return Block(products.div_(-m), -own / m, floor)
 
     @cached_property
@@ -113,11 +120,12 @@ class Refit(Method):
 
     def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache, tolerance: float | None) -> None:
         def finish() -> Tensor:
-            fitted, self.factor = minimise(problem)
+            fitted, self.factor = minimise(problem, route)
             return fitted.weights
 
+        route = choose_route(problem)
         weights = cache.get("minimisers", (problem.train, problem.loss, problem.l2), finish)
-        super().__init__(problem.at(weights.to(problem.weights.device)), evaluation, cache)
+        super().__init__(problem.at(weights.to(problem.weights.device)), evaluation, cache, route)
         self._tolerance = tolerance
 
     def _settings(self) -> tuple[object, ...]:
@@ -125,7 +133,7 @@ class Refit(Method):
 
     def _split(self, rows: Tensor) -> tuple[Tensor, ...]:
         m, outputs, d = self.problem.shape
-        return row_blocks(rows, 8 * outputs * (outputs * d + m + len(self.problem.test)), 40e6)
+        return row_blocks(rows, 32 * outputs * (outputs * d + m + len(self.problem.test)), 160e6, self._peak)
 
     def _measure(self, rows: Tensor) -> Block:
         downdate = Downdate(self.problem, self.factor, rows)

@@ -9,6 +9,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lesutil.estimators.removal.sizes import Sizes
 from lesutil.losses import example_losses
 
 
@@ -58,6 +59,10 @@ class Problem:
     def shape(self) -> tuple[int, int, int]:
         """m, C, d."""
         return len(self.train), len(self.weights), self.weights.shape[1]
+
+    def sizes(self, is_influence: bool = False) -> Sizes:
+        m, outputs, d = self.shape
+        return Sizes(m, len(self.test), outputs, d, self.is_softmax, is_influence)
 
     @property
     def is_softmax(self) -> bool:

@@ -77,6 +77,9 @@ def sgd_step(
             raise InputError(f"An input has shape {shapes}. They must be equal.")
         work = f"Holding {len(chosen):,} x {len(test_inputs):,} values"
         require_memory(8 * len(chosen) * len(test_inputs), torch.device("cpu"), work, "Pass rows= for some rows.")
+        # A copy of the weights, a moved one and a gradient, and the test inputs.
+        held = 8 * (4 * sum(p.numel() for p in model.parameters()) + test_inputs.numel())
+        require_memory(held, place, "The model's copies with the test inputs", "Use fewer test points, or the CPU.")
 
         samples = inputs[torch.linspace(0, len(inputs) - 1, _SAMPLES, dtype=torch.float64).long()]
         network = Network(model, samples, torch.float64 if is_double else torch.float32, place)

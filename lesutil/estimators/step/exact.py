@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from lesutil.device import block_size
+from lesutil.device import block_size, require_memory
 from lesutil.estimators.step.gradients import gradient
 from lesutil.estimators.step.network import Network
 from lesutil.estimators.step.problem import Method, Problem
 from lesutil.estimators.step.tracing import Tracer
+from lesutil.float64_speed import forecast, forward_operations, is_slow_at_float64
 
 _STEPS_A_BLOCK = 5
 
@@ -26,6 +27,9 @@ class WholeModelSteps:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._moved = problem, problem.network.twin()
         self._test_inputs = problem.test.inputs.to(problem.network.device)
+        if is_slow_at_float64(device := problem.network.device):
+            passes = (len(problem.train.inputs) + 1) * len(self._test_inputs)
+            forecast("sgd_step", passes * forward_operations(problem.network, problem.samples), device)
         self._before = self._test_losses()
 
     def block(self, rows: slice) -> Tensor:
@@ -62,7 +66,7 @@ class LastLayerSteps:
 
 def _last_layer(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor] | None:
     """Features and outputs, if the outputs are linear in all that is trainable. A bias is a feature equal to one."""
-    trainable, features, all_outputs = network.trainable, [], []
+    trainable, features, all_outputs = network.trainable, list[Tensor](), []
     if len(trainable) > 2:
         return None
     for batch in inputs.split(network.batch_size):
@@ -75,6 +79,9 @@ def _last_layer(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor] | Non
         is_plain = call.output.shape == (len(batch), network.output_shape.numel())
         if not (is_final and is_plain) or call.follows_trainable or call.names != set(trainable):
             return None
+        if not features:
+            need = 16 * len(inputs) * (call.inputs.shape[2] + 1 + 3 * outputs.shape[1:].numel())
+            require_memory(need, network.device, f"Holding the features of {len(inputs):,} points", "Use fewer.")
         ones = outputs.new_full((len(batch), 1), call.bias is not None)
         features.append(torch.cat([call.inputs[:, 0], ones], 1) if call.weight else ones)
         all_outputs.append(outputs.detach())

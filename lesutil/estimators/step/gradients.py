@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lesutil.errors import raise_if_out_of_memory
 from lesutil.estimators.step.loss import ExampleLoss
 from lesutil.estimators.step.network import Network
 from lesutil.estimators.step.tracing import Call, Tracer, by_position
@@ -45,7 +46,8 @@ def calls_with_rule(network: Network, samples: Tensor) -> list[Call]:
         weighted, _ = _backward(
             network.trainable, outputs, (seeds.movedim(0, -1) * weights).movedim(-1, 0), tracer.calls
         )
-    except RuntimeError:  # such as a model that runs its layers again during the backward pass
+    except RuntimeError as error:  # such as a model that runs its layers again during the backward pass
+        raise_if_out_of_memory(error)
         return []
     for call, before, after in zip(tracer.calls, plain, weighted, strict=True):
         if len(before) != len(inputs) or (before * weights[:, None, None] - after).norm() >= 1e-3 * after.norm():
@@ -120,7 +122,8 @@ def _written_out(
             warnings.filterwarnings("ignore", "There is a performance drop")
             values = {name: parameter.detach() for name, parameter in parameters.items()}
             found = list(torch.vmap(torch.func.grad(objective), (None, 0, 0))(values, inputs, seeds).values())
-    except RuntimeError:  # vmap cannot follow recurrent layers, or code that branches on values
+    except RuntimeError as error:  # vmap cannot follow recurrent layers, or code that branches on values
+        raise_if_out_of_memory(error)
         rows = [gradient(network, list(parameters.values()), x, seed) for x, seed in zip(inputs, seeds, strict=True)]
         found = [torch.stack(column) for column in zip(*rows, strict=True)]
     return [part.reshape(len(inputs), -1) for part in found]

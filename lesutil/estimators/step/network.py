@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lesutil.device import block_size
-from lesutil.errors import InputError
+from lesutil.errors import InputError, blame, raise_if_out_of_memory
 from lesutil.estimators.float64 import Float64
 from lesutil.estimators.step.convolution import MatmulConvolutions
+from lesutil.estimators.strays import fetching_strays
 
 _LARGEST_BATCH = 4096
 
@@ -22,14 +23,15 @@ class Network:
 
     def __init__(self, model: nn.Module, samples: Tensor, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device = dtype, device
-        self.model = _copy_for_eval(model).to(device, dtype)
+        self.model = _copy_for_eval(model).to(device).to(dtype)
         self.layout = torch.channels_last
         try:
             self.model.to(memory_format=self.layout)  # type: ignore[call-overload]
             self._try_on(samples)
-        except (RuntimeError, InputError):  # a model that calls `view` on its feature maps needs the usual layout
+        except (RuntimeError, InputError) as error:  # a model that calls `view` on its maps needs the usual layout
+            raise_if_out_of_memory(error)
             self.layout = torch.contiguous_format
-            self.model = _copy_for_eval(model).to(device, dtype)
+            self.model = _copy_for_eval(model).to(device).to(dtype)
             self._try_on(samples)
 
     @property
@@ -55,6 +57,7 @@ class Network:
         # A copy, as a model may write on its input.
         batch = inputs.to(self.device, self.dtype if inputs.is_floating_point() else None, copy=True)
         with ExitStack() as modes:
+            modes.enter_context(fetching_strays(self.device))
             if self.dtype == torch.float64:
                 if parameters is None:
                     modes.enter_context(MatmulConvolutions(self.layout))
@@ -70,7 +73,7 @@ class Network:
                 outputs = self._forward(samples)
         except (RuntimeError, ValueError, TypeError, IndexError) as error:
             given = f"{samples.dtype} inputs of shape {tuple(samples.shape[1:])}"
-            raise InputError(f"The model fails on a batch of {given}: {error}") from error
+            raise blame(f"The model fails on a batch of {given}", error) from error
         if not isinstance(outputs, Tensor) or outputs.shape[:1] != samples.shape[:1] or not outputs.is_floating_point():
             raise InputError("The model must return one floating-point tensor, with a row for each example. Wrap it.")
         self.output_shape, self.sample_outputs = outputs.shape[1:], outputs
@@ -78,7 +81,7 @@ class Network:
         try:
             alone = self(samples[:1])
         except (RuntimeError, ValueError) as error:
-            raise InputError(f"The model fails on a batch of one example, which a step needs: {error}") from error
+            raise blame("The model fails on a batch of one example, which a step needs", error) from error
         if (alone - outputs[:1]).norm() > torch.finfo(self.dtype).eps ** 0.5 * outputs.norm():
             raise InputError(
                 "In eval mode, the model's output for an example is random or depends on the rest of its batch. "

@@ -187,7 +187,7 @@ def test_an_interrupted_call_resumes_and_a_changed_one_does_not(make_case, tmp_p
     def values(**changes):
         return lesutil.leave_one_out(**case.arguments | {"method": "retrain", "cache": tmp_path} | changes).values
 
-    monkeypatch.setattr(hessian, "block_size", lambda *_: 4)
+    monkeypatch.setattr(hessian, "block_size", lambda *_, **__: 4)
     monkeypatch.setattr(methods.Refit, "_measure", interrupted)
     with pytest.raises(KeyboardInterrupt):
         values()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lesutil
-from lesutil.estimators.removal import api, hessian, methods
+from lesutil.estimators.removal import api, hessian, methods, sizes
 from lesutil.estimators.removal.linalg import add_lower_product, mirror
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
@@ -26,7 +26,7 @@ SHAPES = {
 
 @pytest.fixture(params=["woodbury", "dense"])
 def route(request, monkeypatch):
-    def choose(problem):
+    def choose(problem, **_):
         return request.param if problem.is_softmax else "dense"
 
     monkeypatch.setattr(hessian, "choose_route", choose)
@@ -104,8 +104,8 @@ def test_a_large_matrix_is_summarised_in_blocks_and_built_on_demand(
     case = make_case(m=40)
     whole = lesutil.leave_one_out(**case.arguments, method=method)
     monkeypatch.setattr(api, "HELD_BYTES", 0)
-    monkeypatch.setattr(methods, "HELD_BYTES", 0)
-    monkeypatch.setattr(hessian, "block_size", lambda *_: 7)
+    monkeypatch.setattr(sizes, "HELD_BYTES", 0)
+    monkeypatch.setattr(hessian, "block_size", lambda *_, **__: 7)
     lazy = lesutil.leave_one_out(**case.arguments, method=method)
     assert dict(lazy.constants()) == pytest.approx(dict(whole.constants()))
     assert lazy.facts == pytest.approx(whole.facts)
@@ -145,7 +145,7 @@ def test_each_row_keeps_its_digits_however_sure_the_model_is(make_case, monkeypa
     results = []
     for route in ("woodbury", "dense"):
         for module in (hessian, methods):
-            monkeypatch.setattr(module, "choose_route", lambda _, route=route: route)
+            monkeypatch.setattr(module, "choose_route", lambda _, route=route, **__: route)
         results.append(lesutil.leave_one_out(**case.arguments))
     fast, plain = results
     size = plain.values.abs().amax(1, keepdim=True)

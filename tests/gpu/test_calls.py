@@ -1,0 +1,189 @@
+"""Every public call on the pretend GPU gives what it gives on the CPU."""
+
+import inspect
+from functools import partial
+
+import pytest
+import torch
+from matplotlib.figure import Figure
+from pretend_gpu import on_gpu, pretend_gpu, storage, tensors
+from torch import nn
+from torch.nn import functional
+
+import lesutil
+from lesutil.estimators import summary
+from lesutil.estimators.removal import api, hessian, methods, sizes
+from lesutil.estimators.step import exact, first_order
+from lesutil.models import features
+from lesutil.models.fine_tuning import fine_tuned_body
+from lesutil.models.pretrained import imagenet_weights
+from lesutil.models.training import Recipe, train
+
+pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
+WEIGHTS = torch.tensor([1.0, 2.0, 3.0])  # stays on the CPU, as in a user's closure
+
+
+class WrittenOnACpu(nn.Module):
+    """With a tensor that is no buffer, and one that is made on the way."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.head, self.offset = nn.Conv1d(2, 4, 3), nn.Linear(12, 3), torch.randn(3)
+
+    def forward(self, x):
+        return self.head((self.body(x.view(-1, 2, 5)).tanh() + self.offset + torch.arange(3)).flatten(1))
+
+
+def weighted(outputs, labels):
+    return functional.cross_entropy(outputs * WEIGHTS, labels) * WEIGHTS[labels]
+
+
+CALLS = {
+    **{m: partial(lesutil.leave_one_out, l2=0.1, method=m, eval_loss="ramp") for m in api.METHODS},
+    "own eval_loss": partial(lesutil.leave_one_out, l2=0.1, eval_loss=weighted, loss_bound=1e3),
+    **{m: partial(lesutil.sgd_step, method=m, lr=1e-3) for m in ("exact", "first-order")},
+    **{f"{m}, own loss": partial(lesutil.sgd_step, method=m, lr=1e-3, loss=weighted) for m in ("exact", "first-order")},
+}
+
+
+def everything(result, tmp_path):
+    found = [result.by_class(), result.by_class("max", True), torch.tensor(result.top(4)), result.values]
+    if isinstance(result, lesutil.LeaveOneOut):
+        numbers = [*result.constants().values(), result.bounds()["theorem_1"].value, result.facts["largest_leverage"]]
+        found += [result.self_values, result.check(3).refitted, torch.tensor(numbers)]
+    result.plot(Figure().subplots())
+    result.save(tmp_path / "saved")
+    assert all(part.is_cpu for part in found) and repr(result)
+    return [*found, lesutil.load(tmp_path / "saved").values]
+
+
+def problem(m, device="cpu"):
+    torch.manual_seed(0)
+    sides = [(torch.randn(n, 10).double().to(device), (torch.arange(n) % 3).to(device)) for n in (m, 7)]
+    return WrittenOnACpu().double().to(device), *sides
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """As for a matrix that is too large to hold."""
+    for module in (api, sizes):
+        monkeypatch.setattr(module, "HELD_BYTES", 0)
+    for module in (hessian, exact, first_order):
+        monkeypatch.setattr(module, "block_size", lambda *_, **__: 4)
+
+
+def compare(name, m, place, halve, tmp_path):
+    expected = everything(CALLS[name](*problem(m), device="cpu"), tmp_path)
+    with pretend_gpu():
+        for _ in ("cold", "half filled"):
+            result = CALLS[name](*problem(m, place), cache=tmp_path / "cache")
+            torch.testing.assert_close(everything(result, tmp_path), expected, rtol=1e-6, atol=1e-10)
+            halve(tmp_path / "cache")
+
+
+def test_no_public_call_is_left_out():
+    functions = (value for value in vars(lesutil).values() if inspect.isfunction(value))
+    assert {f for f in functions if "device" in inspect.signature(f).parameters} == {c.func for c in CALLS.values()}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_with_everything_on_the_gpu(name, halve, tmp_path):
+    compare(name, 9, "cuda", halve, tmp_path)
+
+
+@pytest.mark.parametrize("m", [9, 30], ids=["woodbury", "dense"])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_in_blocks_with_everything_on_the_cpu(name, m, small_blocks, halve, tmp_path):
+    compare(name, m, "cpu", halve, tmp_path)
+
+
+class CpuBlock(methods.Block):
+    """Leaves the first block, which a half-filled cache holds, on the CPU."""
+
+    def __new__(cls, *parts):
+        return super().__new__(cls, *(part.cpu() if len(part) == 4 else part for part in parts))
+
+
+PLANTED = {
+    "cached blocks stay on the CPU": (methods, "Block", CpuBlock),
+    "labels stay on the CPU": (summary, "_by_label", lambda v, labels, *_: v.scatter_add(1, labels.expand_as(v), v)),
+    "a work array is on the CPU": ("lesutil.estimators.removal.head.workspace", lambda *s, device: torch.empty(s)),
+    "the user's tensors stay": ("lesutil.estimators.strays._is_cuda", lambda _: False),
+    "NumPy reads the GPU": ("lesutil.estimators.removal.refit._largest", lambda values: values.numpy()),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_caught(fault, small_blocks, halve, tmp_path, monkeypatch):
+    monkeypatch.setattr(*PLANTED[fault])
+    with pretend_gpu(), pytest.raises(AssertionError, match="cuda:0"):
+        everything(CALLS["newton"](*problem(9)), tmp_path)
+
+
+def test_leverages_of_more_rows_than_cusolver_takes_at_once(gpu):
+    x, y = torch.randn(40_000, 1), torch.arange(40_000) % 2
+    with pytest.raises(AssertionError, match="cuSOLVER"):
+        torch.linalg.eigvalsh(x[:, :, None].to(gpu))
+    for method in ("influence", "newton"):
+        result = lesutil.leave_one_out(nn.Linear(1, 2), (x, y), (x[:2], y[:2]), l2=0.1, method=method)
+        assert 0 < result.facts["largest_leverage"] < 0.01
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0)])
+def test_training_has_the_same_arithmetic_on_every_card(capability):
+    model, seen = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(16, 2)), set()
+    examples, recipe = (torch.randn(12, 1, 4, 4), torch.arange(12) % 2), Recipe("adam", 0.1, 2, 4, augment=True)
+    expected = features.extract(train(model, examples, recipe, seed=0), examples[0])
+    cudnn = torch.backends.cudnn
+    model.register_forward_hook(
+        lambda _, x, y: seen.add(
+            (y.dtype, cudnn.allow_tf32, cudnn.deterministic, torch.are_deterministic_algorithms_enabled())
+        )
+    )
+    with pretend_gpu(capability=capability) as gpu:
+        there = tuple(part.to(gpu) for part in examples)
+        torch.testing.assert_close(features.extract(train(model, there, recipe, seed=0), there[0]).cpu(), expected)
+    assert seen == {(torch.float32, False, True, True)} and not torch.are_deterministic_algorithms_enabled()
+
+
+def test_fine_tuning(gpu, stand_in_weights):
+    examples = torch.randn(4, 3, 32, 32).to(gpu), torch.arange(4).to(gpu)
+    body = fine_tuned_body(imagenet_weights("microsoft/resnet-18"), examples, epochs=1, cache=lesutil.cache.NO_CACHE)
+    assert body(examples[0]).is_cuda
+
+
+@pytest.mark.parametrize("name", ["retrain", "exact"])
+@pytest.mark.parametrize(("capability", "says"), [((7, 5), True), ((9, 0), False)])
+def test_long_work_on_a_slow_card_says_how_long(name, capability, says, monkeypatch, capsys):
+    monkeypatch.setattr("lesutil.float64_speed.float64_rate", lambda _: 100.0)
+    with pretend_gpu(capability=capability):
+        CALLS[name](*problem(9))
+    assert ("will take about" in capsys.readouterr().err) == says
+
+
+class Apple(torch.overrides.TorchFunctionMode):
+    """Marked tensors are on "mps", which they can leave only in their own type."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        there = [tensor for tensor in tensors(args) if on_gpu(tensor)]
+        if there and func.__name__ == "__get__" and func.__self__ is torch.Tensor.device:
+            return torch.device("mps")
+        result = func(*args, **(kwargs or {}))
+        if there and any(tensor.dtype == torch.float64 for tensor in tensors(result)):
+            raise TypeError("Cannot convert a MPS Tensor to float64")
+        leaves = func.__name__ in ("cpu", "to") and "cpu" in str((func.__name__, args[1:]))
+        for tensor in tensors(result) if there and not leaves else ():
+            storage(tensor).on_gpu = True
+        return result.clone() if there and leaves else result
+
+
+@pytest.mark.parametrize("name", ["newton", "exact"])
+def test_a_model_and_data_on_apples_gpu(name):
+    model, examples = nn.Linear(10, 3), (torch.randn(9, 10), torch.arange(9) % 3)
+    expected = CALLS[name](model, examples, examples, device="cpu").values
+    for tensor in (*model.parameters(), *examples):
+        storage(tensor).on_gpu = True
+    with Apple():
+        with pytest.raises(TypeError, match="MPS"):
+            examples[0].to("cpu", torch.float64)
+        torch.testing.assert_close(CALLS[name](model, examples, examples, device="cpu").values, expected)
