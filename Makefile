@@ -1,12 +1,17 @@
 # Each target sets up .venv by itself, and again only when the requirements change.
 # ARGS goes to the target's command: make book ARGS="--profile paper"
+# TORCH_INDEX is the address of another build of torch, such as the one without CUDA: see book/running.md.
 PYTHON ?= python3
 BOOK ?= _build/html
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --no-compile
 INSTALL := $(PIP) -r requirements.txt
+# On every core, where pip would take one. Some packages ship files that are not meant to compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib >/dev/null 2>&1 || true
+# Two workers of one thread each: most tests are too small to gain from a second thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-.PHONY: book test check-book bench
+.PHONY: book test test-slow check-book bench pins
 
 book: .venv/.book
 	@$(BIN)/lesutil book $(ARGS)
@@ -15,7 +20,12 @@ test: .venv/.all
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+# The second line runs the library's own tests as on a machine that has a GPU.
+test-slow: .venv/.all
+	$(PYTEST) -m slow $(ARGS)
+	LESUTIL_PRETEND_GPU=1 $(PYTEST) tests/estimators tests/models $(ARGS)
 
 # Opens the book that `make book` built in Chromium, which must be on the PATH.
 check-book: .venv/.all
@@ -23,6 +33,9 @@ check-book: .venv/.all
 
 bench: .venv/.all .venv/pydvl
 	$(BIN)/python -m benchmarks $(ARGS)
+
+pins:
+	PYTHON=$(PYTHON) .ci/renew-pins
 
 # pyDVL needs NumPy 1, so it lives apart, and only its own benchmark imports from there.
 .venv/pydvl: | $(BIN)/pip
@@ -32,10 +45,19 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("lesutil needs Python 3.11 or later: set PYTHON=..." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
-.venv/.book: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL)
+.venv/.torch: requirements.txt | $(BIN)/pip
+ifneq ($(TORCH_INDEX),)
+	grep '^torch' requirements.txt >.venv/torch.txt
+	$(PIP) --no-deps --index-url "$(TORCH_INDEX)" -r .venv/torch.txt
+endif
 	@touch $@
 
-.venv/.all: pyproject.toml requirements.txt | $(BIN)/pip
+.venv/.book: pyproject.toml .venv/.torch
+	$(INSTALL)
+	$(COMPILE)
+	@touch $@
+
+.venv/.all: pyproject.toml .venv/.torch
 	$(INSTALL) -e ".[sweep,bench,test]"
+	$(COMPILE)
 	@touch $@ .venv/.book
