@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 import platformdirs
 import torch
 
+from lesutil.code_fingerprint import code_fingerprint
 from lesutil.errors import InputError, raise_if_out_of_memory
 from lesutil.files import atomic_path
-from lesutil.fingerprint import code_fingerprint, fingerprint
+from lesutil.fingerprint import NoFingerprint, fingerprint
 
 T = TypeVar("T")
 _LAYOUT = 2  # of a file. It is part of every key, so an older file is never taken for a damaged one
@@ -44,7 +45,8 @@ class Cache:
     def get(self, kind: str, inputs: object, compute: Callable[[], T]) -> T:
         """The stored result for these inputs, else `compute()`. Stored tensors come back on the CPU.
 
-        The key covers the source of the module that defines `compute`, and of the modules that it imports.
+        If `compute` is lesutil's, the key covers its module's source and all that this imports. Any other code, and
+        all data, belong in `inputs`.
         """
         entry = self.entry(kind, inputs, compute.__module__)
         value = entry.read()
@@ -55,9 +57,16 @@ class Cache:
 
     def entry(self, kind: str, inputs: object, module: str) -> "Entry":
         """One slot, for work that saves its state as it goes."""
-        if self.folder is None:
-            return Entry(self, None)
-        return Entry(self, self.folder / kind / f"{fingerprint(_LAYOUT, inputs, code_fingerprint(module))[:32]}.pt")
+        key = self.key(_LAYOUT, inputs, code_fingerprint(module)) if self.folder else None
+        return Entry(self, self.folder / kind / f"{key[:32]}.pt" if self.folder and key else None)
+
+    def key(self, *inputs: object) -> str | None:
+        """Their digest. None if there is no folder, or, with a note, if a change to them could not be seen."""
+        try:
+            return fingerprint(*inputs) if self.folder else None
+        except NoFingerprint as error:
+            warnings.warn(f"This result is not cached, since {error}.", stacklevel=2)
+            return None
 
 
 class Entry:

@@ -50,9 +50,12 @@ class RunFolder:
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         self.require_free([name])
-        with atomic_path(self.path / name) as partial:
-            yield partial
-            self.adopt(name, partial)
+        try:
+            with atomic_path(self.path / name) as partial:
+                yield partial
+                self.adopt(name, partial)
+        finally:
+            self._prune(name)
 
     def write(self, name: str, content: str | bytes) -> None:
         with self.writing(name) as partial:
