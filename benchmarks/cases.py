@@ -15,7 +15,7 @@ from benchmarks.measure import Measured, matmul_rate, measure
 from lesutil.cache import Cache, default_cache_folder
 from lesutil.data.images import ImageData
 from lesutil.data.sources import load_images
-from lesutil.estimators.removal.minimiser import finished_head
+from lesutil.estimators.last_layer.leave_one_out import finished_head
 from lesutil.models.heads import paper_recipe, train_head
 from lesutil.models.pretrained import imagenet_body
 from lesutil.models.resnet import linear_head

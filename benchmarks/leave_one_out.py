@@ -93,7 +93,7 @@ def scikit_learn(case: Case, rows: range, solver: str, tolerance: float) -> tupl
 
 def by_cholesky(case: Case, rows: Tensor) -> Tensor:
     """The mean of these rows by our other route, for a Hessian on which conjugate gradients do not converge."""
-    with mock.patch("lesutil.estimators.removal.hessian._WOODBURY_CONDITION", 0):
+    with mock.patch("lesutil.estimators.last_layer.hessian._WOODBURY_CONDITION", 0):
         return ours(case, rows=rows.tolist()).mean(0)
 
 

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
+from lesutil.estimators.network import Network
 from lesutil.estimators.step import gram
-from lesutil.estimators.step.api import sgd_step
 from lesutil.estimators.step.gradients import Factors, calls_with_rule
-from lesutil.estimators.step.network import Network
+from lesutil.estimators.step.sgd_step import sgd_step
 from lesutil.models.resnet import FEATURES, linear_head, random_body
 from lesutil.seeds import generator
 

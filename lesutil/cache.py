@@ -65,7 +65,8 @@ class Cache:
         try:
             return fingerprint(*inputs) if self.folder else None
         except NoFingerprint as error:
-            warnings.warn(f"This result is not cached, since {error}.", stacklevel=2)
+            if str(error):
+                warnings.warn(f"This result is not cached, since {error}.", stacklevel=2)
             return None
 
 
@@ -95,10 +96,12 @@ class Entry:
             self._cache.reused_seconds += seconds
         return value
 
-    def write(self, value: object) -> None:
+    def write(self, value: object, seconds: float | None = None) -> None:
+        """`seconds` is what the value cost, if that is not the time since this slot was asked for."""
         if self._path is None:
             return
-        seconds = time.perf_counter() - self._started + self._cache.reused_seconds
+        if seconds is None:
+            seconds = time.perf_counter() - self._started + self._cache.reused_seconds
         try:
             with atomic_path(self._path) as partial, partial.open("wb") as file:
                 torch.save((fingerprint(self._path.name, value, seconds), value, seconds), file)

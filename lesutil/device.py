@@ -2,12 +2,16 @@
 
 import re
 import warnings
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import psutil
 import torch
 
 from lesutil.errors import InputError
+
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -84,3 +88,10 @@ def workspace(*shape: int, device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return torch.from_numpy(np.empty(shape))
     return torch.empty(shape, dtype=torch.float64, device=device)
+
+
+@cache
+def cache_bytes() -> float:
+    """The processor's largest cache, where the system tells it. A shared one is seldom ours beyond 32 MB."""
+    sizes = [int(file.read_text().strip().removesuffix("K")) for file in _CACHES.glob("index*/size")]
+    return min(1024 * max(sizes, default=16_384), 2**25)

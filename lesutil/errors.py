@@ -3,8 +3,14 @@
 import difflib
 import errno
 import re
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
+# How the caller's own code fails. The pretend GPU of the tests relies on AssertionError not being among them.
+FAILURES = (RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|bad_alloc")
 
 
@@ -13,7 +19,7 @@ class InputError(ValueError):
 
 
 class UnsafeEstimateWarning(UserWarning):
-    """The diagnostics of an estimate say that it may be far from a true refit."""
+    """There is a reason to doubt a value: it may be far from a true refit, or be mostly noise."""
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> InputError:
@@ -44,3 +50,10 @@ def blame(what: str, error: Exception) -> InputError:
     raise_if_out_of_memory(error)
     hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'." * ("device" in str(error))
     return InputError(f"{what}: {error}{hint}")
+
+
+def warn_of_doubt(message: str) -> None:
+    """An UnsafeEstimateWarning, which points at the caller's own line."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = len(list(takewhile(lambda name: name.startswith(("lesutil.", "contextlib")), frames)))
+    warnings.warn(message, UnsafeEstimateWarning, stacklevel=inside + 1)

@@ -2,12 +2,11 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import cache
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
 from lesutil.progress import describe_seconds
 
@@ -35,8 +34,10 @@ def describe_slow_card(device: torch.device) -> str:
     return f"{torch.cuda.get_device_name(device)} is slow at float64: {float64_rate(device) / 1e9:,.0f} GFLOP/s."
 
 
-def forward_operations(model: Callable[[Tensor], object], inputs: Tensor) -> float:
+def forward_operations(model: Callable[[Any], object], inputs: Sized) -> float:
     """In the products and convolutions of a forward pass, for one input."""
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
     with FlopCounterMode(display=False) as counter:
         model(inputs)
     return counter.get_total_flops() / len(inputs)

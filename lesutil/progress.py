@@ -15,13 +15,17 @@ _WIDTH = 79
 _BAR = re.compile(rf"\r{_MARK}[^\r\n]{{0,{_WIDTH - len(_MARK)}}}|\r *\r(?!{_MARK})|\r *(?=\r|$)")
 
 
-def track(items: Iterable[T], label: str) -> Iterator[T]:
+def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
     """Yield the items, with a bar once the loop has run for three seconds."""
-    yield from _bar(label, iterable=items)
+    yield from _bar(label, iterable=items, total=total)
 
 
 def byte_bar(label: str, done: int, total: int | None) -> tqdm:
     return _bar(label, initial=done, total=total, unit="B", unit_scale=True)
+
+
+def row_bar(label: str, total: int) -> tqdm:
+    return _bar(label, total=total)
 
 
 def _bar(label: str, **options: Any) -> tqdm:

@@ -13,7 +13,7 @@
 # it exactly, in float64, and seldom forms it. This chapter derives how, and then measures the result.
 
 # %% tags=["remove-input"]
-from lesutil.report.computing import benchmark_rows, settings
+from lesutil.chapters.computing import benchmark_rows, settings
 from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 

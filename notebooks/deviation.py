@@ -17,8 +17,8 @@
 from fractions import Fraction
 
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs import figures
-from lesutil.report.proofs.display import check
+from lesutil.chapters.proofs import figures
+from lesutil.chapters.proofs.display import check
 from lesutil.report.run import start
 from lesutil.theory import deviation
 

@@ -31,9 +31,9 @@
 # Each cell below computes its example, and stops with an error unless the actual value is above the supposed limit.
 
 # %% tags=["hide-input"]
-from lesutil.report import paper
+from lesutil.chapters import paper
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs.display import refute
+from lesutil.chapters.proofs.display import refute
 from lesutil.report.run import start
 from lesutil.theory import counterexamples
 

@@ -25,7 +25,7 @@ from lesutil.models.features import extract
 from lesutil.models.fine_grained import body_from_scratch, superclass_examples, with_fine_classes
 from lesutil.models.resnet import FEATURES, linear_head
 from lesutil.models.training import Recipe, train
-from lesutil.report import fine_grained
+from lesutil.chapters import fine_grained
 from lesutil.report.parameters import Count, Index, Positive, Profile
 from lesutil.report.run import start
 

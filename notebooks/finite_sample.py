@@ -17,10 +17,11 @@
 
 # %% tags=["hide-input"]
 from lesutil.bounds import compare
-from lesutil.report import paper, records
+from lesutil.chapters import paper
+from lesutil.report import records
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs.comparison import bound_rows, bounds_against_m
-from lesutil.report.proofs.display import check, refute
+from lesutil.chapters.proofs.comparison import bound_rows, bounds_against_m
+from lesutil.chapters.proofs.display import check, refute
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, finite_sample
 

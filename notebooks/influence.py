@@ -24,9 +24,9 @@ import lesutil
 from lesutil.models import plans
 from lesutil.models.features import accuracy, extract
 from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
-from lesutil.models.single_precision import float32_influence
+from lesutil.estimators.last_layer.single_precision import influence_in_float32
 from lesutil.models.stepwise import Preparation
-from lesutil.report import influence
+from lesutil.chapters import influence
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
 from lesutil.report.run import start
@@ -241,7 +241,7 @@ for name in [name for name in ("pretrained", "linear") if variations and name in
             t,
             lesutil.leave_one_out(t.head, t.train, t.test, l2=damping, device=run.device, cache=run.cache),
         )
-    if rounded := float32_influence(heads[name][0], l2):
+    if rounded := influence_in_float32(heads[name][0].head, heads[name][0].train, heads[name][0].test, l2):
         varied[name, influence.IN_FLOAT32] = (heads[name][0], rounded)
 influence.keep_variations(run, varied)
 if variations and "pretrained" in heads:

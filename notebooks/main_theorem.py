@@ -18,7 +18,7 @@
 
 # %% tags=["hide-input"]
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs.display import check, refute
+from lesutil.chapters.proofs.display import check, refute
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, main_theorem
 

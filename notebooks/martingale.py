@@ -18,8 +18,8 @@
 
 # %% tags=["hide-input"]
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs import figures
-from lesutil.report.proofs.display import check
+from lesutil.chapters.proofs import figures
+from lesutil.chapters.proofs.display import check
 from lesutil.report.run import start
 from lesutil.theory import martingale
 

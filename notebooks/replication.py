@@ -14,7 +14,7 @@
 # made each of them.
 
 # %% tags=["remove-input"]
-from lesutil.report import replication, verdicts
+from lesutil.chapters import replication, verdicts
 from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 

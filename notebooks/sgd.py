@@ -15,8 +15,8 @@
 
 # %% tags=["hide-input"]
 from lesutil.report.parameters import Profile
-from lesutil.report.proofs import figures
-from lesutil.report.proofs.display import check, refute
+from lesutil.chapters.proofs import figures
+from lesutil.chapters.proofs.display import check, refute
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, coupled_runs, sgd
 

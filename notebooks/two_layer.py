@@ -22,10 +22,10 @@ import pandas as pd
 
 from lesutil.models import two_layer
 from lesutil.models.training import Recipe, train
-from lesutil.report import paper
+from lesutil.chapters import paper
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
 from lesutil.report.run import start
-from lesutil.report.two_layer import beta_distribution
+from lesutil.chapters.two_layer import beta_distribution
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper; they are the same here

@@ -37,7 +37,7 @@ from lesutil.report.elasticity import diagonal_ratio, reading
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, Positive, Probability, Profile
 from lesutil.report.run import start
-from lesutil.report.your_model import check_figure, gallery, image_rows, ranked, search_figure, short_names, zero_head
+from lesutil.chapters.your_model import check_figure, gallery, image_rows, ranked, search_figure, short_names, zero_head
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper; sets m and check_rows

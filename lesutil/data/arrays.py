@@ -1,5 +1,6 @@
 """Images that come as arrays: an .npz file, and scikit-learn's digits."""
 
+import math
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +10,10 @@ import torch
 
 from lesutil.data.catalogue import Catalogue, seeded_split
 from lesutil.data.decoding import array_decoder, white_level
-from lesutil.data.folders import TEST_WORDS, TRAIN_WORDS, words
+from lesutil.data.folders import IMAGE_WORDS, TEST_WORDS, TRAIN_WORDS, words
 from lesutil.device import require_memory
 from lesutil.errors import InputError, first_few
 
-_IMAGE_WORDS = {"x", "images", "image", "imgs", "img", "data", "inputs"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
 _NAME_KEYS = ("class_names", "classes", "label_names", "target_names")
 
@@ -30,7 +30,7 @@ def digits_catalogue() -> Catalogue:
 
 def npz_catalogue(path: Path) -> Catalogue:
     with zipfile.ZipFile(path) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
+        size = sum(_declared_bytes(archive, entry) for entry in archive.infolist() if entry.filename.endswith(".npy"))
     require_memory(size, torch.device("cpu"), "reading its arrays", "Save fewer or smaller images.")
     with np.load(path, allow_pickle=False) as stored:
         keys = _split_keys(stored.files)
@@ -51,6 +51,20 @@ def npz_catalogue(path: Path) -> Catalogue:
     return Catalogue(class_names, torch.from_numpy(numbers).long(), is_test, names, decode)
 
 
+def _declared_bytes(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> int:
+    """NumPy makes room for whatever a header declares, before it reads any of it."""
+    formats = np.lib.format
+    try:
+        with archive.open(entry) as stream:
+            is_first = formats.read_magic(stream) == (1, 0)
+            shape, _, kind = (formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0)(stream)
+    except ValueError:
+        raise InputError(f"{entry.filename} is not a NumPy array.") from None
+    if (size := math.prod(shape) * kind.itemsize) > entry.file_size and not kind.hasobject:
+        raise InputError(f"{entry.filename} declares {size / 1e9:,.3g} GB of shape {shape}, and is cut short.")
+    return entry.file_size
+
+
 def _split_keys(keys: Sequence[str]) -> list[tuple[str, str]]:
     """The names of the images and labels of the training split, then of the test split if there is one."""
 
@@ -58,7 +72,7 @@ def _split_keys(keys: Sequence[str]) -> list[tuple[str, str]]:
         wanted = {split} - {None}
         x, y = (
             [key for key in keys if set(words(key)) & kind and set(words(key)) - kind == wanted]
-            for kind in (_IMAGE_WORDS, _LABEL_WORDS)
+            for kind in (IMAGE_WORDS, _LABEL_WORDS)
         )
         if len(x) > 1 or len(y) > 1 or (split and len(x) != len(y)):
             raise InputError(f"{first_few(x + y, 6)} must be one array of images and one of labels.")

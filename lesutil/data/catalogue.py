@@ -39,8 +39,10 @@ def seeded_split(labels: Tensor, one_in: int) -> Tensor:
 def complete(catalogue: Catalogue) -> None:
     """Make a test split if there is none, and note the classes that a split lacks."""
     names, labels = catalogue.class_names, catalogue.labels
-    if len(labels[~catalogue.is_test].unique()) < 2:
-        raise InputError("its training images are all of one class, and two or more are needed.")
+    if len(found := labels[~catalogue.is_test].unique()) < 2:
+        raise InputError(
+            f"its training images are all of one class, {names[int(found[0])]!r}, and two or more are needed."
+        )
     if not catalogue.is_test.any():
         catalogue.is_test = seeded_split(labels, one_in=5)
         if not catalogue.is_test.any():

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from lesutil.data.batches import CLASS_NAMES
 from lesutil.data.catalogue import Catalogue
 from lesutil.data.containers import File
-from lesutil.data.decoding import decode_named
+from lesutil.data.decoding import decode_files
 from lesutil.errors import InputError
 
 _NAMES = ("train-00000-of-00001.parquet", "test-00000-of-00001.parquet")
@@ -29,8 +30,7 @@ def parquet_catalogue(files: Sequence[File]) -> Catalogue:
     names = [f"{split}[{row}]" for split, rows in (("train", train), ("test", test)) for row in range(len(rows))]
 
     def decode(rows: Sequence[int], pixels: int) -> Iterator[tuple[int, Image.Image, tuple[int, int]]]:
-        for row in rows:
-            yield row, *decode_named(names[row], lambda row=row: io.BytesIO(images[row]), pixels)  # type: ignore[misc]
+        return decode_files(((row, names[row], partial(io.BytesIO, images[row])) for row in rows), pixels)
 
     labels, is_test = torch.tensor(train_labels + test_labels), torch.arange(len(images)) >= len(train)
     return Catalogue(CLASS_NAMES, labels, is_test, names, decode, "Hugging Face copy")

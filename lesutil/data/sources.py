@@ -21,13 +21,13 @@ from lesutil.data.batches import CLASS_NAMES, batch_catalogue, batch_name
 from lesutil.data.catalogue import Catalogue, complete
 from lesutil.data.cifar10 import find_cifar10
 from lesutil.data.containers import READ_ERRORS, File, content_digest, open_files
-from lesutil.data.decoding import IMAGE_SUFFIXES
+from lesutil.data.decoding import IMAGE_SUFFIXES, as_bytes, white_level
 from lesutil.data.download import DownloadError
 from lesutil.data.folders import folder_catalogue
 from lesutil.data.images import ImageData, Split
 from lesutil.data.parquet import is_parquet_split, parquet_catalogue
 from lesutil.device import require_memory
-from lesutil.errors import InputError
+from lesutil.errors import InputError, first_few
 from lesutil.fingerprint import fingerprint
 from lesutil.progress import track
 
@@ -191,9 +191,23 @@ def _decode_rows(catalogue: Catalogue, rows: list[int], pixels: int) -> tuple[Te
     require_memory(len(rows) * 3 * pixels**2, torch.device("cpu"), work, "Use fewer images, or fewer pixels.")
     images = np.empty((len(rows), 3, pixels, pixels), np.uint8)
     places, sizes = {row: place for place, row in enumerate(rows)}, set()
-    for _, (row, image, size) in zip(track(rows, "decoding images"), catalogue.decode(rows, pixels), strict=True):
-        images[places[row]] = np.asarray(image).transpose(2, 0, 1)
+    deep, peak, transparent = {}, 0, []
+    for row, image, size in track(catalogue.decode(rows, pixels), "decoding images", len(rows)):
         sizes.add(size)
+        if image.mode == "F":
+            deep[row], peak = np.asarray(image).round().clip(0, 65535).astype(np.uint16), max(peak, image.info["peak"])
+        else:
+            images[places[row]] = np.asarray(image).transpose(2, 0, 1)
+            transparent += [catalogue.names[row]] * bool(image.info["ground"])
+    white = white_level([np.array(peak)])
+    for row, values in deep.items():
+        images[places[row]] = as_bytes(values, white)
+    if deep and white < 65535:
+        catalogue.notes.append(f"The 16-bit images reach {peak:,}, so {white:,} is taken as white.")
+    if transparent:
+        catalogue.notes.append(
+            f"Laid on white, or on black if all white, for their transparency: {first_few(transparent, 1)}."
+        )
     return torch.from_numpy(images), sizes
 
 

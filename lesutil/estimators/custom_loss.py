@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lesutil.errors import InputError, blame, raise_if_out_of_memory
 from lesutil.estimators.float64 import Float64
-from lesutil.estimators.strays import fetching_strays
+from lesutil.estimators.modes import fetching_strays
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lesutil.estimators.classes import Classes
+from lesutil.estimators.labels import Classes
 from lesutil.estimators.matrix import Matrix
 
 
@@ -24,12 +24,13 @@ def summarise(matrix: Matrix, classes: Classes | None, top: int) -> Summary:
     top_values, top_positions = torch.empty(0, dtype=torch.float64), torch.empty(0, dtype=torch.int64)
     for block in matrix.blocks():
         size = block.abs()
-        means.append(size.mean(1))
-        maxima.append(size.amax(1))
+        means.append(size.mean(1).cpu())
+        largest = size.amax(1)
+        maxima.append(largest.cpu())
         # The largest entries lie in the rows with the largest maxima.
-        rows = maxima[-1].topk(min(top, len(block))).indices
+        rows = largest.topk(min(top, len(block))).indices
         floor = top_values[-1].abs() if len(top_values) == top else -1.0
-        rows = rows[maxima[-1][rows] > floor]
+        rows = rows[largest[rows] > floor]
         best = size[rows].flatten().topk(min(top, len(rows) * block.shape[1])).indices
         row, column = rows[best // block.shape[1]], best % block.shape[1]
         top_values = torch.cat([top_values, block[row, column].cpu()])
@@ -40,14 +41,14 @@ def summarise(matrix: Matrix, classes: Classes | None, top: int) -> Summary:
             for stat in ("mean", "max"):
                 for signed in (False, True):
                     reduced = _by_label(block if signed else size, classes.test, len(classes.names), stat)
-                    by_test_class.setdefault((stat, signed), []).append(reduced)
+                    by_test_class.setdefault((stat, signed), []).append(reduced.cpu())
         done += len(block)
     class_level = {
-        key: _by_label(torch.cat(parts).T, classes.train, len(classes.names), key[0]).T.cpu()
+        key: _by_label(torch.cat(parts).T, classes.train, len(classes.names), key[0]).T
         for key, parts in by_test_class.items()
         if classes is not None
     }
-    return Summary(torch.cat(means).cpu(), torch.cat(maxima).cpu(), top_values, top_positions, class_level)
+    return Summary(torch.cat(means), torch.cat(maxima), top_values, top_positions, class_level)
 
 
 def _by_label(values: Tensor, labels: Tensor, count: int, stat: str) -> Tensor:

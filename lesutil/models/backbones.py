@@ -1,6 +1,7 @@
 """A torchvision or timm model by name, without its last layer, and with its own preparation of images."""
 
 import difflib
+import re
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from lesutil.data.download import SILENCE_SECONDS, reason
 from lesutil.data.weights import IMAGENET_WEIGHTS
+from lesutil.device import require_memory
 from lesutil.errors import InputError, is_disk_full, raise_if_out_of_memory
 from lesutil.models.checkpoints import load_body, read_checkpoint
 from lesutil.models.pretrained import hub_file
@@ -20,6 +22,7 @@ from lesutil.seeds import seeded
 
 DEFAULT_PIXELS = 128  # for the default backbone: a third of the work of its own 224
 _UNTRAINED_PIXELS = 32
+_BYTES_A_PIXEL = 300  # at the peak of a forward pass through a small ResNet
 _HEADS = ("fc", "head", "heads", "classifier", "AuxLogits", "aux1", "aux2", "criterion", "loss", "loss_fn")
 
 
@@ -70,9 +73,14 @@ def _load(name: str, weights: str | None, pixels: int | None) -> Backbone:
     candidates = _candidates(name)
     with seeded(0, "backbone"):  # building a model draws from the global generator
         backbone = _from_file(candidates, weights) if weights else _published(*candidates[0])
-    if pixels in (None, backbone.pixels):
+    if pixels is None or pixels == backbone.pixels:
         return backbone
+    require_memory(
+        _BYTES_A_PIXEL * pixels**2, torch.device("cpu"), f"One image of {pixels:,} pixels a side", "Use fewer."
+    )
     try:
+        if hasattr(network := backbone.body[1], "set_input_size"):  # timm's transformers resample their positions
+            network.set_input_size(img_size=(pixels, pixels))  # type: ignore[operator]
         with torch.no_grad():
             backbone.body(torch.zeros(1, 3, pixels, pixels, dtype=torch.uint8))
     except (AssertionError, RuntimeError, ValueError) as error:
@@ -95,6 +103,14 @@ def _candidates(name: str) -> list[tuple[str, str]]:
         raise InputError(f"backbone is a model's name, such as resnet50. Give the file {name!r} as weights.")
     libraries = [prefix] if prefix in known else list(known)
     names = sorted(other for library in libraries for other in known[library])
+    if prefix and prefix not in known:
+        parts = re.findall(r"[a-z]+\d*", re.sub(r"-(?=\d)", "", model.lower()))
+        same = [other for other in known["timm"] if all(part in other for part in parts)]
+        hint = f" Did you mean {min(same, key=len)!r}?" if same else ""
+        raise InputError(
+            f"backbone takes the models of timm and torchvision, and {name!r} names another library's.{hint} "
+            "lesutil.leave_one_out takes a Hugging Face classifier as it is."
+        )
     nearest = difflib.get_close_matches(model.lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean {(f'{prefix}/' if prefix in known else '') + nearest[0]!r}?" if nearest else ""
     raise InputError(

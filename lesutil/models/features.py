@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from lesutil.answers import count_right
 from lesutil.cache import NO_CACHE, Cache
+from lesutil.device import block_size
+from lesutil.estimators.labels import count_right
+from lesutil.estimators.network import Meter
 from lesutil.precision import full_precision
 from lesutil.progress import track
 
-_BATCH = 100
+_LARGEST_BATCH = 100
 
 
 def extract(body: nn.Module, inputs: Tensor, cache: Cache = NO_CACHE) -> Tensor:
@@ -17,7 +19,10 @@ def extract(body: nn.Module, inputs: Tensor, cache: Cache = NO_CACHE) -> Tensor:
     def compute() -> Tensor:
         body.to(inputs.device).eval()
         with torch.no_grad(), full_precision():
-            return torch.cat([body(batch) for batch in track(inputs.split(_BATCH), "features")])
+            with Meter() as meter:
+                body(inputs[:1].clone())
+            size = min(block_size(meter.bytes, inputs.device, 500e6), _LARGEST_BATCH)
+            return torch.cat([body(batch) for batch in track(inputs.split(size), "features")])
 
     return cache.get("features", (body, inputs, inputs.device.type), compute).to(inputs.device)
 

@@ -6,7 +6,7 @@ import torch
 
 from lesutil.data.images import ImageData
 from lesutil.device import require_memory
-from lesutil.estimators.removal.sizes import Sizes
+from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.float64_speed import forecast, forward_operations, is_slow_at_float64
 from lesutil.models.resnet import FEATURES, random_body
 

@@ -1,31 +1,57 @@
 """Appendix B's two-layer network: its data, its loss bound, and its influence estimates over all parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import sympy
 import torch
 from torch import Tensor, nn
 
 from lesutil.cache import NO_CACHE, Cache
-from lesutil.device import block_size, require_memory
-from lesutil.errors import InputError
+from lesutil.device import require_memory
+from lesutil.estimators.all_layers import AllLayerInfluence
+from lesutil.estimators.arguments import checked_name
+from lesutil.estimators.core import measure
+from lesutil.estimators.matrix import Block
+from lesutil.estimators.results import LeaveOneOut
+from lesutil.estimators.setup import Setup, measuring, prepare
 from lesutil.seeds import generator
 
+Pair = tuple[Tensor, Tensor]
+Weights = dict[str, Tensor]
+ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}  # none makes a number larger, so M_l holds for each
 BETA_BINS = torch.logspace(-6, 6, 97, dtype=torch.float64)
 _HISTOGRAM_COLUMNS = 500
 
 
 class TwoLayer(nn.Module):
-    """f(x) = (1/k) sum_r a_r relu(W_r . x), with every weight drawn from U[-1, 1]."""
+    """f(x) = (1/k) sum_r a_r activation(W_r . x), with every weight drawn from U[-1, 1]."""
 
-    def __init__(self, inputs: int, hidden: int, seed: int) -> None:
+    def __init__(self, inputs: int, hidden: int, seed: int, activation: str = "relu") -> None:
         super().__init__()
         require_sizes(0, 0, inputs, hidden, torch.device("cpu"))
         weights = 2 * torch.rand(hidden, inputs + 1, dtype=torch.float64, generator=generator(seed, "weights")) - 1
         self.W, self.a = nn.Parameter(weights[:, :-1].clone()), nn.Parameter(weights[:, -1].clone())
+        self.activation = ACTIVATIONS[checked_name(activation, "activation", ACTIVATIONS)]()
 
     def forward(self, x: Tensor) -> Tensor:
-        return (torch.relu(x @ self.W.T) @ self.a / len(self.a))[:, None]
+        return (self.activation(x @ self.W.T) @ self.a / len(self.a))[:, None]
+
+    def stacked_outputs(self, weights: Weights, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Weights]]:
+        """Many ReLU networks at once, for `rerun`, which uses this only after it has matched `forward`.
+
+        With A the units that are active, both gradients come from one product, A^T (r x), where r is the loss's slope.
+        """
+        first, second = weights["W"], weights["a"] / len(self.a)
+        hidden = (first.flatten(0, 1) @ x.T).relu_().view(*second.shape, len(x))
+        outputs = (second[:, None] @ hidden).mT
+
+        def pull_back(slopes: Tensor) -> Weights:
+            pulled = hidden.sign_() @ (slopes * x)
+            return {"a": torch.linalg.vecdot(pulled, first).div_(len(self.a)), "W": pulled.mul_(second[..., None])}
+
+        return outputs, pull_back
 
     def largest_weight(self) -> float:
         return max(float(parameter.detach().abs().max()) for parameter in self.parameters())
@@ -47,84 +73,98 @@ def loss_bound() -> sympy.Expr:
     return (largest_output + 1) ** 2 + l2 / 2 * (k * d + k)
 
 
-def gradients(model: TwoLayer, examples: tuple[Tensor, Tensor], l2: float) -> Tensor:
-    """The gradient of each example's loss, penalty included, with W's entries before a's."""
-    jacobian, residual, _ = _linearise(model, examples)
-    return jacobian.mul_(2 * residual[:, None]).add_(l2 * torch.cat([model.W.flatten(), model.a]).detach())
+def second_derivatives(model: TwoLayer, examples: tuple[Tensor, Tensor]) -> Tensor:
+    """What the Hessian of the mean squared error has beyond Gauss-Newton, with W's entries before a's."""
+    (x, y), (k, d) = examples, model.W.shape
+    weights = torch.cat([model.W.flatten(), model.a]).detach().requires_grad_()
+    with torch.enable_grad():
+        outputs = torch.func.functional_call(model, {"W": weights[:-k].view(k, d), "a": weights[-k:]}, x)[:, 0]
+        (slope,) = torch.autograd.grad(outputs @ (outputs - y).detach() * (2 / len(y)), weights, create_graph=True)
 
+    def times(directions: Tensor) -> Tensor:
+        return torch.stack([torch.autograd.grad(slope, weights, v, retain_graph=True)[0] for v in directions.double()])
 
-def hessian(model: TwoLayer, examples: tuple[Tensor, Tensor], l2: float) -> Tensor:
-    """The Hessian of the mean loss: Gauss-Newton, plus the only second derivatives of f, between W_r and a_r."""
-    jacobian, residual, active = _linearise(model, examples)
-    m, (k, d) = len(residual), model.W.shape
-    matrix = jacobian.T @ jacobian * (2 / m)
-    mixed = torch.block_diag(*((active.T * residual) @ examples[0] * (2 / (m * k))))
-    matrix[k * d :, : k * d] += mixed
-    matrix[: k * d, k * d :] += mixed.T
-    matrix.diagonal().add_(l2)
-    return matrix
-
-
-@torch.no_grad()
-def _linearise(model: TwoLayer, examples: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    x, y = examples
-    hidden = torch.relu(x @ model.W.T) / len(model.a)
-    active = (hidden > 0).to(x.dtype)
-    by_w = (active * model.a / len(model.a))[:, :, None] * x[:, None, :]
-    return torch.cat([by_w.flatten(1), hidden], 1), hidden @ model.a - y, active
+    # No unit's output depends on another's weights, so one product serves the same weight of every unit.
+    units, places = (
+        torch.cat([part[:, :-1].flatten(), part[:, -1]]).to(x.device)
+        for part in torch.meshgrid(torch.arange(k), torch.arange(d + 1), indexing="ij")
+    )
+    matrix = times(places == torch.arange(d + 1, device=x.device)[:, None])[places] * (units[:, None] == units)
+    trial = weights.detach().cos()[None]
+    return matrix if torch.allclose(trial @ matrix, times(trial)) else times(torch.eye(len(weights), device=x.device))
 
 
 @dataclass(frozen=True)
 class Beta:
     """Summaries of beta(z_i, z) = |g(z_i) . H^-1 g(z)| over every training point z_i and test point z."""
 
-    largest: Tensor
-    train_means: Tensor  # for each training point, over the test points
+    stability: dict[str, float]  # M_beta, B and D
+    train_maxima: Tensor  # for each training point, over the test points
+    train_means: Tensor
     test_means: Tensor  # for each test point, over the training points
     diagonal: Tensor  # beta(z_i, z_i)
     histogram: Tensor  # counts in BETA_BINS, over every training point and the first test points
     eigenvalues: Tensor  # of H
 
     def constants(self) -> dict[str, float]:
-        return {"M_beta": float(self.largest), "B": float(self.train_means.max()), "D": float(self.diagonal.mean())}
+        return dict(self.stability)
 
 
 def require_sizes(m: int, tests: int, inputs: int, hidden: int, device: torch.device, seeds: int = 1) -> None:
     """Refuse sizes whose examples, Hessian and gradients cannot be held."""
     size = hidden * (inputs + 1)
-    numbers = size * (4 * size + 3 * m + 3 * tests) + seeds * ((m + tests) * (inputs + 3) + 2 * size)
+    numbers = size * (6 * size + 3 * m + 3 * tests) + seeds * ((m + tests) * (inputs + 3) + 2 * size)
     work = f"The Hessian and gradients of {size:,} parameters at {m:,} examples"
     require_memory(8 * (numbers + 2 * m * min(tests, _HISTOGRAM_COLUMNS)), device, work, "Lower m, inputs or hidden.")
 
 
+@measuring()
+def _estimator(
+    model: TwoLayer, train: Pair, test: Pair, l2: float, damping: float | None, rows: Tensor | None
+) -> tuple[Setup, "_Watched"]:
+    require_sizes(len(train[1]), len(test[1]), model.W.shape[1], len(model.a), train[0].device)
+    setup = prepare(model, train, test, loss="squared", rows=rows, device=train[0].device)
+    if damping is None:
+        return setup, _Watched(setup, l2, second_derivatives(model, train))
+    return setup, _Watched(setup, l2, damping * torch.eye(model.W.numel() + len(model.a)).to(train[0]))
+
+
+def influence(
+    model: TwoLayer, train: Pair, test: Pair, l2: float, *, damping: float | None = None, rows: Tensor | None = None
+) -> LeaveOneOut:
+    """The paper's estimate, with the true Hessian; or, given a damping, with Gauss-Newton plus that much."""
+    return measure(*_estimator(model, train, test, l2, damping, rows))
+
+
 def measure_beta(
-    model: TwoLayer, train: tuple[Tensor, Tensor], test: tuple[Tensor, Tensor], l2: float, cache: Cache = NO_CACHE
+    model: TwoLayer, train: Pair, test: Pair, l2: float, cache: Cache = NO_CACHE, *, damping: float | None = None
 ) -> Beta:
-    device, tests = train[0].device, len(test[1])
-    require_sizes(len(train[1]), tests, model.W.shape[1], len(model.a), device)
+    """The same for every pair. Only these summaries are kept, since the matrix is large and quick to make again."""
 
-    def compute() -> dict[str, Tensor]:
-        # H is indefinite, so it has no Cholesky factor; its eigenvectors serve as well, and show the signs.
-        eigenvalues, vectors = torch.linalg.eigh(hessian(model, train, l2))
-        if eigenvalues.abs().min() < 1e-14 * eigenvalues.abs().max():
-            raise InputError(f"The Hessian is singular at l2={l2:g}. Raise l2.")
-        own, others = gradients(model, train, l2), gradients(model, test, l2)
-        solved = own @ ((vectors / eigenvalues) @ vectors.T)
-        maxima, train_means, test_sums, sample = [], [], others.new_zeros(tests), []
-        for block in solved.split(block_size(8 * tests, device)):
-            beta = (block @ others.T).abs_()
-            maxima.append(beta.max())
-            train_means.append(beta.mean(1))
-            test_sums += beta.sum(0)
-            sample.append(beta[:, :_HISTOGRAM_COLUMNS].flatten().cpu())
-        measured = {
-            "largest": torch.stack(maxima).max(),
-            "train_means": torch.cat(train_means),
-            "test_means": test_sums / len(own),
-            "diagonal": (solved * own).sum(1).abs(),
-            "histogram": torch.histogram(torch.cat(sample), BETA_BINS).hist,
-            "eigenvalues": eigenvalues,
+    def compute() -> dict[str, Any]:
+        setup, estimator = _estimator(model, train, test, l2, damping, None)
+        result, m = measure(setup, estimator), len(train[1])
+        found = {"stability": dict(result.constants()), "diagonal": m * result.self_values.abs()}
+        maxima, means, sums, sample = (torch.cat(parts) for parts in zip(*estimator.seen, strict=True))
+        found |= {"train_maxima": m * maxima, "train_means": m * means, "test_means": sums.sum(0)}
+        return found | {
+            "histogram": torch.histogram(m * sample, BETA_BINS).hist,
+            "eigenvalues": estimator.eigenvalues.cpu(),
         }
-        return {name: values.cpu() for name, values in measured.items()}
 
-    return Beta(**cache.get("two_layer", (model, train, test, l2, device.type), compute))
+    return Beta(**cache.get("two_layer", (model, train, test, l2, damping, train[0].device.type), compute))
+
+
+class _Watched(AllLayerInfluence):
+    """Notes what the chapter draws as the blocks go by."""
+
+    def __init__(self, setup: Setup, l2: float, extra: Tensor) -> None:
+        super().__init__(setup, l2, extra)
+        self.seen: list[list[Tensor]] = []
+
+    def block(self, rows: Tensor) -> Block:
+        block = super().block(rows)
+        size = block.values.abs()
+        parts = size.amax(1), size.mean(1), size.sum(0)[None], size[:, :_HISTOGRAM_COLUMNS].flatten()
+        self.seen.append([part.to("cpu", copy=True) for part in parts])
+        return block

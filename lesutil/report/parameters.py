@@ -46,6 +46,17 @@ class Parameter:
         meant = self._items(value) if list in parts else [value]
         if bool not in parts and any(isinstance(item, bool) for item in meant):
             raise InputError(f"Parameter {self.name} cannot be {value!r}: it is not a yes-or-no setting.")
+        if int in parts and any(
+            re.fullmatch(r"\s*\d{1,3}(\.\d{3})+\s*", item) for item in meant if isinstance(item, str)
+        ):
+            raise InputError(
+                f"Parameter {self.name} cannot be {value!r}: leave out the thousands separator or the decimals."
+            )
+        # JSON writes an emoji as two escapes, which YAML reads as two characters.
+        meant = [
+            item.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass") if isinstance(item, str) else item
+            for item in meant
+        ]
         if int in parts or float in parts:
             meant = [_number(item) for item in meant]
         choices = {part.lower(): part for part in parts if isinstance(part, str)}

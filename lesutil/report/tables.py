@@ -50,4 +50,8 @@ def table_latex(frame: pd.DataFrame) -> str:
 
 def as_csv_text(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and re.match(r"[=@]|[+-](?![\d.])", value) else value
+    return (
+        f"'{value}"
+        if isinstance(value, str) and re.match(r"\s*([=@]|[+-](?!\d*\.?\d+([eE][+-]?\d+)?%?$))", value)
+        else value
+    )

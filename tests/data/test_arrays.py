@@ -51,7 +51,7 @@ def test_usual_names(npz, keys):
         X.astype(np.float32),
         X.astype(np.int64),
         X.astype(np.uint16) * 257,
-        np.concatenate([X, X[..., :1]], -1),
+        np.concatenate([X, np.full_like(X[..., :1], 255)], -1),
     ],
 )
 def test_layouts_and_scales(npz, x):

@@ -28,21 +28,24 @@ def test_colour_modes(mode, format):
     [
         (GREYS, "PNG"),
         (GREYS, "GIF"),
-        (np.dstack([GREYS, GREYS.T]), "PNG"),
+        (np.dstack([GREYS, np.full_like(GREYS, 255)]), "PNG"),
         (GREYS.astype(np.uint16) * 257, "PNG"),
         (GREYS.astype(np.uint16) * 257, "TIFF"),
         (GREYS.astype(np.int32) * 257, "PPM"),
         (GREYS.astype(np.float32) / 255, "TIFF"),
     ],
 )
-def test_greys_of_any_depth(values, format):
-    assert np.array_equal(decoded(Image.fromarray(values), format), np.dstack([GREYS] * 3))
+def test_greys_of_any_depth(values, format, folder, load):
+    Image.fromarray(values).save(buffer := io.BytesIO(), format)
+    data = load(folder({f"{name}/{number}.{format}": buffer.getvalue() for name in "ab" for number in "12"}))
+    assert np.array_equal(data.train.images[0], [GREYS] * 3)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_palette_with_transparency():
     image = Image.fromarray(COLOURS).quantize(16)
-    assert np.array_equal(decoded(image, "PNG", transparency=bytes(range(16))), np.asarray(image.convert("RGB")))
+    expected = np.where(np.asarray(image)[..., None] == 0, 255, image.convert("RGB"))
+    assert np.array_equal(decoded(image, "PNG", transparency=bytes([0] + [255] * 15)), expected)
 
 
 def test_a_cmyk_jpeg_is_not_inverted():

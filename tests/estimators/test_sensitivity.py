@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import lesutil
-from lesutil.estimators.classes import Classes
-from lesutil.estimators.matrix import Matrix
+from lesutil.estimators.labels import Classes
+from lesutil.estimators.matrix import Block, Matrix
 
 NAMES = ("a$b_{", "$x^$", "absent")
 
@@ -18,7 +18,7 @@ def make(m=9, n=7, block=4, seed=0, classes=True):
     draws = torch.Generator().manual_seed(seed)
     values = torch.randn(m, n, dtype=torch.float64, generator=draws)
     train, test = torch.randint(2, (m,), generator=draws), torch.randint(3, (n,), generator=draws)
-    matrix = Matrix((m, n), lambda: iter(values.split(block)))
+    matrix = Matrix((m, n), lambda: map(Block, values.split(block)))
     labels = Classes(train, test, NAMES) if classes else None
     return lesutil.Sensitivity(matrix, torch.arange(m) + 100, labels, {"method": "exact"}), values, train, test
 

@@ -7,12 +7,15 @@ import pytest
 import torch
 from matplotlib.figure import Figure
 from pretend_gpu import on_gpu, pretend_gpu, storage, tensors
+from sklearn.naive_bayes import GaussianNB
 from torch import nn
 from torch.nn import functional
 
 import lesutil
 from lesutil.estimators import summary
-from lesutil.estimators.removal import api, hessian, methods, sizes
+from lesutil.estimators.last_layer import hessian
+from lesutil.estimators.last_layer.leave_one_out import METHODS
+from lesutil.estimators.setup import Side
 from lesutil.estimators.step import exact, first_order
 from lesutil.models import features
 from lesutil.models.fine_tuning import fine_tuned_body
@@ -38,8 +41,34 @@ def weighted(outputs, labels):
     return functional.cross_entropy(outputs * WEIGHTS, labels) * WEIGHTS[labels]
 
 
+def rerun(model, *sides, batch_size=4, **options):
+    recipe = lesutil.Recipe("adam", 0.05, 2, batch_size, clip_gradient=1.0)
+    return lesutil.rerun(lesutil.Training(model, recipe), *sides, seeds=2, eval_loss="ramp", **options)
+
+
+def rerun_with_batch_norm(model, *sides, **options):
+    return rerun(nn.Sequential(nn.BatchNorm1d(10).double(), model), *sides, batch_size=5, **options)
+
+
+def rerun_function(model, *sides, **options):
+    def fit(x, y, keep, seed):
+        return lambda inputs: inputs @ (x[keep].T @ functional.one_hot(y[keep]).double()) / 10
+
+    return lesutil.rerun(fit, *sides, eval_loss="ramp", **options)
+
+
+def rerun_scikit_learn(model, *sides, **options):
+    return lesutil.rerun(GaussianNB(), *sides, eval_loss="clipped", **options)
+
+
+def from_values(model, *sides, **options):
+    (x, y), (tests, labels) = sides
+    return lesutil.from_values((x @ tests.T).sin(), m=len(y), train_labels=y, test_labels=labels, loss_bound=1)
+
+
 CALLS = {
-    **{m: partial(lesutil.leave_one_out, l2=0.1, method=m, eval_loss="ramp") for m in api.METHODS},
+    **{f.__name__: partial(f) for f in (rerun, rerun_with_batch_norm, rerun_function, rerun_scikit_learn, from_values)},
+    **{m: partial(lesutil.leave_one_out, l2=0.1, method=m, eval_loss="ramp") for m in METHODS},
     "own eval_loss": partial(lesutil.leave_one_out, l2=0.1, eval_loss=weighted, loss_bound=1e3),
     **{m: partial(lesutil.sgd_step, method=m, lr=1e-3) for m in ("exact", "first-order")},
     **{f"{m}, own loss": partial(lesutil.sgd_step, method=m, lr=1e-3, loss=weighted) for m in ("exact", "first-order")},
@@ -49,8 +78,10 @@ CALLS = {
 def everything(result, tmp_path):
     found = [result.by_class(), result.by_class("max", True), torch.tensor(result.top(4)), result.values]
     if isinstance(result, lesutil.LeaveOneOut):
-        numbers = [*result.constants().values(), result.bounds()["theorem_1"].value, result.facts["largest_leverage"]]
-        found += [result.self_values, result.check(3).refitted, torch.tensor(numbers)]
+        found.append(torch.tensor([*result.constants().values(), result.bounds()["theorem_1"].value]))
+    if "largest_leverage" in result.facts:
+        found += [result.self_values, result.check(3).refitted, torch.tensor(result.facts["largest_leverage"])]
+    found.append(torch.tensor(result.elasticity().ratio))
     result.plot(Figure().subplots())
     result.save(tmp_path / "saved")
     assert all(part.is_cpu for part in found) and repr(result)
@@ -66,8 +97,7 @@ def problem(m, device="cpu"):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """As for a matrix that is too large to hold."""
-    for module in (api, sizes):
-        monkeypatch.setattr(module, "HELD_BYTES", 0)
+    monkeypatch.setattr("lesutil.estimators.matrix.HELD_BYTES", 0)
     for module in (hessian, exact, first_order):
         monkeypatch.setattr(module, "block_size", lambda *_, **__: 4)
 
@@ -78,12 +108,13 @@ def compare(name, m, place, halve, tmp_path):
         for _ in ("cold", "half filled"):
             result = CALLS[name](*problem(m, place), cache=tmp_path / "cache")
             torch.testing.assert_close(everything(result, tmp_path), expected, rtol=1e-6, atol=1e-10)
-            halve(tmp_path / "cache")
+            if name != "from_values":
+                halve(tmp_path / "cache")
 
 
 def test_no_public_call_is_left_out():
     functions = (value for value in vars(lesutil).values() if inspect.isfunction(value))
-    assert {f for f in functions if "device" in inspect.signature(f).parameters} == {c.func for c in CALLS.values()}
+    assert {f.__name__ for f in functions} - {"load"} <= {call.func.__name__ for call in CALLS.values()}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -97,19 +128,15 @@ def test_a_call_in_blocks_with_everything_on_the_cpu(name, m, small_blocks, halv
     compare(name, m, "cpu", halve, tmp_path)
 
 
-class CpuBlock(methods.Block):
-    """Leaves the first block, which a half-filled cache holds, on the CPU."""
-
-    def __new__(cls, *parts):
-        return super().__new__(cls, *(part.cpu() if len(part) == 4 else part for part in parts))
-
-
 PLANTED = {
-    "cached blocks stay on the CPU": (methods, "Block", CpuBlock),
+    "targets stay on the CPU": (Side, "targets", lambda side, loss: loss.targets(side.labels, side.name)),
     "labels stay on the CPU": (summary, "_by_label", lambda v, labels, *_: v.scatter_add(1, labels.expand_as(v), v)),
-    "a work array is on the CPU": ("lesutil.estimators.removal.head.workspace", lambda *s, device: torch.empty(s)),
-    "the user's tensors stay": ("lesutil.estimators.strays._is_cuda", lambda _: False),
-    "NumPy reads the GPU": ("lesutil.estimators.removal.refit._largest", lambda values: values.numpy()),
+    "a work array is on the CPU": (
+        "lesutil.estimators.last_layer.leave_one_out.workspace",
+        lambda *s, device: torch.empty(s),
+    ),
+    "the user's tensors stay": ("lesutil.estimators.modes._is_cuda", lambda _: False),
+    "NumPy reads the GPU": ("lesutil.estimators.last_layer.lbfgs._largest", lambda values: values.numpy()),
 }
 
 

@@ -8,7 +8,7 @@ from pretend_gpu import pretend_gpu
 from torch import nn
 
 import lesutil
-from lesutil.estimators.removal import api, sizes
+from lesutil.estimators.last_layer.leave_one_out import METHODS
 from lesutil.models import two_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
@@ -38,11 +38,11 @@ def examples(n, features, classes):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("method", [*api.METHODS, "influence in blocks"])
+@pytest.mark.parametrize("method", [*METHODS, "influence in blocks"])
 def test_leave_one_out(shape, method, monkeypatch):
     m, n, features, classes = SHAPES[shape]
-    for module in (api, sizes) if "blocks" in method else ():
-        monkeypatch.setattr(module, "HELD_BYTES", 0)
+    if "blocks" in method:
+        monkeypatch.setattr("lesutil.estimators.matrix.HELD_BYTES", 0)
     problem = nn.Linear(features, classes), examples(m, features, classes), examples(n, features, classes)
     rows = None if method.startswith("influence") else range(40)
     assert_fits_unless_refused(
@@ -56,6 +56,15 @@ def test_sgd_step(method, whole):
     model = nn.Sequential(nn.Linear(30, 100).requires_grad_(whole), nn.Tanh(), nn.Linear(100, 4))
     assert_fits_unless_refused(
         partial(lesutil.sgd_step, model, examples(6, 30, 4), examples(300, 30, 4), method=method)
+    )
+
+
+def test_rerun():
+    training = lesutil.Training(
+        nn.Sequential(nn.Linear(30, 50), nn.Tanh(), nn.Linear(50, 4)), lesutil.Recipe("adam", 0.1, 1, 20)
+    )
+    assert_fits_unless_refused(
+        partial(lesutil.rerun, training, examples(40, 30, 4), examples(300, 30, 4), rows=range(20))
     )
 
 

@@ -8,6 +8,7 @@ from torchvision.transforms.functional import normalize
 from lesutil.errors import InputError
 from lesutil.models import backbones
 from lesutil.models.backbones import load_backbone
+from lesutil.models.features import extract
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -45,8 +46,8 @@ def test_published_timm_weights_come_with_their_own_size_and_normalisation(tmp_p
         "",
     )
     assert_same_outputs(backbone, network, network.head, ([0.5] * 3, [0.5] * 3), device)
-    with pytest.raises(InputError, match="cannot take 64 pixels. Its own size is 224"):
-        load_backbone("vit_tiny_patch16_224", pixels=64)
+    with pytest.raises(InputError, match="cannot take 8 pixels. Its own size is 224"):
+        load_backbone("vit_tiny_patch16_224", pixels=8)
 
 
 @pytest.mark.parametrize("library", ["timm", "torchvision"])
@@ -86,3 +87,26 @@ def test_the_default_falls_back_with_a_notice():
     images = torch.randint(256, (2, 3, first.pixels, first.pixels), dtype=torch.uint8)
     assert first.body(images).std() > 0
     assert torch.equal(first.body(images), second.body(images))
+
+
+def test_another_librarys_model_is_named_as_such():
+    with pytest.raises(InputError, match="another library's. Did you mean 'vit_small_patch14_dinov2"):
+        load_backbone("facebook/dinov2-small")
+
+
+def test_a_transformer_at_another_size_equals_timms_own(tmp_path):
+    name = "test_vit"
+    torch.save(timm.create_model(name).state_dict(), tmp_path / "w.pt")
+    backbone = load_backbone(name, str(tmp_path / "w.pt"), pixels=48)
+    own = timm.create_model(name, True, img_size=48, num_classes=0, pretrained_cfg_overlay={"file": tmp_path / "w.pt"})
+    images = torch.randint(256, (2, 3, 48, 48), dtype=torch.uint8)
+    torch.testing.assert_close(backbone.body(images), own.eval()(backbone.body[0](images)))
+
+
+def test_large_images_go_through_a_few_at_a_time_and_impossible_ones_are_refused(tmp_path):
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "w.pt")
+    body, sizes = torch.nn.Sequential(torch.nn.Upsample(4096), torch.nn.AdaptiveMaxPool2d(1)), []
+    body.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    assert len(extract(body, torch.ones(9, 1, 1, 1))) == 9 and max(sizes) < 9
+    with pytest.raises(InputError, match="GB"):
+        load_backbone("test_vit", str(tmp_path / "w.pt"), pixels=10**6)

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import lesutil
-from lesutil.models import single_precision
+from lesutil.estimators.last_layer import single_precision
+from lesutil.legacy.trained_heads import float32_influence
 from lesutil.models.heads import TITLES, TrainedHead, paper_recipe
 from lesutil.models.resnet import linear_head
 from lesutil.runner.notebooks import find_notebook
@@ -24,8 +25,8 @@ def test_float32_influence_is_the_same_estimate_where_rounding_is_harmless(featu
     )
     head = linear_head(features, 3, 0).to(device)
     trained = TrainedHead(head, head, train, test, paper_recipe("linear", 0.1), 0)
-    expected, found = lesutil.leave_one_out(head, train, test, l2=0.1), single_precision.float32_influence(trained, 0.1)
+    expected, found = lesutil.leave_one_out(head, train, test, l2=0.1), float32_influence(trained, 0.1)
     torch.testing.assert_close(found.values, expected.values, rtol=0, atol=1e-5 * float(expected.values.abs().max()))
     torch.testing.assert_close(found.by_class("max"), expected.by_class("max"), rtol=1e-4, atol=0)
     monkeypatch.setattr(single_precision, "_MOST_WEIGHTS", 14)
-    assert single_precision.float32_influence(trained, 0.1) is None
+    assert float32_influence(trained, 0.1) is None

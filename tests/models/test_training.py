@@ -7,12 +7,13 @@ from torch.nn import functional
 
 from lesutil.cache import Cache
 from lesutil.errors import InputError
+from lesutil.estimators.reruns.learner import Learner, epoch_order
+from lesutil.legacy.trained_heads import rerun_changes
 from lesutil.models import training
 from lesutil.models.features import accuracy
 from lesutil.models.heads import TrainedHead
-from lesutil.models.reruns import rerun_changes
 from lesutil.models.resnet import linear_head
-from lesutil.models.training import Recipe, epoch_batches, train, train_snapshots
+from lesutil.models.training import Recipe, train, train_snapshots
 
 RECIPE = Recipe("adam", 0.05, epochs=6, batch_size=7, l2=1e-2, schedule="thirds")
 
@@ -27,7 +28,7 @@ def plain_training(start, examples, without=None):
     (x, y), head = examples, copy.deepcopy(start).to(examples[0].device)
     optimizer = torch.optim.Adam(head.parameters())
     for epoch in range(RECIPE.epochs):
-        for rows in epoch_batches(RECIPE, optimizer, y, 0, epoch):
+        for rows in epoch_order(len(y), 0, epoch).to(y.device).split(RECIPE.batch_size):
             optimizer.param_groups[0]["lr"] = [0.05, 0.005, 0.0005][epoch // 2]
             losses = functional.cross_entropy(head(x[rows]), y[rows], reduction="none") * (rows != without)
             optimizer.zero_grad()
@@ -57,17 +58,17 @@ def test_stacked_reruns_equal_training_again_one_row_at_a_time(examples):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(examples, tmp_path, monkeypatch):
-    start, begun, real = linear_head(4, 3, 0).double(), [], training._train_epoch
+    start, begun, real = linear_head(4, 3, 0).double(), [], Learner.advance
     expected = train_snapshots(start, examples, RECIPE, [0, 2, 6], seed=0)
 
     def interrupted(*arguments):
-        begun.append(arguments[-1])
+        begun.append(arguments[0].done // 5)
         if len(begun) == 4:
             raise KeyboardInterrupt
         real(*arguments)
 
     monkeypatch.setattr(training, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(training, "_train_epoch", interrupted)
+    monkeypatch.setattr(Learner, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train_snapshots(start, examples, RECIPE, [0, 2, 6], seed=0, cache=Cache(tmp_path))
     for _ in range(2):

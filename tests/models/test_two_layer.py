@@ -7,14 +7,30 @@ from lesutil.models.training import Recipe, train
 L2 = 1e-3
 
 
-def test_beta_equals_autograd_with_an_indefinite_hessian(device):
+class Mixed(two_layer.TwoLayer):
+    """An edit after which the units are no longer apart."""
+
+    def forward(self, x):
+        return (torch.softmax(x @ self.W.T, 1) @ self.a / len(self.a))[:, None]
+
+
+@pytest.mark.parametrize(
+    ("model", "activation"),
+    [
+        (two_layer.TwoLayer(3, 5, 0), torch.relu),
+        (two_layer.TwoLayer(3, 5, 0, "tanh"), torch.tanh),
+        (Mixed(3, 5, 0), lambda z: z.softmax(1)),
+    ],
+    ids=["relu", "tanh", "edited"],
+)
+def test_beta_equals_autograd_with_an_indefinite_hessian(device, model, activation):
     own, others = (two_layer.draw_examples(40, 3, 0, split, device) for split in ("train", "test"))
     recipe = Recipe("sgd", 1.0, 3, 10, L2, loss="squared", clip_weights=1.0)
-    model = train(two_layer.TwoLayer(3, 5, 0), own, recipe, seed=0)
+    model = train(model, own, recipe, seed=0)
     assert model.largest_weight() == 1
 
     def losses(theta, examples):
-        f = torch.relu(examples[0] @ theta[:15].view(5, 3).T) @ theta[15:] / 5
+        f = activation(examples[0] @ theta[:15].view(5, 3).T) @ theta[15:] / 5
         return (f - examples[1]) ** 2 + L2 / 2 * theta @ theta
 
     theta = torch.cat([model.W.flatten(), model.a]).detach()
@@ -25,6 +41,16 @@ def test_beta_equals_autograd_with_an_indefinite_hessian(device):
     assert measured.constants() == pytest.approx({name: float(value) for name, value in expected.items()})
     torch.testing.assert_close(measured.test_means, beta.mean(0).cpu())
     assert measured.eigenvalues.min() < 0
+
+    slopes = torch.func.jacrev(lambda t: activation(own[0] @ t[:15].view(5, 3).T) @ t[15:] / 5)(theta)
+    damped = 2 * slopes.T @ slopes / 40 + (L2 + 0.1) * torch.eye(20).to(slopes)
+    estimate = two_layer.influence(model, own, others, L2, damping=0.1, rows=torch.tensor([7, 2]))
+    torch.testing.assert_close(estimate.values, (-g @ damped.inverse() @ g_test.T / 40)[[7, 2]].cpu())
+
+
+def test_an_unknown_activation_is_refused():
+    with pytest.raises(ValueError, match="Choose from: relu, tanh"):
+        two_layer.TwoLayer(3, 5, 0, "swish")
 
 
 def test_the_loss_bound_is_attained_and_gives_the_papers_number():

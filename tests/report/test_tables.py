@@ -4,7 +4,7 @@ import io
 import pandas as pd
 import pytest
 
-from lesutil.report.tables import format_value, table_csv, table_html, table_latex
+from lesutil.report.tables import as_csv_text, format_value, table_csv, table_html, table_latex
 
 NAMES = ["<b>cat</b>", "$x_1$ & 50%", "=1+1", "[big] chien é", "-1 label"]
 FRAME = pd.DataFrame({"class": NAMES, "value_%": [-0.123456789, 1234.5, None, 3, True]}, dtype=object)
@@ -26,7 +26,7 @@ def test_names_stay_text_on_the_page():
 
 def test_csv_keeps_every_digit_and_no_formula():
     rows = list(csv.DictReader(io.StringIO(table_csv(FRAME).decode("utf-8-sig"))))
-    assert [row["class"] for row in rows] == [*NAMES[:2], "'=1+1", *NAMES[3:]]
+    assert [row["class"] for row in rows] == [*NAMES[:2], "'=1+1", NAMES[3], "'-1 label"]
     assert float(rows[0]["value_%"]) == -0.123456789
 
 
@@ -34,3 +34,8 @@ def test_latex_is_escaped():
     latex = table_latex(FRAME)
     assert r"\$x\_1\$ \& 50\%" in latex and r"value\_\%" in latex
     assert "\n{}[big] chien é" in latex
+
+
+@pytest.mark.parametrize("text", ["-1+1", "+1+cmd|'x'!A0", " =1", "\t@a", "-.5*A1"])
+def test_text_that_only_starts_like_a_number_is_quoted(text):
+    assert as_csv_text(text) == f"'{text}" and as_csv_text("-1.5e-3") == "-1.5e-3"

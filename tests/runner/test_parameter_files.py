@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from lesutil.errors import InputError
+from lesutil.runner.notebooks import find_notebook
 from lesutil.runner.parameter_files import read_yaml
 
 CLEAN = "data: café\nseed: 010\nepochs: [0, 10]\n"
@@ -37,3 +40,14 @@ def test_an_empty_file_sets_nothing():
 def test_a_file_that_cannot_be_read_says_why(content, cause):
     with pytest.raises(InputError, match=f"f.yml .*{cause}"):
         read_yaml(content, "f.yml")
+
+
+def test_an_emoji_as_json_writes_it():
+    given = read_yaml(json.dumps({"data": "photos 🐈"}), "a.json")
+    assert find_notebook("your_model").checked(given) == {"data": "photos 🐈"}
+
+
+def test_a_count_with_three_decimals_may_be_thousands():
+    with pytest.raises(InputError, match="thousands separator"):
+        find_notebook("influence").checked(read_yaml("per_class: 2.000", "a.yml"))
+    assert find_notebook("influence").checked({"l2": "2.000", "seed": "2.0"}) == {"l2": 2, "seed": 2}

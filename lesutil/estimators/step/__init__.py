@@ -1,1 +1,1 @@
-"""What one SGD step on a training point does to the loss at each test point."""
+"""One step of SGD on each row."""

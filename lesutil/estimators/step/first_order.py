@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from lesutil.device import block_size
+from lesutil.estimators.objective import Loss
+from lesutil.estimators.rows import Rows, in_order
+from lesutil.estimators.setup import Setup
 from lesutil.estimators.step.gradients import Gradients, RuleDoesNotApply, calls_with_rule, example_gradients
 from lesutil.estimators.step.gram import PIECE, inner_products
-from lesutil.estimators.step.problem import Problem, Side
 from lesutil.estimators.step.tracing import Call
 from lesutil.progress import track
 
@@ -17,44 +19,49 @@ _MOST_ROWS = 2048
 class FirstOrder:
     """Holds the gradients of one block of training points and one of test points at a time."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._follow(calls_with_rule(problem.network, problem.samples))
+    def __init__(self, setup: Setup, lr: float) -> None:
+        self._setup, self._lr = setup, lr
+        self._train = setup.train.inputs, setup.loss, setup.train.targets(setup.loss)
+        self._test = setup.test.inputs, setup.measured, setup.test.targets(setup.measured)
+        forms = {group.form for side in (setup.train, setup.test) for group in side.inputs.groups}
+        self._follow(calls_with_rule(setup.network, linear_only=len(forms) > 1))
         self.block_rows = self._held
 
-    def block(self, rows: slice) -> Tensor:
+    def block(self, rows: Tensor) -> Tensor:
         try:
-            return self._products(range(len(self._problem.train.inputs))[rows]) * -self._problem.lr
+            return torch.cat([self._products(some) for some in rows.split(self._held)]) * -self._lr
         except RuleDoesNotApply:
             self._follow([])
             return self.block(rows)
 
     def _follow(self, plan: list[Call]) -> None:
         """Use the rules for these calls, and size the blocks for what an example then takes."""
-        network, weights = self._problem.network, {call.weight for call in plan}
+        network, weights = self._setup.network, {call.weight for call in plan}
+        sides = self._setup.train.inputs, self._setup.test.inputs
         flat = sum(parameter.numel() for name, parameter in network.trainable.items() if name not in weights)
-        factors = sum(call.inputs[0].numel() + call.output[0].numel() for call in plan)
+        factors = sum(call.inputs[0].numel() + call.output[0].numel() for call in plan) * max(
+            map(network.growth, sides)
+        )
         size = network.dtype.itemsize
         self._plan = plan
         self._held = min(block_size(size * (flat + factors + PIECE), network.device, _CPU_BYTES_A_SIDE), _MOST_ROWS)
-        self._batch_size = min(network.batch_size, block_size(size * flat, network.device, _CPU_BYTES_A_SIDE / 4))
+        written_out = block_size(size * flat, network.device, _CPU_BYTES_A_SIDE / 4)
+        self._batch_size = min(*map(network.batch_size, sides), written_out)
 
-    def _products(self, rows: range) -> Tensor:
-        train, test = self._problem.train, self._problem.test
+    def _products(self, rows: Tensor) -> Tensor:
+        places, left = self._gradients(*self._train, rows)
         strips = []
-        for some_rows in _split(rows, self._held):
-            left = self._gradients(train, some_rows)
-            columns = track(_split(range(len(test.inputs)), self._held), "test blocks")
-            strips.append(torch.cat([inner_products(left, self._gradients(test, some)) for some in columns], 1))
-        return torch.cat(strips)
+        for columns in track(torch.arange(len(self._setup.test)).split(self._held), "test blocks"):
+            at, right = self._gradients(*self._test, columns)
+            strips.append(in_order(at, inner_products(left, right).T).T)
+            del right
+        return in_order(places, torch.cat(strips, 1))
 
-    def _gradients(self, side: Side, rows: range) -> list[Gradients]:
-        batches = [slice(batch.start, batch.stop) for batch in _split(rows, self._batch_size)]
-        return [
-            example_gradients(self._problem.network, self._plan, side.loss, side.inputs[batch], side.labels[batch])
-            for batch in track(batches, "gradients")
-        ]
-
-
-def _split(rows: range, size: int) -> list[range]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+    def _gradients(
+        self, inputs: Rows, loss: Loss, targets: Tensor, rows: Tensor
+    ) -> tuple[list[Tensor], list[Gradients]]:
+        places, found = [], []
+        for at, batch in track(inputs.batches(self._batch_size, rows), "gradients"):
+            places.append(at)
+            found.append(example_gradients(self._setup.network, self._plan, loss, batch, targets[rows[at]]))
+        return places, found

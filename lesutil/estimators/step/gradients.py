@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lesutil.errors import raise_if_out_of_memory
-from lesutil.estimators.step.loss import ExampleLoss
-from lesutil.estimators.step.network import Network
+from lesutil.estimators.network import ModelFails, Network
+from lesutil.estimators.objective import Loss
+from lesutil.estimators.rows import Inputs
 from lesutil.estimators.step.tracing import Call, Tracer, by_position
 
 
@@ -33,22 +34,25 @@ class RuleDoesNotApply(Exception):
     """A batch took another route through the model than the samples did."""
 
 
-def calls_with_rule(network: Network, samples: Tensor) -> list[Call]:
+def calls_with_rule(network: Network, *, linear_only: bool = False) -> list[Call]:
     """The calls whose parameters have no other use, and whose rows are the examples, in order."""
+    if network.samples.is_opaque:
+        return []
     # No model that sorts its batch leaves a palindrome as it is.
-    inputs = torch.cat([samples, samples.flip(0)])
+    inputs = Inputs.join([network.samples, network.samples.map(lambda part: part.flip(0))])
     weights = torch.arange(1, len(inputs) + 1, device=network.device, dtype=network.dtype)
-    with torch.enable_grad(), Tracer(network.trainable) as tracer:
-        outputs = network(inputs)
-    seeds = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
     try:
+        with torch.enable_grad(), Tracer(network.trainable) as tracer:
+            outputs = network(inputs)
+        seeds = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
         plain, unfit = _backward(network.trainable, outputs, seeds, tracer.calls)
         weighted, _ = _backward(
             network.trainable, outputs, (seeds.movedim(0, -1) * weights).movedim(-1, 0), tracer.calls
         )
-    except RuntimeError as error:  # such as a model that runs its layers again during the backward pass
+    except (RuntimeError, ModelFails) as error:  # such as a model that runs its layers again in the backward pass
         raise_if_out_of_memory(error)
         return []
+    unfit = unfit.union(*(call.names for call in tracer.calls if linear_only and call.channel_axis == 1))
     for call, before, after in zip(tracer.calls, plain, weighted, strict=True):
         if len(before) != len(inputs) or (before * weights[:, None, None] - after).norm() >= 1e-3 * after.norm():
             unfit |= call.names
@@ -57,9 +61,7 @@ def calls_with_rule(network: Network, samples: Tensor) -> list[Call]:
     return [call for call in tracer.calls if not call.names & unfit]
 
 
-def example_gradients(
-    network: Network, plan: Sequence[Call], loss: ExampleLoss, inputs: Tensor, labels: Tensor
-) -> Gradients:
+def example_gradients(network: Network, plan: Sequence[Call], loss: Loss, inputs: Inputs, labels: Tensor) -> Gradients:
     """`plan` is what `calls_with_rule` found, or nothing."""
     trainable = network.trainable
     watched = {name: trainable[name] for call in plan for name in call.names}
@@ -69,8 +71,7 @@ def example_gradients(
     scale = seeds.reshape(len(inputs), -1).abs().amax(1).clamp_min(torch.finfo(torch.float64).tiny)
     seeds = (seeds.movedim(0, -1) / scale).movedim(-1, 0).to(outputs.dtype)
     slopes, unfit = _backward(watched, outputs, seeds, tracer.calls)
-    route = [(call.names, call.inputs.shape) for call in tracer.calls]
-    if unfit or route != [(call.names, (len(inputs), *call.inputs.shape[1:])) for call in plan]:
+    if unfit or [_step(call, len(call.inputs)) for call in tracer.calls] != [_step(call, len(inputs)) for call in plan]:
         raise RuleDoesNotApply
     factored: dict[str, Factors] = {}
     biases: dict[str, Tensor] = {}
@@ -82,6 +83,11 @@ def example_gradients(
     others = {name: parameter for name, parameter in trainable.items() if name not in watched}
     flat = [seeds.new_empty(len(inputs), 0), *biases.values(), *_written_out(network, others, inputs, seeds)]
     return Gradients(factored, torch.cat(flat, 1), scale)
+
+
+def _step(call: Call, rows: int) -> object:
+    """What must be the same in every batch. A linear layer may meet any number of positions."""
+    return call.names, rows, call.inputs.shape[2], call.channel_axis == 1 and call.inputs.shape[1]
 
 
 def _backward(
@@ -108,31 +114,37 @@ def _joined(earlier: Factors | None, later: Factors) -> Factors:
 
 
 def _written_out(
-    network: Network, parameters: dict[str, torch.nn.Parameter], inputs: Tensor, seeds: Tensor
+    network: Network, parameters: dict[str, torch.nn.Parameter], inputs: Inputs, seeds: Tensor
 ) -> list[Tensor]:
     """The general path: for each parameter, its gradients as examples x entries."""
     if not parameters:
         return []
 
-    def objective(values: dict[str, Tensor], example: Tensor, seed: Tensor) -> Tensor:
-        return (network(example[None], values)[0] * seed).sum()
+    def objective(values: dict[str, Tensor], args: Any, kwargs: Any, seed: Tensor) -> Tensor:
+        return (network(Inputs(args, kwargs).map(lambda part: part[None]), values)[0] * seed).sum()
 
     try:
+        if inputs.is_opaque:
+            raise RuntimeError
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             values = {name: parameter.detach() for name, parameter in parameters.items()}
-            found = list(torch.vmap(torch.func.grad(objective), (None, 0, 0))(values, inputs, seeds).values())
-    except RuntimeError as error:  # vmap cannot follow recurrent layers, or code that branches on values
+            found = list(
+                torch.vmap(torch.func.grad(objective), (None, 0, 0, 0))(
+                    values, inputs.args, inputs.kwargs, seeds
+                ).values()
+            )
+    except (RuntimeError, ModelFails) as error:  # vmap cannot follow recurrent layers, or code that branches on values
         raise_if_out_of_memory(error)
-        rows = [gradient(network, list(parameters.values()), x, seed) for x, seed in zip(inputs, seeds, strict=True)]
+        rows = [gradient(network, list(parameters.values()), inputs[i : i + 1], seed) for i, seed in enumerate(seeds)]
         found = [torch.stack(column) for column in zip(*rows, strict=True)]
     return [part.reshape(len(inputs), -1) for part in found]
 
 
-def gradient(network: Network, parameters: Sequence[Tensor], example: Tensor, seed: Tensor) -> list[Tensor]:
+def gradient(network: Network, parameters: Sequence[Tensor], example: Inputs, seed: Tensor) -> list[Tensor]:
     """One example's gradient by plain backpropagation, from `seed`, the gradient of its loss in its outputs."""
     with torch.enable_grad():
-        outputs = network(example[None])
+        outputs = network(example)
     if not outputs.requires_grad:
         return [torch.zeros_like(parameter) for parameter in parameters]
     return [part.to_dense() for part in torch.autograd.grad(outputs, parameters, seed[None], materialize_grads=True)]

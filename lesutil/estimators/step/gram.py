@@ -23,12 +23,21 @@ def inner_products(left: Sequence[Gradients], right: Sequence[Gradients]) -> Ten
     buffers = [left[0].flat.new_empty(count * PIECE) for count in total.shape]
     for name in track(list(left[0].factored), "layers"):
         ours, theirs = ([batch.factored[name] for batch in side] for side in sides)
+        if len({layer.inputs.shape[1] for layer in (*ours, *theirs)}) > 1:
+            longest = max((*ours, *theirs), key=lambda layer: layer.inputs.shape[1])
+            ours, theirs = ([_lengthened(layer, longest) for layer in side] for side in (ours, theirs))
         if cost_by_positions(ours[0]) < cost_by_entries(ours[0]):
             total += by_positions(ours, theirs)
         else:
             total += by_entries(ours, theirs, buffers)
     row_scale, column_scale = (torch.cat([batch.scale for batch in side]) for side in sides)
     return total.mul_(row_scale[:, None]).mul_(column_scale)
+
+
+def _lengthened(layer: Factors, longest: Factors) -> Factors:
+    """A linear layer's factors for shorter rows, with positions added whose gradient is zero."""
+    more = (0, 0, 0, longest.inputs.shape[1] - layer.inputs.shape[1])
+    return Factors(functional.pad(layer.inputs, more), functional.pad(layer.slopes, more), longest.reads)
 
 
 def live_taps(layer: Factors) -> Tensor:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+
+from lesutil.estimators.modes import Function, Mode
 
 _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
 
@@ -36,7 +37,7 @@ def by_position(values: Tensor, channel_axis: int) -> Tensor:
     return values.movedim(channel_axis, -1).reshape(len(values), -1, values.shape[channel_axis])
 
 
-class Tracer(TorchFunctionMode):
+class Tracer(Mode):
     """Records the calls that use these parameters, and cuts the parameters out of those calls' graphs.
 
     So a watched parameter that still gets a gradient has some use that was not recorded.
@@ -47,11 +48,9 @@ class Tracer(TorchFunctionMode):
         self._names = {id(parameter): name for name, parameter in parameters.items()}
         self.calls: list[Call] = []
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def call(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if kwargs or not torch.is_grad_enabled() or not _has_rule(func, args):
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
         inputs, settings = args[0], args[3:]
         parameters: list[Any] = [*args[1:3], None][:2]  # weight and bias
         names = [self._names.get(id(parameter)) for parameter in parameters]
@@ -73,7 +72,7 @@ class Tracer(TorchFunctionMode):
         return passed_on
 
 
-def _has_rule(func: Callable[..., Any], args: Sequence[Any]) -> bool:
+def _has_rule(func: Function, args: Sequence[Any]) -> bool:
     if func is functional.linear:
         bias_is_plain = len(args) == 2 or args[2] is None or args[2].shape == args[1].shape[:1]
         return args[0].ndim >= 2 and args[1].ndim == 2 and args[0].numel() > 0 and bias_is_plain

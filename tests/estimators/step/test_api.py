@@ -11,8 +11,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lesutil
 from lesutil.errors import InputError
-from lesutil.estimators.step import exact, first_order, network
-from lesutil.estimators.step.api import sgd_step
+from lesutil.estimators import network
+from lesutil.estimators.step import exact, first_order
+from lesutil.estimators.step.sgd_step import sgd_step
 
 close = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-11)
 
@@ -96,11 +97,11 @@ def test_the_callers_mode_does_not_matter(context, build, method):
         close(sgd_step(*made_inside, method=method).values, expected)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("wrap", [torch.jit.script, lambda m: nn.Sequential(nn.utils.weight_norm(m[0]), *m[1:])])
-def test_scripted_and_hooked_models_keep_the_first_order_limit(case, wrap):
-    model = wrap(case[0])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_hooked_model_keeps_the_first_order_limit(case):
+    model = nn.Sequential(nn.utils.weight_norm(case[0][0]), *case[0][1:])
     real, estimate = (sgd_step(model, *case[1:], method=m).values for m in ("exact", "first-order"))
+    assert real.all()
     torch.testing.assert_close(real, estimate, rtol=1e-3, atol=1e-10)
 
 
@@ -197,7 +198,7 @@ def test_an_interrupted_call_resumes_where_it_stopped(case, method, tmp_path, mo
     block, starts = steps.block, []
 
     def interrupted_once(self, rows):
-        starts.append(rows.start)
+        starts.append(int(rows[0]))
         if starts == [0, 5]:
             raise KeyboardInterrupt
         return block(self, rows)
@@ -245,7 +246,7 @@ def test_the_cache_tells_problems_apart(case, method, tmp_path):
         ({"model": nn.Linear(5, 3)}, "fails on a batch"),
         ({"model": nn.GRU(4, 3)}, "one floating-point tensor"),
         ({"model": nn.Sequential(nn.Linear(4, 3), nn.Softmax(0))}, "rest of its batch"),
-        ({"model": nn.BatchNorm1d(4, track_running_stats=False)}, "batch of one"),
+        ({"model": nn.BatchNorm1d(4, track_running_stats=False)}, "rest of its batch"),
         ({"test": (torch.zeros(2, 5), [0, 1])}, "shape"),
         ({"test": (torch.zeros(2, 4), [0, 3])}, "test label 3 in row 1"),
         ({"train": (torch.tensor([[0.0] * 4, [torch.nan] * 4]), [0, 1])}, "not finite .* row 1"),

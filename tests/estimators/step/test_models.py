@@ -8,11 +8,13 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from lesutil.cache import NO_CACHE
+from lesutil.estimators.convolution import convolve
+from lesutil.estimators.examples import Examples
+from lesutil.estimators.network import Network
 from lesutil.estimators.step import exact, gram
-from lesutil.estimators.step.api import sgd_step
-from lesutil.estimators.step.convolution import convolve
 from lesutil.estimators.step.gradients import calls_with_rule
-from lesutil.estimators.step.network import Network
+from lesutil.estimators.step.sgd_step import sgd_step
 from lesutil.models.resnet import linear_head, random_body
 
 CPU = torch.device("cpu")
@@ -162,9 +164,9 @@ def test_agrees_with_a_plain_loop(name, method, plain_loop, device):
 )
 def test_the_rules_are_used_where_they_hold(name, expected):
     shape, build = MODELS[name]
-    samples = examples(4, shape)[0]
+    window = Examples(examples(4, shape), "train").first
     with torch.no_grad():
-        calls = calls_with_rule(Network(build(), samples, torch.float32, CPU), samples)
+        calls = calls_with_rule(Network(build(), window, torch.float32, CPU, NO_CACHE))
     assert {name for call in calls for name in call.names} == expected
 
 

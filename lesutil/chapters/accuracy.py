@@ -1,0 +1,199 @@
+"""The measurements and figures of the chapter that holds the estimates against true refits."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from lesutil.cache import Cache
+from lesutil.estimators.core import measure
+from lesutil.estimators.elasticity import Elasticity, Ratio
+from lesutil.estimators.from_values import from_values
+from lesutil.estimators.reruns.pairs import Pairs
+from lesutil.estimators.reruns.recipe import Training
+from lesutil.estimators.reruns.torch_runs import TorchRuns
+from lesutil.estimators.results import LeaveOneOut
+from lesutil.estimators.setup import measuring, prepare
+from lesutil.models.heads import TITLES, TrainedHead
+from lesutil.report.class_maps import class_map_panels
+from lesutil.report.findings import elasticity_cells
+from lesutil.report.records import Record
+from lesutil.report.run import Run
+from lesutil.report.style import WIDTH
+from lesutil.report.tables import format_value
+
+_ELASTICITY = ("ratio", "low", "high", "labels_alone", "resemblance", "p_value")
+_TRENDS = {"mean": "mean", "B": "$B/m$", "M_beta": r"$M_\beta/m$"}
+
+
+def first_of_each_class(labels: Tensor, count: int) -> Tensor:
+    """The first rows of each class. The images were drawn at random, so these are a random sample too."""
+    return torch.cat([(labels == label).nonzero()[:count, 0] for label in labels.unique()]).cpu()
+
+
+def describe(values: Tensor, trained: TrainedHead, rows: Tensor) -> dict[str, float]:
+    """The constants and the elasticity of some rows of a matrix."""
+    labels = trained.train[1].cpu()
+    result = from_values(values, m=len(labels), rows=rows, train_labels=labels[rows], test_labels=trained.test[1])
+    constants, found = result.constants(), result.elasticity()
+    numbers = (
+        found.ratio,
+        found.ratio.low,
+        found.ratio.high,
+        found.ratio.labels_alone,
+        found.resemblance,
+        found.p_value,
+    )
+    named = dict(zip(_ELASTICITY, np.array(numbers, dtype=float).tolist(), strict=True))
+    return {"rows": len(rows), "M_beta": constants.M_beta, "B": constants.B, **named}
+
+
+@measuring()
+def rerun_head(trained: TrainedHead, rows: Tensor, cache: Cache, share: float = 1.0) -> LeaveOneOut:
+    """`lesutil.rerun` on a head's own training, in float64, with only this share of each row's weight removed."""
+    start, device = copy.deepcopy(trained.start).double(), trained.train[0].device
+    setup = prepare(start, trained.train, trained.test, rows=rows, device=device, cache=cache)
+    return measure(setup, Pairs(setup, TorchRuns(Training(start, trained.recipe), setup, share), [trained.seed], 1))
+
+
+def keep_frame(run: Run, name: str, rows: list[dict[str, Any]]) -> None:
+    for column, values in pd.DataFrame(rows).items():
+        run.array(f"{name}.{column}", values.tolist())
+
+
+def frame(record: Record, name: str) -> pd.DataFrame:
+    prefix = f"{name}."
+    return pd.DataFrame({key.removeprefix(prefix): v for key, v in record.arrays.items() if key.startswith(prefix)})
+
+
+def error_figure(record: Record) -> Figure:
+    groups = frame(record, "errors").groupby("model", sort=False)
+    figure, axes = plt.subplots(
+        2, len(groups), figsize=(min(WIDTH, 2 + 2.5 * len(groups)), 4.6), sharex=True, sharey="row", squeeze=False
+    )
+    for (top, bottom), (name, errors) in zip(axes.T, groups, strict=True):
+        for method, marker in (("influence", "o"), ("newton", "s")):
+            top.loglog(errors.l2, 100 * errors[f"{method}_error"], marker=marker, label=method)
+            bottom.loglog(errors.l2, errors[f"{method}_largest"], marker=marker, label=method)
+        bottom.loglog(errors.l2, errors.retrain_largest, "k+--", label="true refit")
+        top.set_title(TITLES[str(name)])
+        bottom.set_xlabel(r"penalty $\lambda$ (l2)")
+    axes[0, 0].invert_xaxis()
+    axes[0, 0].set_ylabel("error against refits (%)")
+    axes[1, 0].set_ylabel("largest change in loss")
+    figure.legend(*axes[1, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def error_sentence(record: Record) -> str:
+    errors = frame(record, "errors")
+    weakest = errors[errors.l2 == errors.l2.min()]
+    parts = [
+        f"{TITLES[row['model']]}: influence is off by {row['influence_error']:.0%} and Newton by "
+        f"{row['newton_error']:.0%}, and the largest true change is "
+        f"{row['retrain_largest'] / row['influence_largest']:.1f} times influence's"
+        for row in weakest.to_dict("records")
+    ]
+    return f"At l2 = {errors.l2.min():g}, " + "; ".join(parts)
+
+
+def refit_maps(record: Record) -> Figure:
+    names = frame(record, "refits").model.unique()
+    matrices = {
+        f"{TITLES[name]}: {label}": record.floats(f"{name}_{method}_map")
+        for name in names
+        for method, label in (("influence", "influence"), ("retrain", "refits"))
+    }
+    return class_map_panels(matrices, record.arrays["class_names"], columns=2)
+
+
+def comparison_rows(record: Record, name: str) -> list[dict[str, Any]]:
+    return [
+        {
+            "model": TITLES[row["model"]],
+            "values from": row["source"],
+            "rows": row["rows"],
+            "M_β": row["M_beta"],
+            "B": row["B"],
+            "M_β / B": row["M_beta"] / row["B"],
+            **elasticity_cells(_elasticity(row)),
+        }
+        for row in frame(record, name).to_dict("records")
+    ]
+
+
+def comparison_sentence(record: Record, name: str) -> str:
+    """For each model, its last row (the truth) against its first (the paper's estimate)."""
+    parts = []
+    for model, rows in frame(record, name).groupby("model", sort=False):
+        estimate, truth = rows.iloc[0], rows.iloc[-1]
+        parts.append(
+            f"{TITLES[str(model)]}: {_elasticity(truth).verdict}, "
+            f"with M_β {format_value(truth.M_beta / estimate.M_beta)} times and "
+            f"B {format_value(truth.B / estimate.B)} times the estimate"
+        )
+    return "; ".join(parts)
+
+
+def control_sentence(record: Record) -> str:
+    controls = frame(record, "controls").to_dict("records")
+    return "; ".join(
+        f"{TITLES[row['model']]}, {row['response']:.1%} ({'smooth' if row['response'] < 0.1 else 'chaotic'})"
+        for row in controls
+    )
+
+
+def _elasticity(row: Mapping[Any, Any]) -> Elasticity:
+    *ratio, resemblance, p_value = np.array([row[name] for name in _ELASTICITY], dtype=float).tolist()
+    return Elasticity(Ratio(*ratio), *((None, None) if np.isnan(p_value) else (resemblance, p_value)))
+
+
+def scaling_slopes(record: Record) -> dict[float, dict[str, float]]:
+    """For each penalty, the slope of each summary of beta_m against m, on logarithmic axes."""
+    return {
+        float(rows.l2.iloc[0]): {key: _slope(rows.m, rows[key]) for key in _TRENDS}
+        for _, rows in frame(record, "scaling").groupby("l2", sort=False)
+    }
+
+
+def _slope(m: pd.Series, values: pd.Series) -> float:
+    return float(np.polyfit(np.log(m), np.log(values), 1)[0]) if m.nunique() > 1 else np.nan
+
+
+def scaling_figure(record: Record) -> Figure:
+    groups, slopes = frame(record, "scaling").groupby("l2", sort=False), scaling_slopes(record)
+    figure, axes = plt.subplots(1, len(groups), squeeze=False)
+    for ax, (_, rows), (l2, slope) in zip(axes[0], groups, slopes.items(), strict=True):
+        for (key, label), marker in zip(_TRENDS.items(), "os^", strict=True):
+            ax.loglog(rows.m, rows[key], marker=marker, label=f"{label}: slope {slope[key]:+.2f}")
+        ax.loglog(rows.m, rows["mean"].iloc[0] * rows.m.iloc[0] / rows.m, "k:", label="$1/m$")
+        ax.set_xticks(rows.m, map(str, rows.m))
+        ax.set_xticks([], minor=True)
+        ax.set(title=rf"$\lambda$ = {l2:g}", xlabel="training points $m$")
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
+    axes[0, 0].set_ylabel(r"absolute change in loss, $\beta_m$")
+    return figure
+
+
+def perfect_fits(record: Record) -> str:
+    """The sizes at which the weakest penalty gets every training point right."""
+    rows = frame(record, "scaling")
+    sizes = rows.m[(rows.l2 == rows.l2.min()) & (rows.train_accuracy == 1)]
+    return "none of these sizes" if sizes.empty else "m = " + ", ".join(map(str, sizes))
+
+
+def scaling_sentence(record: Record) -> str:
+    def verdict(slope: float) -> str:
+        return "close to 1/m" if abs(slope + 1) <= 0.25 else "faster than 1/m" if slope < -1 else "not as fast as 1/m"
+
+    return "; ".join(
+        f"at l2 = {l2:g} the mean has slope {slope['mean']:+.2f} ({verdict(slope['mean'])}) and the worst case "
+        f"{slope['M_beta']:+.2f} ({verdict(slope['M_beta'])})"
+        for l2, slope in scaling_slopes(record).items()
+    )

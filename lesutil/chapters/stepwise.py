@@ -1,0 +1,137 @@
+"""The stepwise chapter's numbers and tables. Its figures are in `stepwise_figures`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from lesutil.chapters import paper
+from lesutil.estimators.from_values import from_values
+from lesutil.estimators.results import Sensitivity
+from lesutil.models.stepwise import Trajectory
+from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
+from lesutil.report.records import Record
+from lesutil.report.run import Run
+from lesutil.report.tables import spread
+
+SMALL_WEIGHTS = "smaller first weights"
+MODELS = {"resnet": "ResNet-18", "linear": "linear", "random_features": "random features"}
+
+
+def spread_rows(count: int, total: int) -> list[int]:
+    """Evenly spaced rows, which cover the classes of a draw that is sorted by class."""
+    return torch.linspace(0, total - 1, min(count, total)).round().long().tolist()
+
+
+def keep_results(
+    run: Run, name: str, trajectories: Mapping[int, Trajectory], steps: Mapping[int, Mapping[int, Sensitivity]]
+) -> None:
+    """Keep a model's accuracies and ratios for each seed and epoch, and the first seed's class-level maps."""
+    first_seed, first = next(iter(steps.items()))
+    accuracies = np.array([trajectory.accuracies() for trajectory in trajectories.values()])
+    found = [[step.elasticity() for step in by_epoch.values()] for by_epoch in steps.values()]
+    keep_elasticity(run, name, found)
+    ratios = np.array([[(e.ratio, e.ratio.low, e.ratio.high) for e in by_epoch] for by_epoch in found])
+    run.array(f"{name}_epochs", list(first))
+    run.array(f"{name}_accuracy", accuracies)  # seed x epoch x (train, test)
+    run.array(f"{name}_ratio", ratios)  # seed x epoch x (estimate, low, high)
+    shown = trajectories[first_seed]
+    sides: dict[str, Any] = {"m": len(shown.train[1]), "train_labels": shown.train[1], "test_labels": shown.test[1]}
+    controls = [from_values(shown.error_products(epoch), **sides).elasticity() for epoch in first]
+    keep_elasticity(run, f"{name}_control", controls)
+    run.array(f"{name}_control_ratio", [control.ratio for control in controls])
+    for kind, signed in (("absolute", False), ("signed", True)):
+        run.array(f"{name}_{kind}", torch.stack([step.by_class(signed=signed) for step in first.values()]))
+    for place, epoch in enumerate(first):
+        run.metric(f"{name}_epoch_{epoch}_train_accuracy", np.median(accuracies[:, place, 0]))
+        run.metric(f"{name}_epoch_{epoch}_test_accuracy", np.median(accuracies[:, place, 1]))
+        run.metric(f"{name}_epoch_{epoch}_ratio", np.median(ratios[:, place, 0]))
+
+
+def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
+    """A row for each model and epoch: accuracies over the seeds, and the first seed's ratio."""
+    rows = []
+    for name, title in MODELS.items():
+        for place, epoch in enumerate(record.arrays[f"{name}_epochs"]):
+            printed = paper.STEPWISE_ACCURACY[name].get(epoch)
+            if beside_paper and printed is None:
+                continue
+            row: dict[str, Any] = {"model": title, "epoch": epoch}
+            for column, split in enumerate(("train", "test")):
+                row[f"{split} accuracy, %"] = spread(record.floats(f"{name}_accuracy")[:, place, column], ".1f")
+                if beside_paper and printed:
+                    row[f"paper's {split}"] = f"{printed[column]:.1f}"
+            if not beside_paper:
+                row |= elasticity_cells(kept_elasticity(record, name)[0, place])
+                row["errors alone"] = _number(record.floats(f"{name}_control_ratio")[place])
+            rows.append(row)
+    return rows
+
+
+def _number(ratio: float) -> str:
+    return f"{ratio:.2f}" if np.isfinite(ratio) else "undefined"
+
+
+def error_table(record: Record) -> list[dict[str, Any]]:
+    """How the ResNet's values were made."""
+    errors = record.arrays.get("resnet_first_order_error")
+    return [
+        {
+            "epoch": epoch,
+            "method": record.parameters["resnet_method"],
+            "exact rows": int(record.metrics["resnet_exact_rows"]),
+            "error on those rows, %": 100 * errors[place] if errors and errors[place] is not None else None,
+        }
+        for place, epoch in enumerate(record.arrays["resnet_epochs"])
+    ]
+
+
+def keep_variations(run: Run, trajectories: Mapping[tuple[str, str], Trajectory]) -> None:
+    """Keep the accuracies under other settings, which are given by (model, description)."""
+    labels, accuracies = [], []
+    for (name, description), trajectory in trajectories.items():
+        labels += [(name, description, str(epoch)) for epoch in trajectory.models]
+        accuracies += trajectory.accuracies()
+    run.array("variation_labels", labels)
+    run.array("variation_accuracy", accuracies)
+
+
+def variation_table(record: Record) -> list[dict[str, Any]]:
+    """Training and test accuracy at the paper's epochs: the paper's, our first seed's, and each variation's."""
+    varied = list(zip(record.arrays["variation_labels"], record.arrays["variation_accuracy"], strict=True))
+    rows = []
+    for name, title in MODELS.items():
+        ours = zip(record.arrays[f"{name}_epochs"], record.arrays[f"{name}_accuracy"][0], strict=True)
+        found: dict[str, dict[int, Sequence[float]]] = {
+            "as in the paper": dict(paper.STEPWISE_ACCURACY[name]),
+            "ours": dict(ours),
+        }
+        for (model, description, epoch), pair in varied:
+            if model == name:
+                found.setdefault(description, {})[int(epoch)] = pair
+        for description, pairs in found.items():
+            shown = {epoch: pair for epoch, pair in pairs.items() if epoch in paper.STEPWISE_ACCURACY[name]}
+            cells = {
+                f"epoch {e}": "{:.1f} / {:.1f}".format(*shown[e]) if e in shown else None for e in (10, 50, 100, 250)
+            }
+            rows.append({"model": title, "setting": description, **cells})
+    return rows
+
+
+def findings(record: Record) -> dict[str, str]:
+    """The phrases with which the page reads out a record."""
+    ratios = {name: record.floats(f"{name}_ratio") for name in MODELS}
+    lows = np.concatenate([ratio[..., 1].ravel() for ratio in ratios.values()])
+    signed = np.concatenate([record.floats(f"{name}_signed") for name in MODELS])
+    on_diagonal = np.eye(signed.shape[1], dtype=bool)
+    phrases = {
+        "elastic": f"{(lows > 1).sum()} of the {len(lows)}",
+        "helps": f"{(signed[:, on_diagonal] < 0).mean():.0%}",
+        "harms": f"{(signed[:, ~on_diagonal] > 0).mean():.0%}",
+        "method": record.parameters["resnet_method"],
+    }
+    for name, ratio in ratios.items():
+        phrases |= {f"{name}_start": _number(ratio[0, 0, 0]), f"{name}_end": _number(ratio[0, -1, 0])}
+        phrases[f"{name}_control"] = _number(record.floats(f"{name}_control_ratio")[-1])
+    return phrases

@@ -1,0 +1,95 @@
+"""The stepwise chapter's figures, each drawn from a record."""
+
+import html
+from collections.abc import Iterable, Mapping
+from itertools import chain, zip_longest
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+from plotly.graph_objects import Figure as PlotlyFigure
+from plotly.subplots import make_subplots
+
+from lesutil.chapters.stepwise import MODELS
+from lesutil.report.class_maps import class_map_panels
+from lesutil.report.records import Record
+from lesutil.report.style import COLOURS
+
+_KINDS = ("absolute", "signed")
+
+
+def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None = None) -> Figure:
+    """Class-level maps with a column for each model: at these epochs, or else at the first and the last."""
+    columns = []
+    for name, title in MODELS.items():
+        maps = dict(zip(record.arrays[f"{name}_epochs"], record.floats(f"{name}_{kind}"), strict=True))
+        shown = [epoch for epoch in epochs[name] if epoch in maps] if epochs else []
+        columns.append([(f"{title}, epoch {e}", maps[e]) for e in shown or sorted({min(maps), max(maps)})])
+    by_rows = dict(panel for panel in chain(*zip_longest(*columns)) if panel)
+    return class_map_panels(by_rows, record.arrays["class_names"], signed=kind == "signed")
+
+
+def ratio_curves(record: Record) -> Figure:
+    """The first seed's ratio with its interval, and the other seeds as thin lines."""
+    figure, ax = plt.subplots()
+    for (name, title), colour in zip(MODELS.items(), COLOURS, strict=False):
+        epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
+        ax.plot(epochs, first[:, 0], "o-", color=colour, label=title, markersize=4)
+        ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)
+        for other in others:
+            ax.plot(epochs, other[:, 0], color=colour, linewidth=0.6)
+    ax.axhline(1, color="black", linestyle=":", linewidth=1, label="no elasticity")
+    ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+    ax.set_xticks(_all_epochs(record), map(str, _all_epochs(record)), fontsize="small")
+    ax.set(xlabel="epoch (logarithmic from 1)", ylabel="same class / different class", ylim=(0, None))
+    ax.set_xlim(-0.15, 1.15 * max(1, *_all_epochs(record)))
+    ax.minorticks_off()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    return figure
+
+
+def epoch_slider(record: Record) -> PlotlyFigure:
+    """Every recorded map. At each stop, a model shows its latest probe, scaled by its largest entry."""
+    # Plotly reads tags in text, and would merge classes of the same name.
+    names = [html.escape(name, quote=False) for name in record.arrays["class_names"]]
+    stops = [_stop(record, epoch) for epoch in _all_epochs(record)]
+    figure = make_subplots(
+        2, 3, shared_xaxes=True, shared_yaxes=True, horizontal_spacing=0.02, vertical_spacing=0.04,
+        column_titles=list(stops[0][1].values()),
+    )  # fmt: skip
+    for place, (scaled, values) in enumerate(zip(stops[0][0]["z"], stops[0][0]["customdata"], strict=True)):
+        row, column = divmod(place, len(MODELS))
+        bar = {"title": {"text": f"{_KINDS[row]} / largest", "side": "right"}, "len": 0.48, "y": 0.76 - 0.52 * row}
+        figure.add_heatmap(
+            z=scaled, customdata=values, zmin=-row, zmax=1, colorscale=("Viridis", "RdBu_r")[row],
+            showscale=column == 0, colorbar=bar | {"thickness": 10}, row=row + 1, col=column + 1,
+            hovertemplate="train %{x}, test %{y}: %{customdata:.3e}<extra></extra>",
+        )  # fmt: skip
+    ticks = {"tickvals": list(range(len(names))), "ticktext": names}
+    figure.update_xaxes(**ticks, tickangle=-90).update_yaxes(**ticks, autorange="reversed")
+    figure.update_xaxes(title="training class", row=2, col=2).update_yaxes(title="test class", col=1)
+    steps = [
+        {"label": str(epoch), "method": "update", "args": list(stop)}
+        for epoch, stop in zip(_all_epochs(record), stops, strict=True)
+    ]
+    slider = {"steps": steps, "currentvalue": {"prefix": "epoch "}, "pad": {"t": 85}}
+    margin = {"l": 10, "r": 10, "t": 30, "b": 10}
+    figure.update_layout(sliders=[slider], height=600, margin=margin, template="none", font={"size": 10})
+    return figure.update_xaxes(automargin=True).update_yaxes(automargin=True).update_annotations(font={"size": 11})
+
+
+def _all_epochs(record: Record) -> list[int]:
+    return sorted({epoch for name in MODELS for epoch in record.arrays[f"{name}_epochs"]})
+
+
+def _stop(record: Record, epoch: int) -> tuple[dict[str, Any], dict[str, str]]:
+    """What a stop of the slider changes: the six maps, and the three titles."""
+    places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in MODELS}
+    maps = [record.floats(f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
+    titles = {
+        f"annotations[{column}].text": f"{MODELS[name]}<br>epoch {record.arrays[f'{name}_epochs'][place]}"
+        for column, (name, place) in enumerate(places.items())
+    }
+    scaled = [(values / (np.nanmax(np.abs(values)) or 1)).round(3).tolist() for values in maps]
+    return {"z": scaled, "customdata": [values.tolist() for values in maps]}, titles

@@ -1,0 +1,107 @@
+"""From an estimator's blocks of rows to a result, with caching, progress and checks on the way."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lesutil.cache import Cache
+from lesutil.errors import InputError, warn_of_doubt
+from lesutil.estimators.matrix import Block, Matrix, is_small, require_room
+from lesutil.estimators.results import LeaveOneOut, Sensitivity
+from lesutil.estimators.setup import Setup, measuring
+from lesutil.progress import row_bar
+
+
+class Estimator:
+    """A way to measure. `block` and `trained` are all that one needs."""
+
+    trained: str  # what it treats as trained, in words
+    kind = "leave_one_out"  # what a result calls itself. Only "sgd_step" is no algorithm, and has no constants
+    block_rows = 64  # how many rows it is asked for at once
+    is_cheap = False  # whether a large matrix may be computed again for each use, in place of being held
+    _warned: tuple[str, ...] = ()
+
+    def block(self, rows: Tensor) -> Block:
+        """The values of these training rows, given as numbers on the CPU, at every test point."""
+        raise NotImplementedError
+
+    def facts(self, setup: Setup) -> dict[str, Any]:
+        """Plain values to print and save. The bounds take their observed gap from `setup.fit_facts`."""
+        outputs = (setup.network.outputs(side.inputs).double() for side in (setup.train, setup.test))
+        return {"method": type(self).__name__, **setup.fit_facts(*outputs)}
+
+    def key(self, setup: Setup) -> object:
+        """All that the values depend on, its own code and attributes included. None keeps them out of the cache."""
+        return setup, self
+
+    def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
+        """Reasons to distrust the values. `by_row` has the blocks' extras, unless the matrix is yet to be computed."""
+        return []
+
+    def warn(self, caution: str) -> None:
+        """For one of the `cautions` that should not wait for the end. Each is given once."""
+        if caution not in self._warned:
+            self._warned = (*self._warned, caution)
+            warn_of_doubt(caution)
+
+    def release(self) -> None:
+        """After each pass: let go of large arrays that can be made again."""
+
+
+@measuring()
+def measure(setup: Setup, estimator: Estimator) -> Any:
+    """A `LeaveOneOut`, or for one SGD step a `Sensitivity`."""
+    rows, cache, shape = setup.rows, setup.cache, (len(setup.rows), len(setup.test))
+    is_held = not estimator.is_cheap or is_small(*shape)
+    if is_held:
+        require_room(shape)
+    key = cache.key(identity, rows) if cache.folder and (identity := estimator.key(setup)) is not None else None
+    matrix = Matrix(shape, lambda: blocks(estimator, rows, cache if key else Cache(None), key))
+    if is_held:
+        matrix.whole()
+    facts = {"method": None, "trained": estimator.trained, "m": len(setup.train), **setup.loss_facts()}
+    facts |= estimator.facts(setup)
+    cautions = estimator.cautions(facts, matrix.by_row)
+    for caution in cautions:
+        estimator.warn(caution)
+    classes = setup.classes and replace(setup.classes, train=setup.classes.train[rows])
+    result = Sensitivity if estimator.kind == "sgd_step" else LeaveOneOut
+    source = estimator if hasattr(estimator, "refits") else None
+    return result(matrix, rows, classes, facts, kind=estimator.kind, cautions=cautions, source=source)
+
+
+def blocks(estimator: Estimator, rows: Tensor, cache: Cache, key: str | None = None) -> Iterator[Block]:
+    """A stored block is found by its first row, so a call can resume with blocks of another size."""
+    done, size = 0, 0
+    with row_bar("training points", len(rows)) as bar:
+        while done < len(rows):
+            entry = cache.entry("rows", (key, done), __name__)
+            if (stored := entry.read()) is not None:
+                block = Block(*stored)
+                bar.total -= len(block.values)  # so that the time left follows the rows that are computed
+            else:
+                with measuring():
+                    size = size or estimator.block_rows
+                    block = _checked(estimator.block(rows[done : done + size]), rows[done : done + size])
+                entry.write(tuple(block))
+                bar.update(len(block.values))
+            done += len(block.values)
+            yield block
+    estimator.release()
+
+
+def _checked(block: Block, rows: Tensor) -> Block:
+    values = block.values.detach().double()
+    if values.ndim != 2 or len(values) != len(rows):
+        raise ValueError(f"A block must have a row for each of the {len(rows)} asked for, not shape {values.shape}.")
+    if not values.sum().isfinite() and not values.isfinite().all():
+        row, column = (~values.isfinite()).nonzero()[0].tolist()
+        raise InputError(
+            f"The change is not finite for train row {int(rows[row])} and test row {column}. "
+            "The model or the loss overflows there, or has no gradient, or a learning rate is far too large."
+        )
+    own = None if block.self_values is None else block.self_values.detach().to("cpu", torch.float64)
+    return Block(values, own, {name: extra.cpu() for name, extra in (block.extras or {}).items()})

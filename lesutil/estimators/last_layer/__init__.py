@@ -1,0 +1,1 @@
+"""The last linear layer, refitted without each row, or estimates of that."""

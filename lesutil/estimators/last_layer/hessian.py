@@ -1,0 +1,70 @@
+"""The exact inverse of the Hessian, by whichever route suits the problem's size."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from lesutil.device import block_size, free_memory, require_memory
+from lesutil.estimators.last_layer.dense import DenseFactor
+from lesutil.estimators.last_layer.problem import Problem
+from lesutil.estimators.last_layer.woodbury import WoodburyFactor
+from lesutil.progress import track
+
+# Woodbury's S comes from a cancellation that costs digits as |x|^2 / l2 grows. Up to here, seven are left.
+_WOODBURY_CONDITION = 1e12
+_MOST_ROWS = 16_384  # cuSOLVER is reported to fail on batches of over about 31,000 matrices
+
+
+class Factor(Protocol):
+    """A matrix F with H^-1 = F^T F, on weights that sum to zero over classes if the loss is a softmax's."""
+
+    size: int  # of a whitened vector
+
+    def whiten(self, vectors: Tensor) -> Tensor:
+        """F v for each of k x C x d vectors: k x size."""
+
+    def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
+        """The same for the gradients of examples."""
+
+    def unwhiten(self, vectors: Tensor) -> Tensor:
+        """F^T w for each of k x size vectors: k x C x d."""
+
+    def jacobians(self, rows: Tensor) -> Tensor:
+        """The whitened gradient of each logit of these training rows: k x C x size."""
+
+
+def choose_route(problem: Problem, *, is_influence: bool = False) -> str:
+    features = problem.train.features
+    routes = problem.sizes(is_influence).route_bytes()
+    if float(torch.linalg.norm(features)) ** 2 / len(features) >= _WOODBURY_CONDITION * problem.l2:
+        routes.pop("woodbury", None)
+    for route, need in routes.items():
+        if need <= free_memory(features.device):
+            return route
+    work = f"At l2={problem.l2:g}, the exact Hessian"
+    require_memory(min(routes.values()), features.device, work, "Raise l2, or use fewer or smaller features.")
+    return min(routes, key=routes.__getitem__)
+
+
+def factorise(problem: Problem, route: str | None = None) -> Factor:
+    return WoodburyFactor(problem) if (route or choose_route(problem)) == "woodbury" else DenseFactor(problem)
+
+
+def block_rows(bytes_each: float, device: torch.device, cpu_budget: float = 64e6, promised: float = 0) -> int:
+    """A power of two, which the kernels prefer, and which seldom changes as the free memory does."""
+    return 1 << (min(block_size(bytes_each, device, cpu_budget, promised=promised), _MOST_ROWS).bit_length() - 1)
+
+
+def couplings(problem: Problem, factor: Factor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Blocks of the rows, with M_i = J_i H^-1 J_i^T / m for each, C x C: how a push on its logits comes back."""
+    for block in track(rows.split(block_rows(8 * problem.shape[1] * factor.size, rows.device)), "leverage"):
+        jacobians = factor.jacobians(block)
+        yield block, jacobians @ jacobians.mT / len(problem.train)
+
+
+def leverages(problem: Problem, rows: Tensor, coupling: Tensor) -> Tensor:
+    """The largest share of the curvature, in any direction, that each row supplies by itself."""
+    roots = problem.curvature_roots(rows)
+    return torch.linalg.eigvalsh(roots.mT @ coupling @ roots)[:, -1]

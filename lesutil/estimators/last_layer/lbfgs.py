@@ -1,0 +1,127 @@
+"""The true leave-one-out minimisers, for a block of removed points at once.
+
+Each runs L-BFGS from its Newton step, with its own leave-one-out Hessian as the first guess at the curvature. The
+problems share their features, so the work of an iteration is a few matrix products for the whole block.
+"""
+
+import torch
+from torch import Tensor
+
+from lesutil.errors import InputError
+from lesutil.estimators.last_layer.downdate import Downdate
+from lesutil.estimators.last_layer.problem import losses_and_residuals
+
+TOLERANCE = 1e-6  # a refit ends when its next step would move the logits by less than this share of their move so far
+_NOISE = 1e-12  # of the largest logit
+_MEMORY = 8
+_MOST_ITERATIONS = 2000
+
+
+def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
+    """The change of the weights for each removed point, k x C x d."""
+    direction = downdate.newton_steps().contiguous()
+    if downdate.problem.loss == "squared":
+        return direction
+    train = downdate.problem.train
+    floor = _NOISE * (1 + train.logits.abs().max())
+    result, refits = torch.empty_like(direction), _Refits(downdate)
+    for _ in range(_MOST_ITERATIONS):
+        moves = direction @ train.features.T
+        done = _largest(moves) <= tolerance * _largest(refits.logits - refits.start) + floor
+        if done.any():
+            result[refits.places[done]] = refits.steps[done] + direction[done]
+            if done.all():
+                return result
+            going = (~done).nonzero()[:, 0]
+            refits.keep(going)
+            direction, moves = direction[going], moves[going]
+        refits.advance(direction, moves)
+        direction = refits.next_direction()
+    raise InputError(
+        f"Without training row {int(refits.rows[0])}, the fit reaches no minimiser at l2={downdate.problem.l2:g}: "
+        "the other rows may be separable. Raise l2."
+    )
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.flatten(1).abs().amax(1)
+
+
+def _dots(left: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.vecdot(left.flatten(1), right.flatten(1))[:, None, None]
+
+
+class _Refits:
+    """The refits still running. Objectives and gradients are measured from the full problem's minimiser."""
+
+    _EACH = ("places", "rows", "steps", "logits", "objectives", "gradients", "jacobians", "corrections")
+
+    def __init__(self, downdate: Downdate) -> None:
+        self.problem, self.factor = problem, _ = downdate.problem, downdate.factor
+        self.rows, self.jacobians, self.corrections = downdate.rows, downdate.jacobians, downdate.corrections
+        self.places = torch.arange(len(self.rows), device=self.rows.device)
+        self.start, self.start_residuals = problem.train.logits.T.contiguous(), problem.residuals.T.contiguous()
+        self.steps = problem.weights.new_zeros(len(self.rows), *problem.weights.shape)
+        self.logits = self.start.expand(len(self.rows), -1, -1)
+        self.objectives, residuals = self._evaluate(self.rows, self.steps, self.logits)
+        self.gradients = self._gradients(residuals)
+        self.history: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def keep(self, going: Tensor) -> None:
+        for name in self._EACH:
+            setattr(self, name, getattr(self, name)[going])
+        self.history = [(step[going], change[going], scale[going]) for step, change, scale in self.history]
+
+    def advance(self, direction: Tensor, moves: Tensor) -> None:
+        """Take each step, halved until it lowers its objective. `moves` is what the step does to the logits."""
+        slopes = _dots(self.gradients, direction)[:, 0, 0]
+        logits = self.logits + moves
+        objectives, residuals = self._evaluate(self.rows, self.steps + direction, logits)
+        for _ in range(60):
+            allowed = self.objectives + 1e-4 * slopes + 1e-14 * (1 + self.objectives.abs())
+            long = (objectives > allowed).nonzero()[:, 0]
+            if not len(long):
+                break
+            for values in (direction, moves, slopes):
+                values[long] /= 2
+            logits[long] = self.logits[long] + moves[long]
+            trial = self.steps[long] + direction[long]
+            objectives[long], residuals[long] = self._evaluate(self.rows[long], trial, logits[long])
+        self.steps += direction
+        gradients = self._gradients(residuals)
+        change = gradients - self.gradients
+        curvature = _dots(direction, change)
+        pair = (direction, change, torch.where(curvature > 0, 1 / curvature, 0))
+        self.history = [*self.history, pair][-_MEMORY:]
+        self.logits, self.objectives, self.gradients = logits, objectives, gradients
+
+    def next_direction(self) -> Tensor:
+        """L-BFGS's two loops."""
+        direction, shares = -self.gradients, []
+        for step, change, scale in reversed(self.history):
+            shares.append(scale * _dots(step, direction))
+            direction.addcmul_(change, shares[-1], value=-1)
+        whitened = self.factor.whiten(direction)[:, None]
+        whitened = torch.baddbmm(whitened, whitened @ self.jacobians.mT @ self.corrections, self.jacobians)
+        direction = self.factor.unwhiten(whitened[:, 0]).contiguous()
+        if self.problem.is_softmax:
+            direction -= direction.mean(1, keepdim=True)
+        for (step, change, scale), share in zip(self.history, reversed(shares), strict=True):
+            direction.addcmul_(step, share - scale * _dots(change, direction))
+        return direction
+
+    def _evaluate(self, rows: Tensor, steps: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        problem, each = self.problem, torch.arange(len(rows), device=rows.device)
+        losses, residuals = losses_and_residuals(problem.loss, logits, problem.train.labels)
+        losses[each, rows] = 0
+        residuals[each, :, rows] = 0
+        penalty = problem.l2 * _dots(steps, problem.weights + steps / 2)[:, 0, 0]
+        return losses.mean(1) + penalty, residuals
+
+    def _gradients(self, residuals: Tensor) -> Tensor:
+        features = self.problem.train.features
+        pulls = residuals.sub_(self.start_residuals).flatten(0, 1)
+        gradients = torch.addmm(
+            self.steps.flatten(0, 1), pulls, features, beta=self.problem.l2, alpha=1 / len(features)
+        )
+        return gradients.view_as(self.steps)

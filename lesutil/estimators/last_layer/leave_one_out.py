@@ -1,0 +1,176 @@
+"""`leave_one_out`: from the caller's model and examples to a result."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lesutil.cache import NO_CACHE, Cache
+from lesutil.device import workspace
+from lesutil.errors import InputError
+from lesutil.estimators.arguments import checked_name, checked_number, require_finite
+from lesutil.estimators.core import measure
+from lesutil.estimators.last_layer.head import Head
+from lesutil.estimators.last_layer.lbfgs import TOLERANCE
+from lesutil.estimators.last_layer.linalg import singular_hessian
+from lesutil.estimators.last_layer.methods import Evaluation, Influence, Method, Refit
+from lesutil.estimators.last_layer.minimise import minimise
+from lesutil.estimators.last_layer.problem import Points, Problem
+from lesutil.estimators.last_layer.sizes import Sizes
+from lesutil.estimators.objective import Loss, LossFunction
+from lesutil.estimators.results import LeaveOneOut
+from lesutil.estimators.setup import CacheLike, Setup, Side, measuring
+from lesutil.float64_speed import forecast
+
+METHODS = ("influence", "newton", "retrain")
+
+
+def leave_one_out(
+    model: nn.Module,
+    train: Any,
+    test: Any,
+    *,
+    l2: float,
+    method: str = "influence",
+    loss: str | nn.Module = "cross_entropy",
+    eval_loss: str | LossFunction | None = None,
+    loss_bound: float | None = None,
+    rows: Sequence[int] | Tensor | None = None,
+    class_names: Iterable[object] | None = None,
+    device: str | torch.device = "auto",
+    cache: CacheLike = None,
+) -> LeaveOneOut:
+    """How much each training point changes the loss at each test point, compared with training without it.
+
+    The model's last linear layer is what was trained, and the rest gives fixed features. The objective is the mean
+    loss plus `l2 / 2` times the squared norm of weight and bias; removing a point keeps the divisor m.
+
+    Args:
+        model: any module that ends in an `nn.Linear`, with at most a fixed temperature, a pooling over positions or
+            a `log_softmax` after it. It is copied, never changed.
+        train: an `(inputs, labels)` pair of tensors, arrays or tables; several inputs and then the labels; a mapping
+            with a `labels` key; or a Dataset or DataLoader of one of these. Rows keep the data set's order.
+        test: the same, for the points at which the loss is measured.
+        l2: the weight of the penalty. It has no default, because it defines the algorithm.
+        method: `"influence"` is the paper's estimate, at the weights given. `"newton"` takes one exact Newton step
+            for each removed point, and `"retrain"` finds the true minimiser without it; both first finish the fit on
+            a copy.
+        loss: `"cross_entropy"`, `"binary"` (one logit for each label) or `"squared"`, which is (f - y)² summed over
+            outputs; or torch's `CrossEntropyLoss`, `BCEWithLogitsLoss` or `MSELoss`, or `NLLLoss` after `log_softmax`.
+        eval_loss: measure in another loss: `"clipped"`, `"ramp"`, or a function of `(outputs, labels)`.
+        loss_bound: the largest value of `eval_loss`. `"clipped"` clips there: by default, at twice the logarithm of
+            the number of classes.
+        rows: measure only these training points, in this order.
+        class_names: one for each class, in the order of the outputs. Labels that are names are otherwise sorted.
+        device: where the work runs. `"auto"` takes CUDA when it is there.
+        cache: a folder in which to keep features, the fit and finished blocks, so that an interrupted call resumes.
+
+    Warns:
+        UnsafeEstimateWarning: if the fit is unfinished, or leverage too high, for the method.
+    """
+    method, l2 = checked_name(method, "method", METHODS), checked_number(l2, "l2", zero_allowed=True)
+    with measuring():
+        setup = Setup(train, test, rows=rows, class_names=class_names, device=device, cache=cache)
+        head = Head(setup.attach(model), setup.cache)
+        _choose_losses(setup, head, loss, eval_loss, loss_bound)
+        if (m := setup.sources[0].count) is not None:
+            is_softmax, tests = setup.loss.kind == "cross_entropy", setup.sources[1].count or 0
+            sizes = Sizes(m, tests, len(head.weights), head.weights.shape[1], is_softmax, method == "influence")
+            sizes.require(setup.device)
+            forecast("leave_one_out", sizes.operations(m if rows is None else len(rows), method), setup.device)
+        given = read_problem(setup, head, l2)
+        if l2 == 0 and given.shape[2] > given.shape[0]:
+            raise singular_hessian(l2)
+        problem = given.in_span()
+        evaluation = Evaluation(setup.measured, setup.train.targets(setup.measured), eval_loss is None)
+        if method == "influence":
+            estimator: Method = Influence(problem, evaluation, setup.cache)
+        else:
+            estimator = Refit(problem, evaluation, setup.cache, TOLERANCE if method == "retrain" else None)
+        estimator.trained = describe_trained(setup, head)
+        estimator.known = {"method": method, "l2": l2, **_facts(given, problem, estimator.problem)}
+        del given
+    return measure(setup, estimator)
+
+
+def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
+    """Read the examples, keeping only their features. The test points get the targets of the measured loss."""
+    setup.read(head.features)
+
+    def points(side: Side, loss: Loss) -> Points:
+        features = workspace(len(side), head.weights.shape[1], device=setup.device)
+        for numbers, inputs in side.inputs.pieces():
+            features[numbers.to(setup.device)] = inputs.args[0].double()
+        side.inputs.groups.clear()
+        require_finite(features, f"The {side.name} features that reach the last layer")
+        return Points(features, side.targets(loss), features @ head.weights.T)
+
+    return Problem(
+        points(setup.train, setup.loss), points(setup.test, setup.measured), head.weights, setup.loss.kind, l2
+    )
+
+
+def describe_trained(setup: Setup, head: Head) -> str:
+    total = sum(weight.numel() for weight in setup.network.model.parameters())
+    if total <= head.weights.numel():
+        return "the last linear layer, which is the whole model"
+    return f"the last linear layer only ({head.weights.numel():,} of {total:,} parameters)"
+
+
+def _choose_losses(setup: Setup, head: Head, loss: Any, eval_loss: Any, loss_bound: Any) -> None:
+    if type(loss) is nn.NLLLoss and head.ends_in_log_softmax:
+        loss = nn.CrossEntropyLoss(loss.weight, ignore_index=loss.ignore_index)
+    if callable(eval_loss) and head.ends_in_log_softmax:
+        eval_loss = partial(_after_log_softmax, eval_loss)
+    setup.choose_losses(torch.Size([len(head.weights)]), loss, eval_loss, loss_bound)
+    setup.measured = replace(setup.measured, is_summed=False)
+    if setup.loss.kind == "custom":
+        raise InputError(
+            f"leave_one_out needs the loss's second derivative, and has no formula for {setup.loss.name}. Give a name, "
+            "or nn.CrossEntropyLoss (which takes class weights), nn.BCEWithLogitsLoss or nn.MSELoss. For any other "
+            "loss, use lesutil.sgd_step or lesutil.rerun."
+        )
+    if head.ends_in_log_softmax and setup.loss.kind != "cross_entropy":
+        raise InputError("The model ends in log_softmax, so its loss must be a cross-entropy. Or use lesutil.sgd_step.")
+
+
+def _after_log_softmax(function: LossFunction, logits: Tensor, labels: Tensor) -> Tensor:
+    return function(logits.log_softmax(-1), labels)
+
+
+def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, float]:
+    """How far the weights given are from a minimiser, beside the scale to judge that by."""
+    sizes = given.residuals.norm(dim=1) * given.train.features.norm(dim=1)
+    facts = {"features": given.shape[2], "gradient_norm": float(given.gradient().norm())}
+    facts["example_gradient_norm"] = float(sizes.mean())
+    if fitted is not projected:  # the weights' part outside the span of the training features goes to zero
+        outside = (given.weights.square().sum() - projected.weights.square().sum()).clamp(min=0)
+        facts["weights_moved"] = float((outside + (projected.weights - fitted.weights).square().sum()).sqrt())
+    return facts
+
+
+def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: torch.device) -> tuple[Setup, Problem]:
+    setup = Setup(train, test, device=device)
+    found = Head(setup.attach(head), NO_CACHE)
+    _choose_losses(setup, found, "cross_entropy", None, None)
+    return setup, read_problem(setup, found, l2)
+
+
+def finished_head(head: nn.Linear, train: tuple[Tensor, Tensor], l2: float, cache: Cache = NO_CACHE) -> nn.Linear:
+    """A float64 copy of a softmax head with a bias, at the minimiser of `leave_one_out`'s objective."""
+
+    @measuring()
+    def compute() -> Tensor:
+        given = softmax_problem(head, train, [part[:1] for part in train], l2, train[0].device)[1]
+        weights = minimise(given.in_span())[0].weights
+        is_projected = weights.shape != given.weights.shape
+        return weights @ torch.linalg.qr(given.train.features.T).Q.T if is_projected else weights
+
+    weights = cache.get("minimisers", ("head", train, l2), compute).to(train[0].device)
+    finished = copy.deepcopy(head).to(weights)
+    finished.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
+    return finished

@@ -1,0 +1,171 @@
+"""The three methods, each as a way to measure a block of training rows against every test point."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lesutil.cache import Cache
+from lesutil.code_fingerprint import code_fingerprint
+from lesutil.errors import InputError
+from lesutil.estimators.core import Estimator, blocks
+from lesutil.estimators.last_layer.cautions import cautions
+from lesutil.estimators.last_layer.downdate import Downdate
+from lesutil.estimators.last_layer.hessian import Factor, block_rows, choose_route, couplings, factorise, leverages
+from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
+from lesutil.estimators.last_layer.minimise import minimise
+from lesutil.estimators.last_layer.problem import Problem, losses_and_residuals
+from lesutil.estimators.last_layer.woodbury_products import gradient_products
+from lesutil.estimators.matrix import Block, is_small
+from lesutil.estimators.objective import Loss
+from lesutil.estimators.setup import Setup, measuring
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The loss that changes are measured in, and the training labels as its targets. The test points hold theirs."""
+
+    loss: Loss
+    train_targets: Tensor
+    is_training_loss: bool
+
+
+class Method(Estimator):
+    """What the methods share: the problem, the Hessian's factor, and the work that a result can still ask for."""
+
+    known: dict[str, Any]  # facts from before the problem was projected
+    _tolerance: float | None = None
+
+    def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache, route: str) -> None:
+        self.problem, self.evaluation, self._cache, self._route = problem, evaluation, cache, route
+        self._device = problem.weights.device
+
+    @cached_property
+    def factor(self) -> Factor:
+        return factorise(self.problem, self._route)
+
+    def release(self) -> None:
+        for name in ("factor", "_whitened_tests"):
+            vars(self).pop(name, None)
+
+    def key(self, setup: Setup | None) -> object:
+        return code_fingerprint(__name__), type(self).__name__, self._tolerance, self.problem, self.evaluation
+
+    def facts(self, setup: Setup) -> dict[str, Any]:
+        if self.is_cheap and not is_small(len(setup.rows), len(setup.test)):
+            _ = self.factor  # so that a singular Hessian is reported by the call itself
+        return self.known | setup.fit_facts(self.problem.train.logits, self.problem.test.logits)
+
+    def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
+        seen = float(by_row["leverages"].max()) if by_row else 0.0
+        return cautions(facts, facts.get("largest_leverage", seen))
+
+    def late_facts(self, facts: Mapping[str, Any], rows: Tensor, by_row: Callable[[], Any]) -> dict[str, float]:
+        return {} if "largest_leverage" in facts else {"largest_leverage": self._largest_leverage(rows, by_row)}
+
+    def estimates(self, rows: Tensor) -> Tensor:
+        key = self._cache.key(self.key(None), rows)
+        return torch.cat([block.values.cpu() for block in blocks(self, rows, self._cache if key else Cache(None), key)])
+
+    @measuring()
+    def refits(self, rows: Tensor) -> Tensor:
+        """A hundred times as exact as method="retrain", so that they can check it too."""
+        return Refit(self.problem, self.evaluation, self._cache, TOLERANCE / 100).estimates(rows)
+
+    def _largest_leverage(self, rows: Tensor, by_row: Callable[[], Any]) -> float:
+        return float(by_row()["leverages"].max())
+
+
+class Influence(Method):
+    """-g_j . H^-1 g_i / m, at the weights given."""
+
+    is_cheap = True
+
+    def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache) -> None:
+        super().__init__(problem, evaluation, cache, choose_route(problem, is_influence=True))
+        test, loss, sizes = problem.test, evaluation.loss, problem.sizes(is_influence=True)
+        if evaluation.is_training_loss:
+            self._test_residuals = losses_and_residuals(problem.loss, test.logits.T, test.labels)[1].T
+        else:
+            self._test_residuals = _usable_gradients(loss, test.logits, test.labels)
+        self._in_one_piece = self._route == "woodbury" and sizes.is_one_piece
+        each = 8 * (sizes.outputs * sizes.features + sizes.tests)
+        peak = sizes.route_bytes()[self._route]
+        self.block_rows = sizes.m if self._in_one_piece else block_rows(each, self._device, 128e6, peak)
+
+    def block(self, rows: Tensor) -> Block:
+        problem, m, rows = self.problem, len(self.problem.train), rows.to(self._device)
+        residuals = problem.residuals[rows]
+        if self._in_one_piece:
+            products, own = gradient_products(problem, rows, self._test_residuals)
+        else:
+            whitened = self.factor.whiten_gradients(residuals, problem.train.features[rows])
+            products, own = whitened @ self._whitened_tests.T, torch.linalg.vecdot(whitened, whitened)
+        # A Rayleigh quotient, R.MR / R.A^+R, bounds the leverage from below at no cost.
+        spread = (residuals.square() / problem.curvatures[rows]).nansum(1)
+        floor = torch.where(spread > 0, own / m / spread, 0)
+        if not self.evaluation.is_training_loss:
+            pulls = self.evaluation.loss.gradients(problem.train.logits[rows], self.evaluation.train_targets[rows])
+            parts = couplings(problem, self.factor, rows)
+            pushes = torch.cat([coupling @ problem.residuals[part, :, None] for part, coupling in parts])
+            own = m * torch.linalg.vecdot(pulls, pushes[:, :, 0])
+        return Block(products.div_(-m), -own / m, {"leverages": floor})
+
+    @measuring()
+    def _largest_leverage(self, rows: Tensor, by_row: Callable[[], Any]) -> float:
+        """The exact one costs about as much as the values did, so it waits to be asked for."""
+        parts = couplings(self.problem, self.factor, rows.to(self._device))
+        largest = float(torch.cat([leverages(self.problem, *part) for part in parts]).max())
+        self.release()
+        return largest
+
+    @cached_property
+    def _whitened_tests(self) -> Tensor:
+        features = self.problem.test.features
+        whitened = features.new_empty(len(features), self.factor.size)
+        for block in torch.arange(len(features), device=self._device).split(
+            block_rows(8 * self.factor.size, self._device)
+        ):
+            whitened[block] = self.factor.whiten_gradients(self._test_residuals[block], features[block])
+        return whitened
+
+
+def _usable_gradients(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
+    loss.checked(logits, targets)
+    gradients = torch.func.grad(lambda outputs: loss(outputs, targets).sum())(logits)
+    if not gradients.isfinite().all() or (loss.kind == "custom" and not gradients.any()):
+        raise InputError("eval_loss has no usable gradient here, which method='influence' needs. Use 'newton'.")
+    return gradients
+
+
+class Refit(Method):
+    """The loss evaluated at moved weights: after one Newton step or, given a tolerance, at the new minimiser."""
+
+    def __init__(self, problem: Problem, evaluation: Evaluation, cache: Cache, tolerance: float | None) -> None:
+        def finish() -> Tensor:
+            fitted, self.factor = minimise(problem, route)
+            return fitted.weights
+
+        route, sizes, device = choose_route(problem), problem.sizes(), problem.weights.device
+        each = 32 * sizes.outputs * (sizes.outputs * sizes.features + sizes.m + sizes.tests)
+        self.block_rows = block_rows(each, device, 160e6, sizes.route_bytes()[route])
+        weights = cache.get("minimisers", (problem.train, problem.loss, problem.l2), finish)
+        super().__init__(problem.at(weights.to(device)), evaluation, cache, route)
+        self._tolerance, self.is_cheap = tolerance, tolerance is None  # refits cost too much to do twice
+
+    def block(self, rows: Tensor) -> Block:
+        rows = rows.to(self._device)
+        downdate = Downdate(self.problem, self.factor, rows)
+        steps = downdate.newton_steps() if self._tolerance is None else refit_steps(downdate, self._tolerance)
+        test, own = self.problem.test, self.problem.train[rows]
+        moves = (steps.flatten(0, 1) @ test.features.T).view(len(rows), -1, len(test))
+        own_moves = (steps @ own.features[:, :, None])[:, :, 0]
+        own_changes = self._changes(own.logits, own_moves, self.evaluation.train_targets[rows])
+        return Block(self._changes(test.logits, moves.mT, test.labels), own_changes, {"leverages": downdate.leverages})
+
+    def _changes(self, logits: Tensor, moves: Tensor, targets: Tensor) -> Tensor:
+        losses = self.evaluation.loss.checked
+        return losses(logits, targets) - losses(moves.add_(logits), targets)

@@ -1,0 +1,118 @@
+"""A linear head on fixed features, at some weights: its losses and their derivatives.
+
+Shapes: m training points, d features (with a column of ones for the bias), C outputs. Weights are C x d.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lesutil.estimators.last_layer.sizes import Sizes
+from lesutil.estimators.losses import example_losses
+
+
+def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Each example's loss, and its gradient in the logits, which are (..., C, n): classes first vectorises best."""
+    if loss != "cross_entropy":
+        losses, (first, second) = example_losses(loss, logits.mT, targets), targets.permute(1, 2, 0)
+        if loss == "binary":
+            return losses, second * logits.sigmoid() - first * (-logits).sigmoid()
+        return losses, 2 * second * (logits - first)
+    log_p = logits.log_softmax(-2)
+    if targets.ndim == 1:
+        own = targets.expand(*logits.shape[:-2], 1, -1)
+        losses, residuals = -log_p.gather(-2, own).squeeze(-2), log_p.exp_()
+    else:
+        own = targets.argmax(1).expand(*logits.shape[:-2], 1, -1)
+        losses, residuals = -(targets.T * log_p).sum(-2), log_p.exp_().mul_(targets.sum(1)).sub_(targets.T)
+    # p - 1 is taken as minus the sum of the other probabilities, which keeps its digits when p is near 1.
+    residuals.scatter_(-2, own, 0.0)
+    return losses, residuals.scatter_(-2, own, -residuals.sum(-2, keepdim=True))
+
+
+@dataclass(frozen=True)
+class Points:
+    features: Tensor  # n x d
+    labels: Tensor  # as the targets of a loss
+    logits: Tensor  # n x C
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Points":
+        return Points(self.features[rows], self.labels[rows], self.logits[rows])
+
+    def at(self, weights: Tensor) -> "Points":
+        return replace(self, logits=self.features @ weights.T)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The objective is the mean training loss plus l2 / 2 times the squared norm of the weights."""
+
+    train: Points
+    test: Points
+    weights: Tensor
+    loss: str
+    l2: float
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """m, C, d."""
+        return len(self.train), len(self.weights), self.weights.shape[1]
+
+    def what_counts(self) -> object:
+        return self.train, self.test, self.weights, self.loss, self.l2
+
+    def sizes(self, is_influence: bool = False) -> Sizes:
+        m, outputs, d = self.shape
+        return Sizes(m, len(self.test), outputs, d, self.is_softmax, is_influence, self.train.labels.ndim == 1)
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.loss == "cross_entropy"
+
+    @cached_property
+    def residuals(self) -> Tensor:
+        """m x C. Example i's gradient is the outer product of its residual and its features."""
+        return losses_and_residuals(self.loss, self.train.logits.T, self.train.labels)[1].T.contiguous()
+
+    @cached_property
+    def curvatures(self) -> Tensor:
+        """w, m x C. A loss's second derivative in its logits is diag(w), less w p^T for a softmax."""
+        logits, targets = self.train.logits, self.train.labels
+        if self.is_softmax:
+            return logits.softmax(1) * (1 if targets.ndim == 1 else targets.sum(1, keepdim=True))
+        return targets.sum(1) * logits.sigmoid() * (-logits).sigmoid() if self.loss == "binary" else 2 * targets[:, 1]
+
+    def curvature_roots(self, rows: Tensor) -> Tensor:
+        """A C x C matrix Q for each row, with Q Q^T its loss's second derivative in its logits."""
+        roots = self.curvatures[rows].sqrt()
+        shares = self.train.logits[rows].softmax(1)[:, :, None] if self.is_softmax else 0
+        return torch.diag_embed(roots) - shares * roots[:, None, :]
+
+    def gradient(self) -> Tensor:
+        return self.residuals.T @ self.train.features / len(self.train) + self.l2 * self.weights
+
+    def at(self, weights: Tensor) -> "Problem":
+        return replace(self, train=self.train.at(weights), test=self.test.at(weights), weights=weights)
+
+    def in_span(self) -> "Problem":
+        """The same problem with at most m features, in an orthonormal basis of the training rows.
+
+        Gradients and the minimiser lie in that span. The weights given need not, so the logits are kept as they are.
+        """
+        m, _, d = self.shape
+        if d <= m:
+            return self
+        basis, triangle = torch.linalg.qr(self.train.features.T)
+        train = replace(self.train, features=triangle.T.contiguous())
+        test = replace(self.test, features=self.test.features @ basis)
+        return replace(self, train=train, test=test, weights=self.weights @ basis)
+
+
+def outer_rows(residuals: Tensor, features: Tensor) -> Tensor:
+    """Per-example gradients, n x C x d."""
+    return residuals[:, :, None] * features[:, None, :]

@@ -1,0 +1,50 @@
+"""The influence estimate as plain float32 code would compute it, to show what rounding does at a tiny penalty."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lesutil.device import require_memory
+from lesutil.estimators.core import Estimator, measure
+from lesutil.estimators.last_layer.leave_one_out import softmax_problem
+from lesutil.estimators.last_layer.problem import Problem, losses_and_residuals, outer_rows
+from lesutil.estimators.matrix import Block
+from lesutil.estimators.results import LeaveOneOut
+from lesutil.estimators.setup import Setup, measuring
+
+_MOST_WEIGHTS = 12_000  # a dense solve of this size takes seconds, and about a gigabyte
+
+
+class _InFloat32(Estimator):
+    trained, block_rows = "the last linear layer only", 4096
+
+    def __init__(self, problem: Problem) -> None:
+        m, classes, d = problem.shape
+        need = 4 * classes * d * (3 * classes * d + 4 * (m + len(problem.test)))
+        require_memory(need, problem.weights.device, "The dense Hessian in float32", "Use fewer examples.")
+        features = problem.train.features.float()
+        weighted = outer_rows(problem.curvatures.float(), features)
+        hessian = torch.block_diag(*(weighted.permute(1, 2, 0) @ features))
+        hessian.addmm_(weighted.flatten(1).T, weighted.flatten(1), beta=1 / m, alpha=-1 / m).diagonal().add_(problem.l2)
+        self._left, right = (
+            outer_rows(losses_and_residuals(problem.loss, side.logits.T, side.labels)[1].T, side.features)
+            .flatten(1)
+            .float()
+            for side in (problem.train, problem.test)
+        )
+        self._solved, self._l2 = torch.linalg.solve_ex(hessian, right.T).result, problem.l2
+
+    def block(self, rows: Tensor) -> Block:
+        return Block(self._left[rows] @ self._solved / -len(self._left))
+
+    def facts(self, setup: Setup) -> dict[str, Any]:
+        return {"method": "influence", "precision": "float32", "l2": self._l2}
+
+
+@measuring()
+def influence_in_float32(head: nn.Module, train: tuple[Tensor, Tensor], test: Any, l2: float) -> LeaveOneOut | None:
+    """By LU on the dense Hessian, in the span of the training features. None if that is too large."""
+    setup, given = softmax_problem(head, train, test, l2, train[0].device)
+    problem = given.in_span()
+    return measure(setup, _InFloat32(problem)) if problem.weights.numel() <= _MOST_WEIGHTS else None

@@ -1,0 +1,64 @@
+"""What `leave_one_out` will hold and compute, from the sizes alone, so that it is known before any work."""
+
+from typing import NamedTuple
+
+import torch
+
+from lesutil.device import require_memory
+from lesutil.estimators.matrix import is_small
+
+
+class Sizes(NamedTuple):
+    m: int
+    tests: int
+    outputs: int
+    features: int
+    is_softmax: bool
+    is_influence: bool = False  # which holds a whitened gradient for every test point
+    is_plain: bool = True  # no class weights or smoothing
+
+    @property
+    def is_one_piece(self) -> bool:
+        """Whether influence on the Woodbury route makes its whole matrix at once."""
+        return self.is_influence and self.is_plain and is_small(self.m, self.tests)
+
+    def route_bytes(self) -> dict[str, float]:
+        """For each route that serves this loss, the faster first: its peak beyond the features and the blocks."""
+        m, n, outputs, d = self.m, self.tests, self.outputs, min(self.features, self.m)
+        whitened = n * self.is_influence
+        size = (outputs - self.is_softmax) * d
+        # The factor, and its inverse with the identity that it is solved from; then one row's work at the least.
+        dense = 3 * size**2 + whitened * size + min(m, 4096) * d
+        one_row = 32 * outputs * (outputs * d + m + n) + 8 * (m + n) * outputs
+        routes = {"dense": dense}
+        if self.is_softmax:
+            factor = 2 * m**2 + outputs * d * (4 * m + d)
+            at_once = 4 * m * (m + n) + (2 * m + n + d) * d
+            woodbury = max(factor, at_once) if self.is_one_piece else factor + whitened * (outputs * d + m)
+            routes = {"woodbury": woodbury} | routes if m < size / 2 else routes | {"woodbury": woodbury}
+        return {route: 8.0 * (numbers + one_row) for route, numbers in routes.items()}
+
+    def feature_bytes(self) -> float:
+        """The features and their batches; with more features than rows, also the projection on the rows' span."""
+        m, n, d = self.m, self.tests, self.features
+        return 8.0 * (2 * (m + n) * d + (m * (2 * d + 2 * m + n) if d > m else 0))
+
+    def require(self, device: torch.device, held: float = 0) -> None:
+        """Refuse a problem that fits neither route, beside `held` bytes that the caller is yet to take."""
+        work = (
+            f"The exact Hessian of {self.m:,} examples, {self.features:,} features and {self.outputs:,} outputs, "
+            f"with {self.tests:,} test points,"
+        )
+        need = min(self.route_bytes().values()) + self.feature_bytes() + held
+        require_memory(need, device, work, "Use fewer examples, or fewer features (by PCA, for one).")
+
+    def operations(self, rows: int, method: str) -> float:
+        """Roughly: a fit takes some 15 factorisations, and a refit some 20 iterations."""
+        m, n, outputs, d = self.m, self.tests, self.outputs, min(self.features, self.m)
+        size = outputs * d
+        factor = min(m * size**2 + size**3 / 3, outputs * d * (2 * m * (m + d) + d * d / 3) + m**3 / 3)
+        solve = min(size**2, size * (d + 2 * m))
+        if method == "influence":
+            return factor + (rows + n) * solve + 2.0 * rows * n * size
+        each = 2 * solve + 2 * size * n + (20 * (2 * solve + 4 * size * m) if method == "retrain" else 0)
+        return 15 * factor + rows * each

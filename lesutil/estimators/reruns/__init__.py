@@ -1,0 +1,1 @@
+"""The algorithm itself, run again without each row."""

@@ -1,0 +1,1 @@
+"""What only the notebooks of earlier releases need. Nothing else imports it."""

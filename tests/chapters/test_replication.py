@@ -1,0 +1,50 @@
+"""What the replication page and the README conclude must hold in the committed records."""
+
+from statistics import median
+
+import pytest
+
+from lesutil.chapters import paper, replication
+from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
+from lesutil.chapters.stepwise import SMALL_WEIGHTS
+from lesutil.report import records
+from lesutil.runner.arguments import RECORDED
+from lesutil.sources import source_root
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return {name: records.load(name) for name in RECORDED}
+
+
+def varied(record, kind):
+    return dict(zip(map(tuple, record.arrays["variation_labels"]), record.arrays[f"variation_{kind}"], strict=True))
+
+
+def test_the_pretrained_model_reaches_90_per_cent_in_each_of_three_seeds(recorded):
+    accuracies = recorded["influence"].arrays["pretrained_whole_test_accuracy"]
+    assert len(accuracies) == 3 and min(accuracies) >= 90
+
+
+def test_float32_hides_the_linear_models_diagonal(recorded):
+    maxima = varied(recorded["influence"], "maxima")
+    exact, rounded = (dict(zip(STATISTICS, maxima["linear", way], strict=True)) for way in ("ours", IN_FLOAT32))
+    assert exact["diagonal_mean"] > 2 * exact["off_diagonal_mean"]
+    assert rounded["diagonal_mean"] < 1.25 * rounded["off_diagonal_mean"]
+
+
+@pytest.mark.parametrize(("epoch", "closed"), [(10, True), (50, False)])
+def test_smaller_first_weights_close_the_gap_in_pace_at_epoch_10_but_not_at_50(recorded, epoch, closed):
+    record, printed = recorded["stepwise"], paper.STEPWISE_ACCURACY["resnet"][epoch][0]
+    ours = record.arrays["resnet_accuracy"][0][record.arrays["resnet_epochs"].index(epoch)][0]
+    smaller = varied(record, "accuracy")["resnet", SMALL_WEIGHTS, str(epoch)][0]
+    assert (abs(smaller - printed) < abs(ours - printed) / 2) == closed
+
+
+def test_the_readme_quotes_the_records(recorded):
+    readme = " ".join((source_root() / "README.md").read_text(encoding="utf-8").split())
+    claims = replication.claims(recorded)
+    figures = replication.headlines(recorded, claims)
+    assert f"Of {len(claims)} claims in Appendix B,** {figures['tally']}." in readme
+    assert f"{figures['understated']} times" in readme
+    assert f"reaches {median(recorded['influence'].arrays['pretrained_whole_test_accuracy']):.1f}% on test" in readme

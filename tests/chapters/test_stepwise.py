@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import torch
+
+from lesutil.chapters import paper, stepwise
+from lesutil.chapters.stepwise_figures import epoch_slider, panels
+from lesutil.report import records
+from lesutil.report.records import Record
+
+EPOCHS = {"resnet": [0, 10], "linear": [0, 5, 10], "random_features": [5]}
+
+
+@pytest.fixture
+def record():
+    arrays = {"class_names": ["<b>", "$a$"]}
+    for name, epochs in EPOCHS.items():
+        maps = [[[-4.0 - epoch, 1.0], [2.0, None]] for epoch in epochs]
+        arrays |= {f"{name}_epochs": epochs, f"{name}_signed": maps, f"{name}_absolute": maps}
+        arrays[f"{name}_accuracy"] = [[[seed + epoch, 50] for epoch in epochs] for seed in (0, 7, 2)]
+        arrays[f"{name}_control_ratio"] = [1.0] * len(epochs)
+        arrays[f"{name}_ratio"] = [[[2, low, 3] for _ in epochs] for low in (1.5, 0.5, 1.5)]
+    return Record("stepwise", {"resnet_method": "exact"}, {}, {}, arrays)
+
+
+def test_spread_rows_cover_every_class():
+    assert torch.bincount(torch.tensor(stepwise.spread_rows(50, 1000)) // 100).tolist() == [5] * 10
+    assert stepwise.spread_rows(50, 3) == [0, 1, 2]
+
+
+def test_the_table_beside_the_paper_keeps_its_epochs(record):
+    rows = stepwise.probe_table(record, beside_paper=True)
+    assert [(row["model"], row["epoch"]) for row in rows] == [(m, e) for m in ("ResNet-18", "linear") for e in (0, 10)]
+    assert (rows[1]["train accuracy, %"], rows[1]["paper's train"]) == ("12.0 (10.0 to 17.0)", "22.0")
+    assert stepwise.findings(record)["elastic"] == "12 of the 18"
+
+
+def test_each_stop_of_the_slider_shows_the_latest_probe(record):
+    figure = epoch_slider(record)
+    steps = figure.layout.sliders[0].steps
+    assert [step.label for step in steps] == ["0", "5", "10"]
+    maps = np.array(steps[1].args[0]["customdata"], dtype=float)
+    assert maps[:3, 0, 0].tolist() == [-4, -9, -9]
+    assert maps[0, 1, 0] == 1  # test classes run down
+    assert figure.layout.xaxis.ticktext[0] == "&lt;b&gt;"
+
+
+def test_panels_show_the_first_and_last_epochs(record):
+    titles = [ax.get_title() for ax in panels(record, "signed").axes]
+    assert titles == [
+        "ResNet-18, epoch 0",
+        "linear, epoch 0",
+        "random features, epoch 5",
+        "ResNet-18, epoch 10",
+        "linear, epoch 10",
+    ]
+
+
+def test_the_record_has_every_epoch_of_the_paper_and_its_exact_rows():
+    record = records.load("stepwise")
+    for name, printed in paper.STEPWISE_ACCURACY.items():
+        assert set(printed) <= set(record.arrays[f"{name}_epochs"])
+    assert record.metrics["resnet_exact_rows"] >= 50

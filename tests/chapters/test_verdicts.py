@@ -1,0 +1,34 @@
+import pytest
+
+from lesutil.chapters import paper, replication
+from lesutil.chapters.verdicts import IN_KIND, NOT_REPRODUCED, REPRODUCED, judge_accuracy, judge_pattern, judge_size
+from lesutil.report import records
+
+
+@pytest.mark.parametrize(
+    ("judge", "printed", "verdict"),
+    [
+        *((judge_accuracy, value, REPRODUCED) for value in (17, 25, 33)),
+        *((judge_accuracy, value, IN_KIND) for value in (10, 16.9, 33.1, 40)),
+        *((judge_accuracy, value, NOT_REPRODUCED) for value in (9.9, 40.1)),
+        *((judge_size, value, REPRODUCED) for value in (16, 37.5)),
+        *((judge_size, value, IN_KIND) for value in (15.9, 90)),
+        *((judge_size, value, NOT_REPRODUCED) for value in (6, 91)),
+    ],
+)
+def test_distance_is_from_the_range_of_the_seeds(judge, printed, verdict):
+    assert judge(printed, [30, 20]) == verdict
+
+
+def test_a_pattern_needs_its_sizes_to_be_reproduced_in_full():
+    assert judge_pattern(True) == judge_pattern(True, [REPRODUCED, NOT_REPRODUCED]) == IN_KIND
+    assert judge_pattern(True, [REPRODUCED]) == REPRODUCED
+    assert judge_pattern(False, [REPRODUCED]) == judge_size(1, [-1, 1]) == NOT_REPRODUCED
+
+
+def test_every_part_of_appendix_b_has_a_row():
+    recorded = {name: records.load(name) for name in ("influence", "stepwise", "two_layer", "fine_grained")}
+    items = [claim.item for claim in replication.claims(recorded)]
+    counts = {"Figure 4": 3, "Figure 5": 3, "Figure 6": 3, "Figure 7": 3, "Table 2": 10, "class maxima": 12}
+    counts |= {"two layers": 4, "stepwise": sum(map(len, paper.STEPWISE_ACCURACY.values()))}
+    assert {start: sum(item.startswith(start) for item in items) for start in counts} == counts

@@ -1,0 +1,202 @@
+"""`rerun` on a torch model, against a plain loop."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from estimators.cases import Net
+from torch import nn
+from torch.nn import functional
+
+import lesutil
+from lesutil.estimators.reruns import torch_runs
+from lesutil.estimators.reruns.learner import epoch_order
+from lesutil.models.two_layer import TwoLayer
+
+pytestmark = pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning")
+M, ROWS = 23, [4, 22, 0, 9, 4]
+BASE = lesutil.Recipe("sgd", 0.2, 3, 6, l2=0.01)
+
+
+def examples(count, shape=(4,)):
+    return torch.randn(count, *shape).double(), torch.arange(count) % 3
+
+
+def mlp(*middle):
+    return nn.Sequential(nn.Linear(4, 5), *middle, nn.Tanh(), nn.Linear(5, 3)).double()
+
+
+def cnn(*middle):
+    return nn.Sequential(nn.Conv2d(1, 2, 3), *middle, nn.GELU(), nn.Flatten(), nn.Linear(8, 3)).double()
+
+
+@pytest.fixture(autouse=True)
+def fixed_draws():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
+@pytest.fixture
+def stacks(monkeypatch):
+    """The size of each stack that was trained in full, and whether by hand."""
+    seen, real = [], torch_runs.train_side_by_side
+
+    def watched(start, rows, share, end, *, by_hand):
+        seen.extend([(len(rows), by_hand)] * (end > torch_runs._TRIAL_STEPS))
+        return real(start, rows, share, end, by_hand=by_hand)
+
+    monkeypatch.setattr(torch_runs, "train_side_by_side", watched)
+    return seen
+
+
+def plain_losses(model, recipe, train, test, without, seed=0):
+    """The row is cut out of its batch, whose divisor stays. torch's own optimisers and schedulers."""
+    model, (x, y) = copy.deepcopy(model).train(), train
+    loss = {
+        "cross_entropy": functional.cross_entropy,
+        "squared": lambda f, t, **o: functional.mse_loss(f[:, 0], t, **o),
+    }[recipe.loss]
+    extra = {"momentum": recipe.momentum} if recipe.optimizer == "sgd" else {}
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[recipe.optimizer]
+    optimizer = kind(model.parameters(), recipe.lr, weight_decay=recipe.l2, **extra)
+    batches = [
+        batch for epoch in range(recipe.epochs) for batch in epoch_order(len(y), seed, epoch).split(recipe.batch_size)
+    ]
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(
+        optimizer, len(batches), recipe.lr * (recipe.schedule != "cosine")
+    )
+    smoothing = {"label_smoothing": recipe.smoothing} if recipe.smoothing else {}
+    for batch in batches:
+        kept = batch[batch != without]
+        optimizer.zero_grad()
+        (loss(model(x[kept]), y[kept], reduction="sum", **smoothing) / len(batch)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), recipe.clip_gradient or 1e9)
+        optimizer.step()
+        scheduler.step()
+        for weight in model.parameters():
+            weight.data.clamp_(-(recipe.clip_weights or 1e9), recipe.clip_weights or 1e9)
+    return loss(model.eval()(test[0]), test[1], reduction="none").detach()
+
+
+def assert_equals_plain(model, recipe, train, test, seeds=1, **options):
+    both = [torch.cat(parts) for parts in zip(test, train, strict=True)]
+    changes = torch.stack(
+        [
+            plain_losses(model, recipe, train, both, -1, seed)
+            - torch.stack([plain_losses(model, recipe, train, both, row, seed) for row in ROWS])
+            for seed in range(seeds)
+        ]
+    )
+    state, tests = torch.get_rng_state(), len(test[1])
+    result = lesutil.rerun(lesutil.Training(model, recipe), train, test, rows=ROWS, seeds=seeds, **options)
+    assert torch.equal(state, torch.get_rng_state()) and changes.abs().max() > 1e-4
+    torch.testing.assert_close(result.values, changes.mean(0)[:, :tests], rtol=0, atol=1e-9)
+    torch.testing.assert_close(
+        result.self_values, changes.mean(0)[range(5), tests + torch.tensor(ROWS)], rtol=0, atol=1e-9
+    )
+    return result, changes[..., :tests]
+
+
+@pytest.mark.parametrize("side_by_side", [256, 3, 1])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"momentum": 0.9, "clip_gradient": 0.3},
+        {"optimizer": "adam", "lr": 0.02, "clip_weights": 0.4, "smoothing": 0.1},
+        {"optimizer": "adamw", "lr": 0.02, "l2": 0.5, "schedule": "cosine"},
+        {"batch_size": 1, "epochs": 1, "momentum": 0.5},
+        {"batch_size": 100, "epochs": 4},
+    ],
+    ids=str,
+)
+def test_each_recipe_side_by_side_or_not(changes, side_by_side, stacks, monkeypatch, device):
+    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
+    assert_equals_plain(mlp(), replace(BASE, **changes), examples(M), examples(7), device=device)
+    assert [size for size, _ in stacks] == {256: [4], 3: [2, 2], 1: []}[side_by_side]
+
+
+@pytest.mark.parametrize(
+    ("build", "shape", "is_stacked"),
+    [
+        (cnn, (1, 4, 4), True),
+        (lambda: mlp(nn.LayerNorm(5)), (4,), True),
+        (lambda: mlp(nn.BatchNorm1d(5)), (4,), False),
+        (lambda: cnn(nn.BatchNorm2d(2)), (1, 4, 4), False),
+        (lambda: Net(lambda m, x: m.inner(x - m.training * x.mean(0)), inner=mlp()), (4,), False),
+        (lambda: Net(lambda m, x: m.inner(x) * (2 if m.inner[0].bias[0] > 0 else 1), inner=mlp()), (4,), False),
+    ],
+    ids=["cnn", "layer norm", "batch norm", "batch norm of maps", "its own mixing", "branching"],
+)
+def test_models(build, shape, is_stacked, stacks):
+    assert_equals_plain(build(), BASE, examples(M, shape), examples(7, shape))
+    assert bool(stacks) == is_stacked
+
+
+@pytest.mark.parametrize(("activation", "by_hand"), [("relu", True), ("tanh", False)])
+def test_the_two_layer_networks_own_gradients_serve_only_where_they_are_right(activation, by_hand, stacks):
+    train, test = ((x, 1.0 - 2 * (y % 2).double()) for x, y in (examples(M), examples(7)))
+    assert_equals_plain(TwoLayer(4, 6, 0, activation), replace(BASE, loss="squared", clip_weights=1.0), train, test)
+    assert stacks == [(4, by_hand)]
+
+
+@pytest.mark.filterwarnings("ignore:The largest change")
+def test_several_seeds_give_the_mean_and_its_standard_error(tmp_path):
+    result, changes = assert_equals_plain(mlp(), BASE, examples(M), examples(7), seeds=3)
+    result.save(tmp_path / "s")
+    torch.testing.assert_close(lesutil.load(tmp_path / "s").standard_errors, changes.std(0) / 3**0.5)
+    assert result.constants().lower_estimates and "rerun; lower estimates" in repr(result.constants())
+
+
+RANDOM = {"dropout": lambda: cnn(nn.Dropout()), "both": lambda: cnn(nn.BatchNorm2d(2), nn.Dropout2d(0.3))}
+
+
+@pytest.mark.parametrize("name", RANDOM)
+def test_the_removed_row_leaves_no_trace(name):
+    training, (x, y), test = (
+        lesutil.Training(RANDOM[name](), replace(BASE, augment=True)),
+        examples(M, (1, 4, 4)),
+        examples(7, (1, 4, 4)),
+    )
+    without = []
+    for content, label in ((x[4].clone(), 1), (50 * x[0], 2)):
+        x[4], y[4] = content, label
+        result = lesutil.rerun(training, (x, y), test, rows=[4, 5])
+        without.append(result.facts["test_loss"] - result.values.mean(1))
+    assert abs(without[0][0] - without[1][0]) < 1e-12 and abs(without[0][1] - without[1][1]) > 1e-3
+
+
+@pytest.mark.parametrize("side_by_side", [256, 1])
+def test_the_two_runs_share_their_masks_and_augmentation(side_by_side, stacks, monkeypatch):
+    """A row whose loss has no weight changes nothing, unless its removal shifts a random draw."""
+    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
+    recipe = replace(BASE, augment=True, loss=nn.CrossEntropyLoss(torch.tensor([1.0, 0.0, 1.0])))
+    model = nn.Sequential(cnn(), nn.Dropout())
+    result = lesutil.rerun(
+        lesutil.Training(model, recipe), examples(M, (1, 4, 4)), examples(7, (1, 4, 4)), rows=[1, 4, 2]
+    )
+    assert result.values[:2].abs().max() < 1e-12 and result.values[2].abs().max() > 1e-3
+    assert bool(stacks) == (side_by_side > 1)
+
+
+def test_the_steps_before_a_row_is_first_drawn_are_made_once(monkeypatch):
+    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", 1)
+    model, steps = mlp(), []
+    model.register_forward_hook(lambda layer, *_: steps.append(layer.training and torch.is_grad_enabled()))
+    lesutil.rerun(lesutil.Training(model, replace(BASE, epochs=1, batch_size=2)), examples(24), examples(3))
+    assert sum(steps) == 2 * 12 + 11 + 2 * sum(range(1, 13))  # the whole run twice, the shared part, and the rest
+
+
+def test_divergence_is_found_before_any_rerun(stacks):
+    train = examples(M)[0], examples(M)[0][:, :3]
+    with pytest.raises(lesutil.InputError, match="diverged in epoch"):
+        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=1e60, loss="squared")), train, train)
+    with pytest.raises(lesutil.UnsafeEstimateWarning, match="Training diverges"):
+        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=5, loss="squared")), train, train)
+    assert not stacks
+
+
+def test_two_processes_give_the_same():
+    assert_equals_plain(mlp(), BASE, examples(M), examples(7), n_jobs=2, device="cpu")

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import lesutil
+from lesutil.estimators.elasticity import resamples
+from lesutil.estimators.matrix import Block, Matrix
+
+pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
+LABELS = torch.tensor([0] * 12 + [1] * 20 + [2] * 8)
+SAME = LABELS[:, None] == LABELS
+
+
+def of_values(values, train, test):
+    return lesutil.from_values(values, m=len(train), train_labels=train, test_labels=test)
+
+
+def test_the_ratio_and_its_interval_equal_resampling_the_examples_one_draw_at_a_time():
+    values = torch.randn(40, 40, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * (1 + 2 * SAME)
+    left, right = (weights[1:].long() for weights in resamples(LABELS, LABELS, 0))
+    ratios = []
+    for rows, columns in zip(left, right, strict=True):
+        drawn = values.abs().repeat_interleave(rows, 0).repeat_interleave(columns, 1)
+        ratios.append(float(drawn[SAME].mean() / drawn[~SAME].mean()))
+    expected = (float(values.abs()[SAME].mean() / values.abs()[~SAME].mean()), *np.quantile(ratios, [0.025, 0.975]))
+    found = of_values(values, LABELS, LABELS).elasticity()
+    assert (found.ratio, found.ratio.low, found.ratio.high) == pytest.approx(expected)
+    assert (found.resemblance, found.p_value, found.verdict) == (
+        None,
+        None,
+        "not tested",
+    ) and "needs 4 classes" in repr(found)
+
+
+@pytest.mark.parametrize("labels", [LABELS, torch.arange(40) % 10])
+def test_labels_alone_is_the_ratio_of_a_model_that_knows_only_the_classes_shares(labels):
+    model, examples = nn.Linear(1, len(labels.unique())), (torch.zeros(40, 1), labels)
+    model.bias.data = labels.bincount().log()
+    ratio = lesutil.sgd_step(model, examples, examples, method="first-order").elasticity().ratio
+    assert ratio == pytest.approx(ratio.labels_alone, rel=1e-4)
+
+
+def problem(seed, classes, *, m=200, d=20, skew=1.0, planted=False, shuffled=False):
+    """Gaussian noise. If planted, class 2k and class 2k + 1 lie close together."""
+    draws = torch.Generator().manual_seed(seed)
+    centres = (
+        torch.randn(classes, d, generator=draws) * 0.3
+        + torch.randn(classes, d, generator=draws)[torch.arange(classes) // 2]
+    )
+    sides = []
+    for _ in range(2):
+        labels = torch.multinomial(skew ** torch.linspace(0, 1, classes), m, replacement=True, generator=draws)
+        features = torch.randn(m, d, generator=draws) + (planted or shuffled) * 0.6 * centres[labels]
+        sides.append((features, labels[torch.randperm(m, generator=draws)] if shuffled else labels))
+    return lesutil.leave_one_out(nn.Linear(d, classes), *sides, l2=0.01, method="newton")
+
+
+NULLS = {
+    "ten classes": {"classes": 10},
+    "four classes": {"classes": 4},
+    "shuffled labels": {"classes": 6, "shuffled": True},
+    "classes of many sizes": {"classes": 8, "skew": 10.0},
+}
+
+
+def passes(options, seeds):
+    return sum(problem(seed, **options).elasticity().verdict == "follows resemblance" for seed in seeds)
+
+
+def test_noise_seldom_passes():
+    assert sum(passes(options, range(25)) for options in NULLS.values()) <= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NULLS)
+def test_each_kind_of_noise_seldom_passes(name):
+    assert passes(NULLS[name], range(1000, 1200)) <= 16
+
+
+def test_planted_resemblance_passes_and_is_named_where_noise_has_the_brighter_diagonal():
+    planted, noise = problem(0, 10, m=400, planted=True), problem(0, 10, m=400).elasticity()
+    found = planted.elasticity()
+    assert found.p_value < 0.01 and found.resemblance > 0.5 and noise.ratio > found.ratio
+    assert len(found.pairs) == 3 and all(int(a) // 2 == int(b) // 2 for a, b in found.pairs)
+    assert noise.diagonal == "what labels alone give" and not noise.pairs
+
+    values = planted.values
+    planted._matrix = Matrix(values.shape, lambda: map(Block, values.split(37)))
+    assert (planted.elasticity().resemblance, planted.elasticity().ratio.low) == pytest.approx(
+        (found.resemblance, found.ratio.low)
+    )
