@@ -22,6 +22,7 @@ sphinx:
   config:
     language: en
     default_role: code
+    nb_render_markdown_format: myst # for the maths in a computed sentence
     myst_heading_anchors: 3
     mathjax_path: tex-svg-full.js # copied from an installed package, so that maths needs no network
     html_static_path: [book/_static]

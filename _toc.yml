@@ -17,6 +17,7 @@ parts:
       - file: notebooks/influence
       - file: notebooks/stepwise
       - file: notebooks/two_layer
+      - file: notebooks/stability
       - file: notebooks/fine_grained
       - file: notebooks/replication
   - caption: Your own model
@@ -30,9 +31,11 @@ parts:
       - file: book/parameters
       - file: book/data
       - file: book/library
+      - file: book/reruns
       - file: book/gpu
       - file: book/sweeps
       - file: book/formats
+      - file: book/package
       - file: book/api
       - file: book/status
       - file: book/bibliography

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import torch
 
-from benchmarks import cases
+from benchmarks import cases, rerun_cases
 from benchmarks.book import book
 from lesutil.device import describe_device
 from lesutil.errors import unknown_name
@@ -16,7 +16,11 @@ from lesutil.report.provenance import git_commit, versions
 
 CASES = {
     case.__name__: case
-    for case in (cases.influence, cases.wide, cases.scale, cases.newton, cases.retrain, cases.step, book)
+    for case in (
+        *(rerun_cases.rerun_two_layer, rerun_cases.rerun_mlp, rerun_cases.rerun_cnn, rerun_cases.rerun_svm),
+        *(cases.influence, cases.wide, cases.scale, cases.newton, cases.retrain, cases.step, cases.exact_step),
+        *(rerun_cases.busy, book),
+    )
 }
 
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from lesutil.errors import InputError
 
-__all__ = ["Bound", "compare"]
+__all__ = ["Bound", "compare", "lemma_4_1", "proposition_a1", "proposition_a2", "proposition_a3"]
+_CALLED = {"Gamma": "step_sum", "T": "steps"}
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,57 @@ def compare(
         "theorem_2_prime": bound(formulas.THEOREM_2_PRIME),
     }
     return _Comparison(bounds, ", ".join([f"m={m:,}", *(f"{name}={value:.4g}" for name, value in constants.items())]))
+
+
+def lemma_4_1(*, m: int, sigma: Any, lam: float, kappa_i: Any, kappa: Any) -> Any:
+    """The most that removing a point changes a loss, for a kernel method with the penalty `lam` times the squared norm.
+
+    The loss is convex and `sigma`-Lipschitz in the prediction, and there is no free intercept. `kappa_i` and `kappa`
+    are the root of K(x, x) at the removed point and at the test point. Arrays broadcast. Multiply by m for beta.
+    """
+    return _change("LEMMA_4_1", m=m, sigma=sigma, lam=lam, kappa_i=kappa_i, kappa=kappa)
+
+
+def proposition_a1(*, m: int, L: float, L_i: Any, L_z: Any, step_sum: float) -> Any:
+    """The most that removing a point changes the expected loss of SGD, for convex, alpha-smooth losses.
+
+    Each step draws one example with replacement, and is no larger than 2 / alpha; `step_sum` is their total. `L_i` and
+    `L_z` bound the gradient's norm at the removed point and at the test point, and `L` at every point.
+    Arrays broadcast.
+    """
+    return _change("PROPOSITION_A1", m=m, L=L, L_i=L_i, L_z=L_z, Gamma=step_sum)
+
+
+def proposition_a2(*, m: int, L: float, L_i: Any, L_z: Any, mu: float) -> Any:
+    """The same for `mu`-strongly convex losses and a constant step of at most 1 / alpha, however many steps are taken.
+
+    A penalty counts as part of the loss, and so of the three Lipschitz constants.
+    """
+    return _change("PROPOSITION_A2", m=m, L=L, L_i=L_i, L_z=L_z, mu=mu)
+
+
+def proposition_a3(*, m: int, L: float, L_i: Any, L_z: Any, alpha: float, c0: float, steps: int) -> Any:
+    """The same for any `alpha`-smooth loss in [0, 1], when step s is no larger than `c0` / s."""
+    return _change("PROPOSITION_A3", m=m, L=L, L_i=L_i, L_z=L_z, alpha=alpha, c0=c0, T=steps)
+
+
+def _change(formula: str, **given: Any) -> Any:
+    import sympy
+
+    from lesutil.theory import formulas
+    from lesutil.theory.expressions import SYMBOLS, expression
+
+    values = {name: np.asarray(value, dtype=float) for name, value in given.items()}
+    for name, value in values.items():
+        lowest = 2 if name == "m" else 0
+        if not (np.isfinite(value) & (value >= lowest)).all() or (
+            name in ("lam", "mu", "alpha", "c0") and not value.all()
+        ):
+            raise InputError(f"{_CALLED.get(name, name)} must be finite and {'at least 2' if lowest else 'positive'}.")
+    if "L" in values and max(values["L_i"].max(), values["L_z"].max()) > values["L"] * (1 + 1e-12):
+        raise InputError("L bounds the gradient at every point, so it cannot be below L_i or L_z.")
+    symbolic = expression(getattr(formulas, formula), formulas.NONCONVEX_CONSTANTS)
+    return sympy.lambdify([SYMBOLS[name] for name in values], symbolic, "numpy")(*values.values())
 
 
 def _checked_constants(

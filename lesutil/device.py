@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -95,3 +97,13 @@ def cache_bytes() -> float:
     """The processor's largest cache, where the system tells it. A shared one is seldom ours beyond 32 MB."""
     sizes = [int(file.read_text().strip().removesuffix("K")) for file in _CACHES.glob("index*/size")]
     return min(1024 * max(sizes, default=16_384), 2**25)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

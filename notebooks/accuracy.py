@@ -23,15 +23,15 @@ from functools import partial
 from typing import Literal
 
 import torch
+from lesutil.models.reruns import rerun_changes
 
 import lesutil
+from lesutil.chapters import accuracy
 from lesutil.estimators.last_layer.leave_one_out import finished_head
 from lesutil.estimators.reports import relative_error
 from lesutil.models import plans
 from lesutil.models.heads import featurise, fixed_bodies, paper_recipe, pretrained_body, train_head
-from lesutil.models.reruns import rerun_changes
 from lesutil.models.resnet import FEATURES, linear_head, random_body
-from lesutil.chapters import accuracy
 from lesutil.report.parameters import Count, Index, Positive, Profile
 from lesutil.report.run import start
 

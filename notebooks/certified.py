@@ -17,9 +17,9 @@
 
 # %% tags=["hide-input"]
 from lesutil.bounds import compare
-from lesutil.report.parameters import Index, Probability, Profile
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.comparison import bound_rows
+from lesutil.report.parameters import Index, Probability, Profile
 from lesutil.report.run import start
 from lesutil.theory import certified
 from lesutil.theory.binary_task import binary_task

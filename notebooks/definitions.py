@@ -24,8 +24,8 @@
 # :::
 
 # %% tags=["hide-input"]
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs.display import check, results_table
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import main_theorem
 from lesutil.theory.results import RESULTS

@@ -16,9 +16,9 @@
 # %% tags=["hide-input"]
 from fractions import Fraction
 
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import deviation
 

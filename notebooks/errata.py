@@ -32,8 +32,8 @@
 
 # %% tags=["hide-input"]
 from lesutil.chapters import paper
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs.display import refute
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import counterexamples
 

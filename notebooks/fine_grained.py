@@ -20,12 +20,12 @@
 import warnings
 
 import lesutil
+from lesutil.chapters import fine_grained
 from lesutil.models import plans
 from lesutil.models.features import extract
 from lesutil.models.fine_grained import body_from_scratch, superclass_examples, with_fine_classes
 from lesutil.models.resnet import FEATURES, linear_head
 from lesutil.models.training import Recipe, train
-from lesutil.chapters import fine_grained
 from lesutil.report.parameters import Count, Index, Positive, Profile
 from lesutil.report.run import start
 

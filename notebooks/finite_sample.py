@@ -18,10 +18,10 @@
 # %% tags=["hide-input"]
 from lesutil.bounds import compare
 from lesutil.chapters import paper
-from lesutil.report import records
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs.comparison import bound_rows, bounds_against_m
 from lesutil.chapters.proofs.display import check, refute
+from lesutil.report import records
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, finite_sample
 

@@ -21,12 +21,12 @@ from dataclasses import replace
 from typing import Literal
 
 import lesutil
+from lesutil.chapters import influence
+from lesutil.estimators.last_layer.single_precision import influence_in_float32
 from lesutil.models import plans
 from lesutil.models.features import accuracy, extract
 from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
-from lesutil.estimators.last_layer.single_precision import influence_in_float32
 from lesutil.models.stepwise import Preparation
-from lesutil.chapters import influence
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
 from lesutil.report.run import start

@@ -14,9 +14,9 @@
 # pairs if most points are short.
 
 # %% tags=["hide-input"]
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check, refute
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, kernel_fits, kernels
 

@@ -17,8 +17,8 @@
 # In this chapter $M = 2 \left(M_\beta + B + M_l\right)$ and $\tilde M = 2 \left(2 B + \eta + M_l\right)$.
 
 # %% tags=["hide-input"]
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs.display import check, refute
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, main_theorem
 

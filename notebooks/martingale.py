@@ -17,9 +17,9 @@
 # This chapter proves Lemmas A.2, A.3, A.5 and A.6 and Corollary A.1. It assumes {prf:ref}`H1 and H2 <hypotheses>`.
 
 # %% tags=["hide-input"]
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import martingale
 

@@ -14,9 +14,9 @@
 # adapt it to removing a point, and keep track of each point's own Lipschitz constant.
 
 # %% tags=["hide-input"]
-from lesutil.report.parameters import Profile
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check, refute
+from lesutil.report.parameters import Profile
 from lesutil.report.run import start
 from lesutil.theory import counterexamples, coupled_runs, sgd
 

@@ -21,15 +21,15 @@ from functools import partial
 from typing import Literal
 
 from lesutil import sgd_step
+from lesutil.chapters import paper, stepwise
+from lesutil.chapters.stepwise_figures import epoch_slider, panels, ratio_curves
 from lesutil.estimators.reports import relative_error
 from lesutil.float64_speed import is_slow_at_float64
 from lesutil.models import plans
 from lesutil.models.stepwise import Preparation, train_trajectory
 from lesutil.models.training import Recipe
-from lesutil.chapters import paper, stepwise
 from lesutil.report.parameters import Count, Index, Positive, Profile
 from lesutil.report.run import start
-from lesutil.chapters.stepwise_figures import epoch_slider, panels, ratio_curves
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper

@@ -13,36 +13,53 @@
 # locally elastic bound pays for $B$, the largest *average* sensitivity to one training point. That is a gain only if
 # $B$ is much smaller than $M_\beta$. Is it?
 #
-# Appendix B of {cite:t}`deng2021toward` asks this of a two-layer network. We rerun it at its full size, in both profiles.
+# Appendix B of {cite:t}`deng2021toward` asks this of a two-layer network. It answers with an *estimate* of each
+# sensitivity. We repeat that estimate at its full size. Then we measure the same thing with no estimate, by training
+# the network again without the point, and compare the two.
 
 # %% tags=["hide-input"]
+import math
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
+import torch
 
+import lesutil
+from lesutil.chapters import paper
+from lesutil.chapters import two_layer_reruns as truth
+from lesutil.chapters.two_layer import beta_distribution
 from lesutil.models import two_layer
 from lesutil.models.training import Recipe, train
-from lesutil.chapters import paper
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
 from lesutil.report.run import start
-from lesutil.chapters.two_layer import beta_distribution
 
 # %% tags=["parameters"]
-profile: Profile = "quick"  # quick or paper; they are the same here
+profile: Profile = "quick"  # quick or paper; sets how much is rerun
 seed: Index = 0  # the first seed
 seeds: Count = 5  # how many seeds to run
 device: str = "auto"  # auto, cpu, cuda or cuda:N
-m: Count = 10_000  # training points, and as many test points
+m: Count = 10_000  # training points
+test_points: Count | None = None  # test points; by default m
 inputs: Count = 10  # the dimension d of x
 hidden: Count = 100  # the number k of hidden units
 l2: NonNegative = 1e-6  # the penalty's weight, lambda
 lr: Positive = 1.0  # SGD's learning rate
 epochs: Count = 50  # passes over the training set
 batch_size: Count = 100  # examples in each step
+rerun_seeds: Count | None = None  # how many of the seeds to rerun: 1 in quick, all in paper
+likely_rows: Count | None = None  # rows to rerun that the estimates rank highest: 24 in quick, 300 in paper
+random_rows: Count | None = None  # rows to rerun that are drawn at random: 8 in quick, 100 in paper
+time_factors: list[Positive] | None = (
+    None  # training times to try, as multiples of epochs: 0.1, 1 in quick; up to 20 in paper
+)
 
 # %%
-run = start("two_layer", globals())
-two_layer.require_sizes(m, m, inputs, hidden, run.device, seeds)
+quick = {"rerun_seeds": 1, "likely_rows": 24, "random_rows": 8, "time_factors": [0.1, 1]}
+full = {"likely_rows": 300, "random_rows": 100, "time_factors": [0.04, 0.2, 1, 5, 20]}
+run = start("two_layer", globals(), quick=quick, paper=full)
+sizes_of = {"train": m, "test": test_points or m}
+two_layer.require_sizes(*sizes_of.values(), inputs, hidden, run.device, seeds)
 
 # %% [markdown]
 # ## The network and its loss
@@ -80,7 +97,7 @@ bound
 recipe = Recipe("sgd", lr, epochs, batch_size, l2, loss="squared", clip_weights=1.0)
 networks, splits = {}, {}
 for s in range(seed, seed + seeds):
-    splits[s] = [two_layer.draw_examples(m, inputs, s, part, run.device) for part in ("train", "test")]
+    splits[s] = [two_layer.draw_examples(size, inputs, s, part, run.device) for part, size in sizes_of.items()]
     untrained = two_layer.TwoLayer(inputs, hidden, s)
     networks[s] = train(untrained, splits[s][0], recipe, seed=s, cache=run.cache)
 
@@ -93,7 +110,7 @@ run.metric("unclipped_weight", unclipped.largest_weight())
 # Without clipping, the largest weight ends at {glue:text}`unclipped_weight`. For any weight above 1, the derivation of
 # $M_l$ no longer holds.
 #
-# ## The sensitivities
+# ## The paper's estimate
 #
 # Removing a training point $z_i$ changes the loss at $z$ by about $\beta(z_i, z)/m$, where the influence estimate is
 #
@@ -139,7 +156,7 @@ run.glue("B_against_M_l", "below" if run.metrics["B"] < M_l else "not below")
 
 # %% [markdown]
 # Over {glue:text}`seed_count` seeds, the median $M_\beta$ is {glue:text}`M_beta` and the median $B$ is {glue:text}`B`,
-# beside the paper's 3464.97 and 22.91. The worst case is {glue:text}`M_beta_over_B` times the average, and $B$ is
+# beside the paper's 3464.97 and 22.91. By this estimate the worst case is {glue:text}`M_beta_over_B` times the average, and $B$ is
 # {glue:text}`B_against_M_l` $M_l$. The paper's notation leaves open which argument of $\beta$ is averaged, so the
 # table gives both.
 #
@@ -164,11 +181,140 @@ run.figure(
 # $D$, has a median over seeds of {glue:text}`D`. Like the paper, we take $M_\beta$ over test points only, so the green
 # curve can run past it.
 #
+# ## What training really does
+#
+# The theorems are about the learning algorithm: run it with $z_i$, run it without, and compare the two losses. So let
+# us do that. A **rerun** starts from the same weights and takes the same batches, but the term of $z_i$ is left out of
+# its batch. (The chapter on {doc}`SGD <sgd>` pairs its runs in another way, by drawing a different point in its place.)
+#
+# Rerunning every row would take over an hour a seed. We take the rows that estimates rank highest, and some at random.
+# A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**.
+#
+# Beside the paper's estimate we try a **damped** one. Let $T$ be the *training time*, the sum of all the step sizes. The
+# damped estimate replaces $H$ by its Gauss–Newton part, which is never negative, plus $\lambda + 1/T$ on the diagonal.
+# The next section says why.
+
+
+# %%
+def training_time(recipe):
+    return recipe.lr * recipe.epochs * math.ceil(m / recipe.batch_size)
+
+
+def measure_rows(s, recipe, rows, dampings):
+    """These rows by reruns, by the paper's estimate, and damped by multiples of 1/T."""
+    untrained = two_layer.TwoLayer(inputs, hidden, s)
+    algorithm = lesutil.Training(untrained, recipe)
+    options = {"rows": rows, "seeds": [s], "device": run.device, "cache": run.cache}
+    results = {truth.RERUNS: lesutil.rerun(algorithm, *splits[s], **options)}
+    network = train(untrained, splits[s][0], recipe, seed=s, cache=run.cache)
+    estimate = partial(two_layer.influence, network, *splits[s], l2, rows=rows)
+    results[truth.PAPER] = estimate()
+    for factor in dampings:
+        results[f"damped by {factor:g}/T"] = estimate(damping=factor / training_time(recipe))
+    return results
+
+
+# %%
+likely, by_seed = {}, []
+for s in list(networks)[:rerun_seeds]:
+    damping = 1 / training_time(recipe)
+    damped = two_layer.measure_beta(networks[s], *splits[s], l2, run.cache, damping=damping)
+    likely[s] = truth.likely_largest([damped, betas[s]], likely_rows)
+    chosen = torch.cat([likely[s], truth.at_random(m, random_rows, s)])
+    by_seed.append(measure_rows(s, recipe, chosen, dampings=[1]))
+truth.keep_reruns(run, by_seed, min(m, random_rows))
+
+# %% tags=["hide-input"]
+run.table("reruns", truth.score_rows(run.snapshot()))
+run.say(truth.score_sentence(run.snapshot()))
+
+# %% [markdown]
+# The error is the norm of an estimate's differences from the reruns, as a share of the reruns' norm. A rerun measures
+# the squared error alone, without the penalty's part of the loss.
+#
+# ## Why the two differ
+#
+# Influence asks where the *minimiser* would move. SGD has only had a limited time to follow it. Take a direction in
+# which the objective has curvature $h$, and let a removed point add a constant push $g$ to the gradient. After steps of
+# total size $T$, gradient descent has moved by about
+#
+# $$
+# g\,\frac{1 - e^{-hT}}{h}.
+# $$
+#
+# If $hT$ is large, this is $g/h$, as influence says. If $hT$ is small, it is only $gT$, however large $g/h$ may be. The
+# simpler $g/(h + 1/T)$ has both of these limits, and that is our damping.
+#
+# This is an explanation, not a proof, and it can be tested. It predicts that the true sensitivity grows with $T$. It also
+# predicts that the best damping follows $1/T$: ten times more, or ten times less, should do worse. We train the first seed
+# for other lengths of time, and rerun the same few rows.
+
+# %%
+few = torch.cat([likely[seed][:8], truth.at_random(m, min(8, random_rows), seed)])
+by_time = {}
+for factor in sorted(time_factors):
+    longer = replace(recipe, epochs=max(1, round(factor * epochs)))
+    by_time[training_time(longer)] = measure_rows(seed, longer, few, dampings=[1, 0.1, 10])
+truth.keep_times(run, by_time)
+
+# %% tags=["hide-input"]
+run.say(truth.time_sentence(run.snapshot()))
+
+# %% [markdown]
+# ## At the paper's scale
+#
+# The `paper` profile reruns more rows, for every seed, and tries a wider range of training times.
+
+# %% tags=["hide-input"]
+record = run.paper_record()
+run.table("reruns_paper", truth.score_rows(record))
+run.say(truth.score_sentence(record))
+
+# %% [markdown]
+# In the next figure, each mark is one row of the first seed. An exact estimate would lie on the dotted line.
+
+# %% tags=["hide-input"]
+run.figure(
+    "against_reruns",
+    truth.against_reruns(record),
+    alt="Each row's largest and mean beta by the paper's estimate and by the damped one, against the reruns.",
+    source=record,
+)
+
+# %% [markdown]
+# Now the test of the explanation. On the left, see which line follows the black one. On the right, lower is better.
+
+# %% tags=["hide-input"]
+run.figure(
+    "against_time",
+    truth.against_time(record),
+    alt="The largest mean beta, and each estimate's error, against the training time.",
+    source=record,
+)
+run.say(truth.time_sentence(record))
+
+# %% [markdown]
+# ## What follows for the bounds
+#
+# Does the paper's theorem still beat uniform stability on its own example? We put both sets of constants, as medians over
+# the seeds, through `lesutil.bounds.compare` at $\delta = 0.05$. For the reruns, $D$ is the mean over the random rows. A
+# star marks a formula whose conditions on $m$ fail here. {doc}`finite_sample` states each bound.
+
+# %% tags=["hide-input"]
+run.table("bounds", truth.bound_rows(record))
+run.say(truth.bound_sentence(record))
+
+# %% [markdown]
+# Theorem 3.1 pays a larger multiple of $M_l$ than uniform stability does. It gains only where $M_\beta$ is large enough
+# to make up for that. None of these numbers is a certificate: the theorems need constants that hold for every training set
+# and every point.
+#
 # ## Recap
 #
 # - $M_l$ follows from the sizes alone, provided that the weights are clipped.
-# - Replacing the worst case by the largest average divides the constant by {glue:text}`M_beta_over_B`.
-# - {doc}`finite_sample` puts these constants into the bounds.
+# - The paper's estimate describes a minimiser. Reruns describe the algorithm, which stops after a finite time.
+# - Whether the locally elastic bound is the better one depends on $M_\beta$, so it matters how $M_\beta$ is measured.
+# - {doc}`stability` reruns networks that are trained on images.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -27,17 +27,17 @@ from typing import Literal
 
 import matplotlib.pyplot as plt
 import torch
+from lesutil.report.elasticity import diagonal_ratio, reading
 from sklearn.datasets import load_diabetes
 
 import lesutil
+from lesutil.chapters.your_model import check_figure, gallery, image_rows, ranked, search_figure, short_names, zero_head
 from lesutil.data.planting import found_so_far, plant_wrong_labels
 from lesutil.models.backbones import load_backbone
 from lesutil.models.features import extract
-from lesutil.report.elasticity import diagonal_ratio, reading
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, Positive, Probability, Profile
 from lesutil.report.run import start
-from lesutil.chapters.your_model import check_figure, gallery, image_rows, ranked, search_figure, short_names, zero_head
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper; sets m and check_rows

@@ -1,4 +1,4 @@
-"""The figure of the two-layer chapter."""
+"""The figure of the paper's estimate on the two-layer network. The reruns are in `two_layer_reruns`."""
 
 import matplotlib.pyplot as plt
 import torch

@@ -33,8 +33,8 @@ class _Unusable(ValueError):
 def decode_file(stream: IO[bytes], pixels: int) -> tuple[Image.Image, tuple[int, int]]:
     """The image as a square, and its size as stored.
 
-    A grey image of over eight bits stays in mode "F", with its largest value as info["peak"]: how bright that is depends
-    on the other images.
+    A grey image of over eight bits stays in mode "F", with its largest value as info["peak"]: how bright that is
+    depends on the other images.
     """
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # what counts is the size at which it is decoded
     try:
@@ -85,7 +85,8 @@ def _fault(name: str, error: Exception) -> str:
         return "is a link to a file that does not exist"
     if isinstance(error, UnidentifiedImageError) and name.lower().endswith((".heic", ".heif")):
         return "is HEIC, which Pillow does not read: convert it to JPEG or PNG"
-    return f"is broken ({'its format is not one that Pillow knows' if isinstance(error, UnidentifiedImageError) else error})"
+    cause = "its format is not one that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+    return f"is broken ({cause})"
 
 
 def array_decoder(images: Sequence[np.ndarray], white: int = 255) -> Decoder:

@@ -7,10 +7,10 @@ from lesutil.seeds import generator
 
 
 def plant_wrong_labels(labels: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
-    """The labels with this share (at least one) moved to another class that is present, and the rows changed."""
+    """The labels with this share moved to another class that is present, and which rows. Only 0 moves none."""
     draws = generator(seed, "wrong labels")
     classes, places = labels.cpu().unique(return_inverse=True)
-    rows = torch.randperm(len(labels), generator=draws)[: max(1, round(share * len(labels)))]
+    rows = torch.randperm(len(labels), generator=draws)[: max(share > 0, round(share * len(labels)))]
     places[rows] += torch.randint(1, len(classes), (len(rows),), generator=draws)
     return classes[places % len(classes)].to(labels.device), rows
 

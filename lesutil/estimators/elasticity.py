@@ -69,7 +69,7 @@ class Elasticity:
 
     @property
     def verdict(self) -> str:
-        """`"follows resemblance"` if the test is passed at the 5% level, `"no sign of resemblance"`, or `"not tested"`."""
+        """`"follows resemblance"` at the 5% level, `"no sign of resemblance"`, or `"not tested"`."""
         if self.p_value is None:
             return "not tested"
         return "follows resemblance" if self.p_value <= LEVEL else "no sign of resemblance"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from lesutil.bounds import Bound
@@ -38,6 +39,10 @@ class Constants(Mapping[str, float]):
 
 def relative_error(estimated: Tensor, true: Tensor) -> float:
     return float((estimated - true).norm() / true.norm().clamp(min=1e-300))
+
+
+def correlation(some: Tensor, others: Tensor) -> float:
+    return float(torch.corrcoef(torch.stack([some.flatten(), others.flatten()]))[0, 1])
 
 
 @dataclass(frozen=True, eq=False)

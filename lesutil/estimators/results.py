@@ -184,8 +184,8 @@ class LeaveOneOut(Sensitivity):
         """
         if self._source is None:
             raise InputError(
-                "check needs the features that leave_one_out holds, which a loaded result or one of another call lacks. "
-                "Run leave_one_out again, or compare with lesutil.rerun."
+                "check needs the features that leave_one_out holds, which a loaded result or one of another call "
+                "lacks. Run leave_one_out again, or compare with lesutil.rerun."
             )
         chosen = self._sample(int(rows)) if isinstance(rows, Integral) else checked_rows(rows, self._facts["m"])
         matches = chosen[:, None] == self._rows

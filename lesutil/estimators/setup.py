@@ -122,8 +122,8 @@ class Setup:
         count = max(self.loss.shape.numel(), 2)
         if self.has_names and (len(self.class_names or ()) != count or self.loss.kind == "squared"):
             raise InputError(
-                f"The labels are {len(self.class_names or ())} different names, and the model has {self.loss.shape.numel()} "
-                "outputs. For a classifier, give class_names in the order of its outputs."
+                f"The labels are {len(self.class_names or ())} different names, and the model has "
+                f"{self.loss.shape.numel()} outputs. For a classifier, give class_names in the order of its outputs."
             )
         for side, loss in ((self.train, self.loss), (self.test, self.measured)):
             targets = side.targets(loss)

@@ -53,6 +53,15 @@ def require_resnets(images: int, pixels: int, batch: int, device: torch.device, 
     require_memory(need, device, work, "Use fewer images, seeds or epochs, or smaller batches.")
 
 
+def require_small_networks(
+    data: ImageData, per_class: int, pixels: int, batch: int, rows: int, device: torch.device
+) -> None:
+    """For reruns without this many rows, of a network that is no larger than a ResNet-18."""
+    m, tests = drawn_sizes(data, per_class)
+    require_resnets(m + tests, pixels, batch, device)
+    require_matrices((min(rows, m), tests), 12)
+
+
 def forecast_exact_steps(passes: int, device: torch.device) -> None:
     """On a card that is slow at float64, say how long a ResNet-18 takes for this many images of 32 pixels."""
     if is_slow_at_float64(device):

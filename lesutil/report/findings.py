@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lesutil.estimators.elasticity import Elasticity, Ratio
+from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 
@@ -27,10 +28,28 @@ def kept_elasticity(record: Record, name: str) -> np.ndarray:
     numbers, pairs = record.floats(f"{name}_elasticity"), record.array(f"{name}_alike")
     found = np.empty(pairs.shape, dtype=object)
     for place in np.ndindex(pairs.shape):
-        *ratio, resemblance, p_value = numbers[place].tolist()
-        test = (None, None) if math.isnan(p_value) else (resemblance, p_value)
-        named = tuple(map(tuple, json.loads(str(pairs[place]))))
-        found[place] = Elasticity(Ratio(*ratio), test[0], test[1], named, "too few classes" * math.isnan(p_value))
+        found[place] = from_numbers(numbers[place], tuple(map(tuple, json.loads(str(pairs[place])))))
+    return found
+
+
+def from_numbers(numbers: Any, pairs: tuple[tuple[str, str], ...] = ()) -> Elasticity:
+    """The ratio, its two ends, the labels' own, the resemblance and its p-value."""
+    *ratio, resemblance, p_value = np.array(numbers, dtype=float).tolist()
+    if math.isnan(p_value):
+        return Elasticity(Ratio(*ratio), None, None, why_not_tested="the record has no test")
+    return Elasticity(Ratio(*ratio), resemblance, p_value, pairs)
+
+
+def untested(record: Record, ratios: Any) -> np.ndarray:
+    """For a record that holds only ratios (estimate, low, high), of classes of one size.
+
+    The test of resemblance needs every value, which no record keeps.
+    """
+    rest = (len(record.arrays["class_names"]) - 1, math.nan, math.nan)
+    ratios = np.array(ratios, dtype=float)
+    found = np.empty(ratios.shape[:-1], dtype=object)
+    for place in np.ndindex(found.shape):
+        found[place] = from_numbers([*ratios[place], *rest])
     return found
 
 
@@ -59,4 +78,10 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
         return f"{diagonal} Resemblance is not tested."
     if found.verdict != "follows resemblance":
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.2g})."
-    return f"{diagonal} Off the diagonal, sensitivity follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
+    passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
+    return f"{diagonal} Off the diagonal, {passed}, most of all for {alike(found)}."
+
+
+def elasticity_list(found: Mapping[str, Elasticity]) -> str:
+    """Markdown, with an item for each title."""
+    return "\n".join(f"- {literal(elasticity_sentence(f'the {title}', each))}" for title, each in found.items())

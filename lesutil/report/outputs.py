@@ -3,6 +3,7 @@
 import base64
 import html
 import json
+import re
 from typing import Any
 
 from IPython.display import display
@@ -38,3 +39,8 @@ def show_plotly(figure: Any, name: str, alt: str, caption: str) -> None:
         {"application/vnd.plotly.v1+json": json.loads(figure.to_json()), "text/html": page, "text/plain": alt},
         raw=True,
     )
+
+
+def literal(text: str) -> str:
+    """Text that Markdown leaves as it is."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

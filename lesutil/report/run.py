@@ -5,6 +5,7 @@ import html
 import math
 import os
 import sys
+import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -94,6 +95,10 @@ class Run:
     def glue(self, name: str, value: Any, spec: str = "") -> None:
         """Make a number or a computed phrase available to the prose, as {glue:text}`name`."""
         outputs.glue(name, format(value, spec) if spec else format_value(value))
+
+    def say(self, text: str) -> None:
+        """Show Markdown, such as a sentence with a computed number. Pass a user's own words through `literal` first."""
+        display({"text/markdown": textwrap.dedent(text).strip()}, raw=True)
 
     def metric(self, name: str, value: Any, spec: str = "") -> None:
         """Keep a number in results.json, and glue it. One that is not finite shows as a dash and is not kept."""

@@ -1,8 +1,8 @@
 """The parts of the manual that are written at build time, as Markdown."""
 
-import re
 from collections.abc import Iterable, Sequence
 
+from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.runner.notebooks import Notebook
 
@@ -11,7 +11,7 @@ def parameter_tables(notebooks: Iterable[Notebook]) -> str:
     sections = []
     for notebook in notebooks:
         rows = [
-            (f"`{p.name}`", _code(p.annotation), _code(repr(p.default)), _text(p.help))
+            (f"`{p.name}`", _code(p.annotation), _code(repr(p.default)), literal(p.help))
             for p in notebook.parameters.values()
         ]
         table = _table(("Parameter", "Kind", "Default", "Meaning"), rows)
@@ -28,25 +28,20 @@ def run_table(runs: Sequence[Record]) -> str:
         made = run.provenance
         facts = (run.parameters["profile"], made["data"], made["device"], made["commit"], made["date"])
         seconds = (f"{made['seconds']:,.0f}", f"{made['cached_seconds']:,.0f}")
-        rows.append((f"`{run.notebook}`", *map(_text, facts), *seconds))
+        rows.append((f"`{run.notebook}`", *map(literal, facts), *seconds))
         versions = ", ".join(f"{name} {version}" for name, version in made["versions"].items())
         software.setdefault(versions, []).append(f"`{run.notebook}`")
     table = _table(("Notebook", "Profile", "Data", "Device", "Commit", "Date", "Seconds", "Reused seconds"), rows)
     lines = [
-        f"Versions{' for ' + ', '.join(names) if len(software) > 1 else ''}: {_text(versions)}.\n"
+        f"Versions{' for ' + ', '.join(names) if len(software) > 1 else ''}: {literal(versions)}.\n"
         for versions, names in software.items()
     ]
     notices = dict.fromkeys(notice for run in runs for notice in run.provenance.get("notices", ()))
-    return "\n".join([table, *lines, *(f"**Notice.** {_text(notice)}\n" for notice in notices)])
+    return "\n".join([table, *lines, *(f"**Notice.** {literal(notice)}\n" for notice in notices)])
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
-def _text(text: str) -> str:
-    """Text that Markdown leaves as it is."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
 
 
 def _code(text: str) -> str:

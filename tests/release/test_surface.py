@@ -47,7 +47,11 @@ def test_every_command_and_flag(released):
     commands = describe_commands()
     for name, flags in released["commands"].items():
         for flag, old in flags.items():
-            assert commands[name][flag] == old, (name, flag)
+            new = commands[name][flag]
+            if (name, flag) == ("record", "notebooks"):  # its default is every chapter that has a record
+                assert set(ast.literal_eval(old["default"])) <= set(ast.literal_eval(new["default"]))
+                new = new | {"default": old["default"]}
+            assert new == old, (name, flag)
         assert not [flag for flag, new in commands[name].items() if new["required"] and flag not in flags]
 
 

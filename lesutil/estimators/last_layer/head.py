@@ -29,7 +29,7 @@ Replacement = Callable[[Tensor, Tensor, Tensor | None, Tensor], Tensor | None]
 class Head:
     """The outputs are `features @ weights.T`, or the log_softmax of that.
 
-    What follows the layer may scale it, or pool it over positions: both are linear, so they are folded into the features.
+    What follows the layer may scale it, or pool it over positions: both are linear, and join the features.
     """
 
     def __init__(self, network: Network, cache: Cache) -> None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lesutil.device import one_thread
 from lesutil.errors import InputError
 from lesutil.estimators.copying import private_copy
 from lesutil.estimators.modes import Float64, Function, Mode, fetching_strays
@@ -20,6 +21,8 @@ from lesutil.estimators.reruns.recipe import Recipe
 from lesutil.estimators.rows import Inputs, Rows
 from lesutil.precision import full_precision
 from lesutil.seeds import generator, keeping_randomness, reseed
+
+_TINY_STEP = 2e6  # multiplications in a forward pass
 
 
 def epoch_order(m: int, seed: int, epoch: int) -> Tensor:
@@ -98,6 +101,10 @@ class Learner:
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.optimizer = course.recipe.make_optimizer(self.weights.values())
         model.train()
+        # Two threads gain nothing on such steps, and wait on each other whenever a core is busy.
+        sizes = [weight.numel() if weight.ndim < 3 else math.inf for weight in model.parameters()]
+        is_flat = all(part.ndim <= 2 and part.is_floating_point() for part in course.inputs.groups[0].tensors)
+        self._is_tiny = is_flat and sum(sizes) * min(course.recipe.batch_size, len(course.inputs)) < _TINY_STEP
 
     def fork(self) -> "Learner":
         twin = Learner(private_copy(self.model), self.course)
@@ -108,7 +115,7 @@ class Learner:
     def advance(self, end: int, without: int = -1, share: float = 1.0) -> "Learner":
         """Up to this step, with this share of one row's term left out."""
         course, recipe, weights = self.course, self.course.recipe, list(self.weights.values())
-        with course.running():
+        with course.running(), one_thread() if self._is_tiny else nullcontext():
             for step in course.steps(self.done, end):
                 self.optimizer.zero_grad()
                 total = sum(self._loss(rows, inputs, without, share) for rows, inputs in course.batches(step))

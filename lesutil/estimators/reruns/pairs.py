@@ -86,8 +86,9 @@ class Pairs(Estimator):
             )
         if "noise_peaks" in by_row and (peak := float(by_row["noise_peaks"].amax(0).mean())) > _NOISE * largest:
             found.append(
-                f"The largest change, and so M_beta, is mostly noise: the differences between seeds alone would give one "
-                f"of {peak:.2g}, beside {largest:.2g}. A maximum of noisy values is biased upwards. Use more seeds."
+                f"The largest change, and so M_beta, is mostly noise: the differences between seeds alone would "
+                f"give one of {peak:.2g}, beside {largest:.2g}. A maximum of noisy values is biased upwards. "
+                "Use more seeds."
             )
         return found
 
@@ -96,8 +97,8 @@ class Pairs(Estimator):
         first, again = self._whole[self._seeds[0]], self._run_whole(self._seeds[0], "again")
         if (gap := float((first[1] - again[1]).abs().max())) > self._rounding * float(first[1].abs().max()):
             self._said.append(
-                f"Two runs with one seed differ, by up to {gap:.2g} in their outputs, and that noise is in every value. "
-                "Take all the algorithm's randomness from the seed, and let each run start afresh."
+                f"Two runs with one seed differ, by up to {gap:.2g} in their outputs, and that noise is in every "
+                "value. Take all the algorithm's randomness from the seed, and let each run start afresh."
             )
             self.warn(self._said[-1])  # now, before the long work
 

@@ -64,8 +64,8 @@ def rerun(
         cache: a folder that keeps each finished run, so that more rows or seeds only add work.
 
     Warns:
-        warn_of_doubt: if two runs with one seed differ, a row is the only one of its class, or noise between
-            seeds outweighs the values.
+        UnsafeEstimateWarning: if two runs with one seed differ, a row is the only one of its class, or noise
+            between seeds outweighs the values.
     """
     chosen = _checked_seeds(seeds)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
@@ -159,7 +159,8 @@ def _warn_of_lost_classes(setup: Setup, labels: Tensor | None, *, refuse: bool =
         return
     _, places, counts = labels.unique(return_inverse=True, return_counts=True)
     if alone := setup.rows[counts[places[setup.rows]] == 1].tolist():
-        message = f"Without training row {alone[0]}{f' (or {len(alone) - 1} others)' * (len(alone) > 1)}, a class has no example left."
+        others = f" (or {len(alone) - 1} others)" * (len(alone) > 1)
+        message = f"Without training row {alone[0]}{others}, a class has no example left."
         if refuse:
             raise InputError(f"{message} scikit-learn would then drop that class. Leave such rows out of rows=.")
         warn_of_doubt(f"{message} Its values are those of losing the whole class.")

@@ -51,8 +51,8 @@ def sgd_step(
         method: `"exact"` takes the step and evaluates the loss again, in float64. That is one pass over the test
             points for each row, unless only a final linear layer is trainable. `"first-order"` gives
             `−lr ∇l(z_i) · ∇l(z_j)`, in float32 unless the model is in float64, and is much faster.
-        loss: `"cross_entropy"`, `"binary"`, `"squared"`, a loss module, or a function of `(outputs, labels)`. A function
-            is given one example at a time, as a batch of one, and what it returns is summed.
+        loss: `"cross_entropy"`, `"binary"`, `"squared"`, a loss module, or a function of `(outputs, labels)`. A
+            function is given one example at a time, as a batch of one, and what it returns is summed.
         eval_loss: Measure the test points in another loss: `"clipped"`, `"ramp"`, or a function, as for `loss`.
         loss_bound: Where `"clipped"` clips, as in `leave_one_out`.
         rows: Only these training points, in this order.

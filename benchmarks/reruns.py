@@ -1,0 +1,66 @@
+"""The contenders for `rerun`: ours, and the loops that a user would write."""
+
+import copy
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import lesutil
+from lesutil.estimators.reruns.learner import epoch_order
+from lesutil.models.training import train as train_head
+
+Pair = tuple[Any, Any]
+
+
+def ours(model: nn.Module, recipe: lesutil.Recipe, train: Pair, test: Pair, rows: Sequence[int]) -> Tensor:
+    return lesutil.rerun(lesutil.Training(model, recipe), train, test, rows=rows, device="cpu").values
+
+
+def plain_loop(
+    model: nn.Module, recipe: lesutil.Recipe, train: Pair, test: Pair, rows: Sequence[int]
+) -> tuple[Tensor, float]:
+    """The values, and the seconds of one run. It indexes tensors, and has no DataLoader."""
+
+    def losses(outputs: Tensor, labels: Tensor) -> Tensor:
+        if recipe.loss == "squared":
+            return functional.mse_loss(outputs[:, 0], labels, reduction="none")
+        return functional.cross_entropy(outputs, labels, reduction="none")
+
+    def run(without: int) -> Tensor:
+        learner, (x, y) = copy.deepcopy(model), train
+        weights, counted = list(learner.parameters()), (torch.arange(len(y)) != without).to(x.dtype)
+        optimizer = torch.optim.SGD(weights, recipe.lr, weight_decay=recipe.l2)
+        for epoch in range(recipe.epochs):
+            for batch in epoch_order(len(y), 0, epoch).split(recipe.batch_size):
+                optimizer.zero_grad()
+                (losses(learner(x[batch]), y[batch]) * counted[batch]).mean().backward()
+                optimizer.step()
+                for weight in weights if recipe.clip_weights else ():
+                    weight.data.clamp_(-recipe.clip_weights, recipe.clip_weights)
+        return losses(learner(test[0]).double(), test[1]).detach()
+
+    whole, started = run(-1), time.perf_counter()
+    return whole - torch.stack([run(row) for row in rows]), (time.perf_counter() - started) / len(rows)
+
+
+def ours_scikit_learn(estimator: Any, train: Pair, test: Pair, rows: Sequence[int]) -> Tensor:
+    return lesutil.rerun(estimator, train, test, "hinge", rows, n_jobs=2).values
+
+
+def loop_of_fits(estimator: Any, train: Pair, test: Pair, rows: Sequence[int]) -> Tensor:
+    def losses(without: Any) -> np.ndarray:
+        scores = (
+            copy.deepcopy(estimator).fit(*(np.delete(part, without, 0) for part in train)).decision_function(test[0])
+        )
+        return np.maximum(0, 1 - (2 * test[1] - 1) * scores)
+
+    return torch.from_numpy(losses([]) - np.stack([losses(row) for row in rows]))
+
+
+def head(model: nn.Module, recipe: lesutil.Recipe, train: Pair) -> Tensor:
+    return train_head(model, train, recipe, seed=0).get_parameter("weight")
