@@ -143,3 +143,12 @@ def step() -> Iterator[Row]:
     scaled = dattri.seconds / sgd_step.peer_gradients(10, 10, 200) * sgd_step.peer_gradients(1000, 1000, 200)
     fault = error(dattri.values[:3], loop.values[:, :10])
     yield row(name, "dattri, gradient products", dattri._replace(seconds=scaled), fault, timed="10 x 10 pairs")
+
+
+def exact_step() -> Iterator[Row]:
+    name, (model, train, test) = "exact SGD step, ResNet-18, 10 x 1,000", sgd_step.inputs(10, 1000)
+    ours, loop = (
+        measure(f"sgd_step.{way}", model, train, test, sgd_step.LR, **OURS) for way in ("ours_exact", "plain_loop")
+    )
+    yield row(name, "lesutil", ours, error(ours.values, loop.values))
+    yield row(name, "plain float64 loop", loop, None)

@@ -59,7 +59,7 @@ def rerun_cnn() -> Iterator[Row]:
     drawn = images().draw(100, 0)
     sides = [shrunk(split, 16, CPU) for split in (drawn.train, drawn.test)]
     yield from _beside_the_loop(
-        f"rerun, the CNN of stability, {ROWS} rows", model, Recipe("sgd", 0.1, 20, 50, 1e-4), *sides
+        f"rerun, the CNN of stability, {ROWS} rows", model, Recipe("sgd", 0.05, 10, 50, 1e-4), *sides
     )
 
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from lesutil.estimators.network import Network
+from lesutil.estimators.setup import prepare
 from lesutil.estimators.step import gram
 from lesutil.estimators.step.gradients import Factors, calls_with_rule
 from lesutil.estimators.step.sgd_step import sgd_step
@@ -111,8 +111,8 @@ def peer_gradients(held_side: int, streamed_side: int, held: int) -> int:
 def operations(model: nn.Module, train: Examples, test: Examples) -> float:
     """The floating-point operations in the matrix products of `ours`, when each side fits in one block."""
     with torch.no_grad():
-        network = Network(model, train[0][:2], torch.float32, train[0].device)
-        calls = calls_with_rule(network, train[0][:2])
+        few = (train[0][:2], train[1][:2])
+        calls = calls_with_rule(prepare(model, few, few, dtype=torch.float32, device=train[0].device).network)
     each_example = each_pair = 0
     for call in calls:
         positions = call.reads.shape[1]

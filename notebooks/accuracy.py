@@ -13,17 +13,14 @@
 # appendix does not hold it against retraining. We do, and ask four questions.
 #
 # 1. How large is the error, as the penalty weakens?
-# 2. Does local elasticity survive true refits?
-# 3. Does it survive when the algorithm is the paper's own, Adam stopped early?
+# 2. Do the class-level maps survive true refits?
+# 3. Do they survive when the algorithm is the paper's own, Adam stopped early?
 # 4. Do sensitivities fall as $1/m$, as the theorem assumes?
 
 # %% tags=["hide-input"]
 import warnings
 from functools import partial
 from typing import Literal
-
-import torch
-from lesutil.models.reruns import rerun_changes
 
 import lesutil
 from lesutil.chapters import accuracy
@@ -162,7 +159,7 @@ run.glue("refits", accuracy.comparison_sentence(run.snapshot(), "refits"))
 
 # %% [markdown]
 # Mind the colour bars: each panel has its own scale. By true refits, {glue:text}`refits`. Where only some rows are
-# measured, $M_\beta$ and $B$ are lower estimates.
+# measured, $M_\beta$ and $B$ are lower estimates. {doc}`influence` explains the last three columns.
 #
 # ## 3. Running Adam again
 #
@@ -175,9 +172,8 @@ run.glue("refits", accuracy.comparison_sentence(run.snapshot(), "refits"))
 # %%
 reruns, controls = [], []
 for name, t in heads.items():
-    shares = torch.tensor([1.0] * len(sample) + [0.01] * len(sample[::5]))
-    changes = rerun_changes(t, torch.cat([sample, sample[::5]]), shares, run.cache)
-    removed, nudged = changes[: len(sample)], changes[len(sample) :]
+    removed = accuracy.rerun_head(t, sample, run.cache).values
+    nudged = accuracy.rerun_head(t, sample[::5], run.cache, share=0.01).values
     estimate = measure(t.head, t.train, t.test, l2=l2, rows=sample).values
     for label, values in {"influence, where Adam stopped": estimate, "Adam, run again": removed}.items():
         reruns.append({"model": name, "source": label} | accuracy.describe(values, t, sample))
@@ -253,7 +249,7 @@ run.table("refits_paper", accuracy.comparison_rows(record, "refits"))
 run.glue("refits_paper", accuracy.comparison_sentence(record, "refits"))
 
 # %% [markdown]
-# **Does local elasticity survive without the approximation, and how far do the constants move?** By true refits,
+# **Does the diagonal survive without the approximation, and how far do the constants move?** By true refits,
 # {glue:text}`refits_paper`.
 
 # %% tags=["hide-input"]

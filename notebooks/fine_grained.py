@@ -176,7 +176,7 @@ run.table("paper_scale_accuracy", fine_grained.accuracy_table(recorded))
 
 # %% [markdown]
 # The paper gives no accuracies for this experiment. Here are the signed rows of its Table 2, beside ours. Its scale
-# seems to be $m$ times ours, as we explain below.
+# seems to be $m$ times ours, as we explain below, and it prints help as positive. So compare its column with ours times $-m$.
 
 # %% tags=["hide-input"]
 run.table("paper_scale_signed", fine_grained.contrast_table(recorded, "signed", beside_paper=True))
@@ -207,7 +207,7 @@ run.figure(
 #
 # ## How far to trust it
 #
-# **The scale.** Our mean absolute values are {glue:text}`recorded_size`, and the paper's are 1.5 to 4.7. A mean change of
+# **The scale.** In the first seed our mean absolute values are {glue:text}`recorded_size`, and the paper's are 1.5 to 4.7. A mean change of
 # 1.5 would say that removing any one of 2,000 images moves a typical test loss by twice the loss of a coin toss, so the
 # paper's numbers are hard to read as changes in loss. Without the factor $1/m$, ours would be
 # {glue:text}`recorded_size_times_m`. So we read the paper's table as leaving that factor out, although it does not say

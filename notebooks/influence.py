@@ -27,6 +27,7 @@ from lesutil.models import plans
 from lesutil.models.features import accuracy, extract
 from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.stepwise import Preparation
+from lesutil.report.findings import elasticity_list
 from lesutil.report.galleries import moved_most
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
 from lesutil.report.run import start
@@ -129,11 +130,10 @@ for s, draw in draws.items():
 
 # %%
 warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # printed below, once
+options = {"l2": l2, "class_names": source.class_names, "device": run.device, "cache": run.cache}
 results = {}
 for name, trained in heads.items():
-    results[name] = [
-        lesutil.leave_one_out(t.head, t.train, t.test, l2=l2, device=run.device, cache=run.cache) for t in trained
-    ]
+    results[name] = [lesutil.leave_one_out(t.head, t.train, t.test, **options) for t in trained]
     influence.keep_measurements(run, name, trained, results[name])
 first = next(iter(results))
 results[first][0]
@@ -157,16 +157,21 @@ run.figure(
     influence.maps(here, "absolute"),
     alt="Heat maps of the mean absolute change in loss, training class against test class, one for each model.",
 )
-run.table("ratios", influence.ratio_rows(here))
-run.glue("ratios", influence.ratio_sentence(here))
 
 # %% [markdown]
-# A locally elastic model has a bright diagonal. The table makes that a number: the mean over pairs of the same class,
-# divided by the mean over pairs of different classes. Its interval comes from resampling images, and we call a model
-# locally elastic if the whole interval lies above 1.5, or weakly so if above 1. In this run: {glue:text}`ratios`. Each
-# panel has its own scale, so compare patterns across panels, not colours. A diagonal need not mean that a model has learnt which
-# images are alike: sharing a label already aligns two gradients, as {doc}`the next chapter <stepwise>` shows.
+# Each panel has its own scale, so compare patterns across panels, not colours. The **diagonal ratio** is the mean over
+# pairs of the same class, divided by the mean over pairs of different classes. Its interval comes from resampling images.
 #
+# A bright diagonal need not mean that a model has learnt which images are alike. Sharing a label already aligns two
+# gradients, so with $C$ classes the *labels alone* give a ratio of $C - 1$. What labels cannot give is a pattern *off* the
+# diagonal. The **resemblance** is how well two halves of the images agree on that pattern. This test is ours, not the
+# paper's, and {doc}`stability` shows a control that fails it.
+
+# %% tags=["hide-input"]
+run.table("ratios", influence.ratio_rows(here))
+run.say(elasticity_list(influence.elasticities(here)))
+
+# %% [markdown]
 # Figure 5 keeps the sign.
 
 # %%
@@ -264,11 +269,10 @@ run.figure(
     source=record,
 )
 run.table("ratios_paper", influence.ratio_rows(record))
-run.glue("ratios_paper", influence.ratio_sentence(record))
 
 # %% [markdown]
-# The maps and ratios are those of the first seed: {glue:text}`ratios_paper`. The tables give medians over the seeds, with
-# their range.
+# The maps and ratios are those of the first seed. A record that holds only class means cannot be tested for resemblance,
+# and the table then says so. The next tables give medians over the seeds, with their range.
 
 # %% tags=["hide-input"]
 run.table("accuracies_paper", influence.accuracy_rows(record, compare=True))
@@ -297,7 +301,7 @@ run.table("variations_paper", influence.variation_rows(record))
 # ## Recap
 #
 # - The influence estimate turns $m$ retrainings into one linear solve.
-# - The ratio of diagonal to off-diagonal, with its interval, says whether a model is locally elastic.
+# - A bright diagonal can come from the labels alone. Whether sensitivity follows resemblance shows off the diagonal.
 # - These are estimates, taken at weights that are not a minimiser. {doc}`accuracy` asks what survives without them.
 
 # %% tags=["remove-input"]

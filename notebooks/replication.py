@@ -23,9 +23,11 @@ profile: Profile = "quick"  # quick or paper; this page only draws records
 
 # %% tags=["remove-input"]
 run = start("replication", globals())
-recorded = {name: run.committed(name) for name in ("influence", "stepwise", "two_layer", "fine_grained", "accuracy")}
+names = ("influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy")
+recorded = {name: run.committed(name) for name in names}
 claims = replication.claims(recorded)
-for name, text in (replication.headlines(recorded, claims) | replication.evidence(recorded)).items():
+headlines = replication.headlines(recorded, claims) | replication.rerun_headlines(recorded)
+for name, text in (headlines | replication.evidence(recorded)).items():
     run.glue(name, text)
 for kind, limits in {"points": verdicts.ACCURACY_POINTS, "factor": verdicts.SIZE_FACTORS}.items():
     run.glue(f"near_{kind}", limits[0])
@@ -36,25 +38,32 @@ for verdict in verdicts.VERDICTS:
 # %% [markdown]
 # ## The rule
 #
-# One rule serves every row of a kind. Distances are from the paper's value to the range of our seeds.
+# One rule serves every row of a kind. **We set these rules after we had seen the results.** A distance is from the paper's
+# value to the range of our seeds, unless the rule names the median.
 #
 # | Kind of claim | Reproduced | Reproduced in kind |
 # |---|---|---|
 # | Accuracies, train and test both | within {glue:text}`near_points` points | within {glue:text}`far_points` points |
-# | The size of a sensitivity | within a factor of {glue:text}`near_factor` | within a factor of {glue:text}`far_factor` |
+# | The size of a sensitivity | our median is within a factor of {glue:text}`near_factor`, or the value lies inside a narrow range | within a factor of {glue:text}`far_factor` of a narrow range |
 # | A pair of Table 2 | as in kind, and both sizes reproduced | within is above between, beyond noise, in every seed |
 # | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
 #
-# Anything else is not reproduced. We had the paper's text but not its pictures, so a figure can be reproduced in kind at
+# A range is *narrow* if its ends differ by less than a factor of {glue:text}`far_factor`. A wider one takes in almost any
+# value, so a size that lies in or near it is **inconclusive**. Anything else is not reproduced. We do not count the formula for
+# $M_l$, nor the accuracies before training, which are those of guessing.
+#
+# We had the paper's text but not its pictures, so a figure can be reproduced in kind at
 # best, and **the pattern that it shows is our inference**. We take it to be a diagonal (the ratio's interval lies above 1),
 # except for the linear model in Figure 4, whose printed maxima have none. For a signed figure it is that a class helps itself.
+# These verdicts say whether we get the paper's picture. They do not say that a model is locally elastic, since labels alone
+# also give a diagonal ({doc}`stability`).
 #
 # ## The verdicts
 #
-# Of these rows, {glue:text}`tally`. Our values are medians, with the range over seeds in brackets: five seeds for the
+# Of the {glue:text}`counted` rows that count, {glue:text}`tally`. Our values are medians, with the range over seeds in brackets: five seeds for the
 # two-layer network and three elsewhere. The seeds of the pretrained model share one body, which takes over half an
 # hour to train. The signed values of Table 2 are shown as help, which is
-# minus our usual sign. A wide range makes a verdict cheap: read the linear model's maxima with its note below.
+# minus our usual sign. All of them are estimates, as the paper's are.
 
 # %% tags=["remove-input"]
 run.table("verdicts", replication.table_rows(claims))
@@ -72,7 +81,7 @@ run.table("verdicts", replication.table_rows(claims))
 # ({doc}`influence`).
 #
 # **linear.** The linear model's largest change runs from {glue:text}`linear_range` over our three seeds. So wide a range takes in
-# most of the paper's maxima, and those verdicts say little. The pattern does differ. The paper's maxima are no larger on the diagonal
+# most of the paper's maxima, and confirms none of them. The pattern does differ. The paper's maxima are no larger on the diagonal
 # than off it (its means are 77 and 82), while ours are at least {glue:text}`linear_diagonal` times larger in every seed and under every scaling, damping and
 # length of training that we tried. Rounding gives the paper's pattern. At $\lambda = 10^{-7}$ this Hessian is too ill-conditioned for
 # float32, and solving it in that precision gives means of {glue:text}`float32_diagonal_mean` on the diagonal and
@@ -89,6 +98,9 @@ run.table("verdicts", replication.table_rows(claims))
 # the paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
 # {glue:text}`small_weights_10` at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has {glue:text}`small_weights_50`, still far
 # ahead of the paper's 37.6 / 24.3, and we did not find the rest of the cause. The verdicts keep our first choice.
+#
+# **two layers.** These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so
+# varies from seed to seed. Training again without a point gives an $M_\beta$ of {glue:text}`rerun_M_beta` ({doc}`two_layer`).
 #
 # **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by $m$, the absolute ones are
 # {glue:text}`table_2_times_m` times the paper's, so its table seems to leave out the factor $1/m$. The rule takes it as printed, so these

@@ -17,6 +17,7 @@
 # then show it at the paper's scale.
 
 # %% tags=["hide-input"]
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -144,7 +145,8 @@ trajectories = {name: {s: trained(name, s, epochs[name]) for s in seeds_of[name]
 # %%
 def probed(trajectory, method, rows=None):
     step = partial(sgd_step, lr=probe_lr, method=method, rows=rows, device=run.device, cache=run.cache)
-    return {epoch: step(model, trajectory.train, trajectory.test) for epoch, model in trajectory.models.items()}
+    sides, names = (trajectory.train, trajectory.test), images.class_names
+    return {epoch: step(model, *sides, class_names=names) for epoch, model in trajectory.models.items()}
 
 
 steps = {}
@@ -181,9 +183,12 @@ run.table("probes", stepwise.probe_table(here, beside_paper=False))
 
 # %% [markdown]
 # With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's. Pairs that
-# share an image are not independent, so its interval comes from resampling the images within each class. The interval
-# lies above 1 in {glue:text}`elastic` probes. A ratio is undefined if every training point is fitted so well that its step
-# changes no loss in float64.
+# share an image are not independent, so its interval comes from resampling the images within each class. A ratio is
+# undefined if every training point is fitted so well that its step changes no loss in float64. The resemblance is our own
+# test of a pattern off the diagonal ({doc}`influence`). At the last probes:
+
+# %% tags=["hide-input"]
+run.say(stepwise.conclusions(here))
 
 # %%
 run.figure(
@@ -215,7 +220,8 @@ run.figure(
 )
 
 # %% [markdown]
-# The bands are the 95% intervals, and the dotted line is where a model would lie if a step were felt alike in every class.
+# The bands are the 95% intervals, and each dashed line is a model's control. Only the part of a ratio that lies above its
+# dashed line can be put down to the features.
 #
 # ## At the paper's scale
 #
@@ -255,8 +261,7 @@ run.figure(
 )
 
 # %% [markdown]
-# This is our Figure 6, with a column for each model, and training running downwards. The interval of the ratio lies above
-# 1 in {glue:text}`recorded_elastic` probes, counting every seed and epoch. Late in training, a few columns can outshine
+# This is our Figure 6, with a column for each model, and training running downwards. Late in training, a few columns can outshine
 # the rest: a training point that is fitted has almost no gradient, so the classes with unfitted points dominate.
 
 # %% tags=["hide-input"]
@@ -278,14 +283,13 @@ run.figure(
     alt="The same-class to different-class ratio against the epoch, for three models at the paper's scale.",
     source=recorded,
 )
+run.say(stepwise.conclusions(recorded))
 
 # %% [markdown]
 # Thin lines are further seeds. Through training, the ratio goes from {glue:text}`recorded_resnet_start` to
 # {glue:text}`recorded_resnet_end` for the ResNet, from {glue:text}`recorded_linear_start` to
 # {glue:text}`recorded_linear_end` for the linear model, and from {glue:text}`recorded_random_features_start` to
-# {glue:text}`recorded_random_features_end` for the random features. The controls end at
-# {glue:text}`recorded_resnet_control`, {glue:text}`recorded_linear_control` and
-# {glue:text}`recorded_random_features_control`: the errors alone, with no features compared, give those ratios.
+# {glue:text}`recorded_random_features_end` for the random features.
 
 # %% tags=["hide-input"]
 run.slider(
@@ -305,6 +309,19 @@ run.slider(
 run.table("paper_scale_probes", stepwise.probe_table(recorded, beside_paper=True))
 
 # %% [markdown]
+# The same seed can give another accuracy here than in the table of this run, above. At these rates a step overshoots, and
+# training can magnify a rounding error. Rounding depends on the machine and on the number of threads. To see how much that
+# matters, we train the linear model again with its rate changed by one part in a million.
+
+# %%
+nudged = replace(recipes["linear"], lr=linear_lr * (1 + 1e-6))
+again = train_trajectory("linear", images.draw(per_class, seed), nudged, linear_epochs, seed=seed, device=run.device)
+pairs = zip(again.accuracies(), trajectories["linear"][seed].accuracies(), strict=True)
+run.metric("linear_rounding_points", max(abs(one[0] - other[0]) for one, other in pairs), ".1f")
+
+# %% [markdown]
+# That moves its training accuracy by up to {glue:text}`linear_rounding_points` points.
+#
 # Our draw of 1,000 test images is not the paper's, and that alone moves a test accuracy by about 1.4 points (one standard
 # error). The training accuracies in mid-training vary far more: at these large rates the weights jump about, as the ranges
 # over seeds show. Some gaps are larger than either. The paper does not say how it scales or resizes its images, nor how
@@ -326,9 +343,7 @@ run.table("paper_scale_variations", stepwise.variation_table(recorded))
 #
 # - One step changes the loss by about $-\eta$ times the inner product of two gradients.
 # - A diagonal at epoch 0 comes from the labels and the softmax. It says nothing yet of what the model has learnt.
-# - At the paper's scale, the ratio at the last epoch is {glue:text}`recorded_resnet_end` for the ResNet,
-#   {glue:text}`recorded_linear_end` for the linear model and {glue:text}`recorded_random_features_end` for the random
-#   features.
+# - Read a ratio beside its control, and look off the diagonal for resemblance.
 # - One step is not a learning algorithm, so it gives no constants for the bounds. {doc}`influence` measures those.
 
 # %% tags=["remove-input"]

@@ -27,7 +27,6 @@ from typing import Literal
 
 import matplotlib.pyplot as plt
 import torch
-from lesutil.report.elasticity import diagonal_ratio, reading
 from sklearn.datasets import load_diabetes
 
 import lesutil
@@ -35,7 +34,9 @@ from lesutil.chapters.your_model import check_figure, gallery, image_rows, ranke
 from lesutil.data.planting import found_so_far, plant_wrong_labels
 from lesutil.models.backbones import load_backbone
 from lesutil.models.features import extract
+from lesutil.report.findings import elasticity_sentence
 from lesutil.report.galleries import moved_most
+from lesutil.report.outputs import literal
 from lesutil.report.parameters import Count, Index, Positive, Probability, Profile
 from lesutil.report.run import start
 
@@ -100,13 +101,9 @@ s
 
 # %% tags=["remove-input"]
 warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # the later calls would repeat any warning above
-ratio = diagonal_ratio(s.values, images.train.labels, images.test.labels, seed)
 run.glue("backbone", network.name)
 run.glue("source", images.name)
-run.glue("ratio_interval", ratio)
-run.glue("reading", reading(ratio))
 run.glue("available", images.train_available)
-run.metric("diagonal_ratio", ratio.estimate)
 run.metric("pixels", network.pixels)
 run.metric("m", len(train[1]))
 run.metric("test_images", len(test[1]))
@@ -133,11 +130,26 @@ run.figure("class_map", figure, alt="Heat maps of the mean absolute and signed c
 
 # %% [markdown]
 # Each cell averages over the pairs from one training class (across) and one test class (down). On the left, a bright
-# diagonal is local elasticity: an image matters most to its own class. Here a pair from one class moves the loss
-# {glue:text}`ratio_interval` times as much as a pair from two, with a 95% interval from resampling the images. So this
-# model is **{glue:text}`reading`**. On the right, blue is help and red is harm; red off the diagonal marks classes that
-# compete. A class with no image in one split leaves a blank line.
+# diagonal means that an image matters most to its own class. On the right, blue is help and red is harm; red off the
+# diagonal marks classes that compete. A class with no image in one split leaves a blank line.
 #
+# Even images of pure noise give a bright diagonal, because two images with one label push the same output up. So
+# `elasticity` sets the diagonal beside what the labels alone would give. It also makes a test of our own: do two halves of
+# the images agree on which *different* classes move each other? That needs four classes or more.
+
+# %%
+elasticity = s.elasticity()
+elasticity
+
+# %% tags=["remove-input"]
+run.say(literal(elasticity_sentence("this model", elasticity)))
+run.metric("diagonal_ratio", elasticity.ratio)
+run.metric("labels_alone_ratio", elasticity.ratio.labels_alone)
+if elasticity.p_value is not None:
+    run.metric("resemblance", elasticity.resemblance)
+    run.metric("resemblance_p_value", elasticity.p_value)
+
+# %% [markdown]
 # ## Can the estimate be trusted?
 #
 # `check` removes some training images for real, one at a time, and refits. Half are the most sensitive ones, where an
@@ -264,11 +276,11 @@ run.table("ridge_pairs", [pair._asdict() for pair in ridge.top(3)])
 # ## Recap
 #
 # - One call gives the effect of every training image on every test image, through the last layer.
-# - On these images the model is {glue:text}`reading`, by an estimate with a checked error of
-#   {glue:text}`check_error_percent`%.
+# - A bright diagonal can come from the labels alone. `elasticity` also tests for resemblance.
+# - On these images the estimate has a checked error of {glue:text}`check_error_percent`%.
 # - That matrix ranks the training images by help and harm, and their effects on themselves point to wrong labels.
 # - To measure a head that you trained yourself, pass your whole model to `lesutil.leave_one_out`: see
-#   {doc}`../book/library`.
+#   {doc}`../book/library`. To measure the training of every layer, see {doc}`../book/reruns`.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lesutil.bounds import compare
+from lesutil.bounds import compare, lemma_4_1, proposition_a1, proposition_a2, proposition_a3
 from lesutil.errors import InputError
 
 PAPER = {"m": 10_000, "M_l": 121.00055, "M_beta": 3464.97, "B": 22.91}
@@ -132,3 +132,22 @@ def test_a_bad_constant_is_named(name, value):
 def test_importing_does_not_build_the_formulas():
     code = "import sys, lesutil.bounds; sys.exit('lesutil.theory.expressions' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_bounds_on_a_change_by_hand():
+    slopes = {"m": 11, "L": 5.0, "L_i": np.array([[1.0], [3.0]]), "L_z": np.array([2.0, 4.0])}
+    products = np.array([[12, 24], [16, 32]])
+    assert lemma_4_1(m=10, sigma=3, lam=0.5, kappa_i=2, kappa=[1, 7]) == pytest.approx([1.8, 12.6])
+    assert proposition_a1(**slopes, step_sum=7) == pytest.approx(products * 7 / 11)
+    assert proposition_a2(**slopes, mu=0.5) == pytest.approx(products * 2 / 11)
+    by_hand = (1 + 1 / 3) / 10 * (2 * products) ** (1 / 4) * 16 ** (3 / 4)
+    assert proposition_a3(**slopes, alpha=1.5, c0=2, steps=16) == pytest.approx(by_hand)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"mu": 0}, "mu must"), ({"m": 1}, "m must"), ({"L_i": 6}, "L bounds"), ({"L": np.nan}, "L must")],
+)
+def test_a_bound_on_a_change_names_a_bad_constant(change, cause):
+    with pytest.raises(InputError, match=cause):
+        proposition_a2(**{"m": 11, "L": 5, "L_i": 1, "L_z": 2, "mu": 1} | change)

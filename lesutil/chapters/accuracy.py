@@ -1,7 +1,6 @@
 """The measurements and figures of the chapter that holds the estimates against true refits."""
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from lesutil.cache import Cache
 from lesutil.estimators.core import measure
-from lesutil.estimators.elasticity import Elasticity, Ratio
+from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.reruns.pairs import Pairs
 from lesutil.estimators.reruns.recipe import Training
@@ -22,7 +21,7 @@ from lesutil.estimators.results import LeaveOneOut
 from lesutil.estimators.setup import measuring, prepare
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import class_map_panels
-from lesutil.report.findings import elasticity_cells
+from lesutil.report.findings import elasticity_cells, from_numbers, untested
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
@@ -122,7 +121,7 @@ def comparison_rows(record: Record, name: str) -> list[dict[str, Any]]:
             "M_β": row["M_beta"],
             "B": row["B"],
             "M_β / B": row["M_beta"] / row["B"],
-            **elasticity_cells(_elasticity(row)),
+            **elasticity_cells(_elasticity(record, row)),
         }
         for row in frame(record, name).to_dict("records")
     ]
@@ -134,11 +133,16 @@ def comparison_sentence(record: Record, name: str) -> str:
     for model, rows in frame(record, name).groupby("model", sort=False):
         estimate, truth = rows.iloc[0], rows.iloc[-1]
         parts.append(
-            f"{TITLES[str(model)]}: {_elasticity(truth).verdict}, "
+            f"{TITLES[str(model)]}: {_reading(_elasticity(record, truth))}, "
             f"with M_β {format_value(truth.M_beta / estimate.M_beta)} times and "
             f"B {format_value(truth.B / estimate.B)} times the estimate"
         )
     return "; ".join(parts)
+
+
+def _reading(found: Elasticity) -> str:
+    tested = "resemblance is not tested" if found.p_value is None else found.verdict
+    return f"the diagonal is {found.diagonal} ({tested})"
 
 
 def control_sentence(record: Record) -> str:
@@ -149,9 +153,10 @@ def control_sentence(record: Record) -> str:
     )
 
 
-def _elasticity(row: Mapping[Any, Any]) -> Elasticity:
-    *ratio, resemblance, p_value = np.array([row[name] for name in _ELASTICITY], dtype=float).tolist()
-    return Elasticity(Ratio(*ratio), *((None, None) if np.isnan(p_value) else (resemblance, p_value)))
+def _elasticity(record: Record, row: Any) -> Any:
+    if "p_value" not in row:
+        return untested(record, [[row[name] for name in _ELASTICITY[:3]]])[0]
+    return from_numbers([row[name] for name in _ELASTICITY])
 
 
 def scaling_slopes(record: Record) -> dict[float, dict[str, float]]:

@@ -132,10 +132,12 @@ def contrast_table(record: Record, kind: str, *, beside_paper: bool) -> list[dic
             row[f"{part}, in 1e{power}"] = "{:.2f} ({:.2f} to {:.2f})".format(*values)
         row["stronger"] = {"noise": "cannot tell"}.get(found := verdict(seeds[0], kind), found)
         if len(seeds) > 1:
-            row["seeds that agree"] = f"{sum(verdict(parts, kind) == found for parts in seeds)} of {len(seeds)}"
+            within = sum(verdict(parts, kind) == "within" for parts in seeds)
+            row["seeds with within stronger"] = f"{within} of {len(seeds)}"
         if beside_paper:
             printed = _printed(names, kind)
-            row["ours × m: between, within"] = "{:.2f}, {:.2f}".format(*m * seeds[0, :2, 0])
+            factor, name = (-m, "−m") if kind == "signed" else (m, "m")
+            row[f"ours × {name}: between, within"] = "{:.2f}, {:.2f}".format(*factor * seeds[0, :2, 0])
             row["paper: between, within"] = printed and "{:.2f}, {:.2f}".format(*printed)
         rows.append(row)
     return rows
@@ -154,8 +156,8 @@ def estimator_table(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def _range(values: np.ndarray) -> str:
-    return " to ".join(f"{value:.2g}" for value in sorted({values.min(), values.max()}))
+def _range(values: np.ndarray, spec: str = ".2g") -> str:
+    return " to ".join(format(value, spec) for value in sorted({values.min(), values.max()}))
 
 
 def _count(found: np.ndarray, kind: str, wanted: str) -> str:
@@ -206,5 +208,6 @@ def findings(record: Record) -> dict[str, str]:
     """The phrases with which the page reads out a record."""
     found = record.array("contrasts")[:, 0]
     phrases = {f"{kind}_{name}": _count(found, kind, name) for kind in KINDS for name in ("within", "noise")}
-    sizes = found[:, 1, 0, 0]
-    return phrases | {"size": _range(sizes), "size_times_m": _range(sizes * record.array("training_points"))}
+    sizes = found[:, 1, :2, 0]  # between and within, as in the table
+    scaled = sizes * record.array("training_points")[:, None]
+    return phrases | {"size": _range(sizes), "size_times_m": _range(scaled, ".2f")}

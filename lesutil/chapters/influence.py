@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lesutil.chapters import paper
+from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import class_map_panels
-from lesutil.report.findings import elasticity_cells, elasticity_sentence, keep_elasticity, kept_elasticity
+from lesutil.report.findings import elasticity_cells, elasticity_sentence, keep_elasticity, kept_elasticity, untested
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -95,12 +96,23 @@ def maps(record: Record, kind: str) -> Figure:
     return class_map_panels(matrices, record.arrays["class_names"], signed=kind == "signed")
 
 
+def elasticities(record: Record) -> dict[str, Elasticity]:
+    """The first seed's, by each model's title."""
+
+    def first(name: str) -> Any:
+        if f"{name}_elasticity" in record.arrays:
+            return kept_elasticity(record, name)[0]
+        return untested(record, [[record.floats(f"{name}_ratio{end}")[0] for end in ("", "_low", "_high")]])[0]
+
+    return {TITLES[name]: first(name) for name in models_in(record)}
+
+
 def ratio_rows(record: Record) -> list[dict[str, Any]]:
-    return [{"model": TITLES[name], **elasticity_cells(kept_elasticity(record, name)[0])} for name in models_in(record)]
+    return [{"model": title, **elasticity_cells(found)} for title, found in elasticities(record).items()]
 
 
 def ratio_sentence(record: Record) -> str:
-    sentences = (elasticity_sentence(f"the {TITLES[n]}", kept_elasticity(record, n)[0]) for n in models_in(record))
+    sentences = (elasticity_sentence(f"the {title}", found) for title, found in elasticities(record).items())
     return " ".join(sentences).removesuffix(".")
 
 

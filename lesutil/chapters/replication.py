@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lesutil.chapters import accuracy, fine_grained, paper, stepwise
+from lesutil.chapters import accuracy, fine_grained, paper, stability, stepwise, two_layer_reruns
 from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
-from lesutil.chapters.verdicts import REPRODUCED, VERDICTS, judge_accuracy, judge_pattern, judge_size, worst
+from lesutil.chapters.verdicts import (
+    NOT_COUNTED,
+    REPRODUCED,
+    VERDICTS,
+    judge_accuracy,
+    judge_pattern,
+    judge_size,
+    worst,
+)
 from lesutil.models.heads import TITLES
+from lesutil.report.findings import alike
 from lesutil.report.records import Record
 from lesutil.report.tables import format_value, spread
+
+_TALLY = "{} are reproduced, {} are reproduced in kind, {} are inconclusive and {} are not reproduced"
 
 
 class Claim(NamedTuple):
@@ -37,13 +48,17 @@ def _picture(item: str, expected: str, ours: str, holds: bool, cause: str) -> Cl
     return Claim(item, expected, ours, judge_pattern(holds), "" if holds else cause)
 
 
+def _labels_alone(record: Record) -> str:
+    return f"labels alone {len(record.arrays['class_names']) - 1}"
+
+
 def _influence(record: Record) -> Iterator[Claim]:
     for name, title in TITLES.items():
         seeds = {key.removeprefix(f"{name}_"): v for key, v in record.arrays.items() if key.startswith(name)}
         cause = {"pretrained": "body", "random_features": "images", "linear": "linear"}[name]
         yield _accuracy(title, paper.INFLUENCE_ACCURACY[name], seeds["train_accuracy"], seeds["test_accuracy"], cause)
         expected = name != "linear"  # the paper's maxima for the linear model show no diagonal
-        found, ratio = min(seeds["ratio_low"]) > 1, f"ratio {spread(seeds['ratio'])}"
+        found, ratio = min(seeds["ratio_low"]) > 1, f"ratio {spread(seeds['ratio'])}; {_labels_alone(record)}"
         yield _picture(
             f"Figure 4, {title}", "a diagonal" if expected else "no diagonal", ratio, found == expected, cause
         )
@@ -62,9 +77,10 @@ def _stepwise(record: Record) -> Iterator[Claim]:
         places = [record.arrays[f"{name}_epochs"].index(epoch) for epoch in paper.STEPWISE_ACCURACY[name]]
         for place, (epoch, printed) in zip(places, paper.STEPWISE_ACCURACY[name].items(), strict=True):
             train, test = record.array(f"{name}_accuracy")[:, place].T
-            yield _accuracy(f"stepwise {title}, epoch {epoch}", printed, train, test, cause)
+            claim = _accuracy(f"stepwise {title}, epoch {epoch}", printed, train, test, cause)
+            yield claim if epoch else claim._replace(verdict=NOT_COUNTED, cause="")
         ratios = record.floats(f"{name}_ratio")[:, places]
-        ours = f"ratio {spread(ratios[..., 0])}"
+        ours = f"ratio {spread(ratios[..., 0])}; {_labels_alone(record)}"
         yield _picture(f"Figure 6, {title}", "a diagonal", ours, bool((ratios[..., 1] > 1).all()), cause)
         own = record.floats(f"{name}_signed")[places].diagonal(axis1=1, axis2=2).mean(1)
         ours = f"at {(own < 0).sum()} of {len(own)} epochs"
@@ -73,11 +89,14 @@ def _stepwise(record: Record) -> Iterator[Claim]:
 
 def _two_layer(record: Record) -> Iterator[Claim]:
     printed, derived = paper.TWO_LAYER, record.metrics["M_l"]
-    yield Claim("two layers: M_l", f"{printed['M_l']}", f"{derived:.5f}", judge_size(printed["M_l"], [derived]), "")
-    yield _size("two layers: M_β", printed["M_beta"], record.arrays["M_beta"], "")
-    yield _size("two layers: B", printed["B"], record.arrays["B"], "")
+    yield Claim("two layers: M_l", f"{printed['M_l']}", f"{derived:.5f}", NOT_COUNTED, "")
+    yield _size("two layers: M_β", printed["M_beta"], record.arrays["M_beta"], "two layers")
+    yield _size("two layers: B", printed["B"], record.arrays["B"], "two layers")
     yield _size(
-        "two layers: M_β / M_l", round(printed["M_beta"] / printed["M_l"]), record.array("M_beta") / derived, ""
+        "two layers: M_β / M_l",
+        round(printed["M_beta"] / printed["M_l"]),
+        record.array("M_beta") / derived,
+        "two layers",
     )
 
 
@@ -125,7 +144,27 @@ def headlines(recorded: Mapping[str, Record], found: Sequence[Claim]) -> dict[st
         "worst_over_average": f"{recorded['two_layer'].metrics['M_beta_over_B']:.0f}",
         "refit_ratio": f"{true[true.model == 'pretrained'].ratio.item():.0f}",
         "understated": f"{np.min(factors):.0f} to {np.max(factors):.0f}",
-        "tally": "{} are reproduced, {} are reproduced in kind and {} are not".format(*(counts[v] for v in VERDICTS)),
+        "counted": f"{len(found) - counts[NOT_COUNTED]}",
+        "tally": _TALLY.format(*(counts[verdict] for verdict in VERDICTS)),
+    }
+
+
+def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
+    """What the first page says of the reruns."""
+    small, networks = recorded["two_layer"], recorded["stability"]
+    found = stability.elasticities(networks)
+    ratios = [f"{row['M_β / B']:.0f}" for row in stability.constants_rows(networks)]
+    *real, control = found.values()
+    return {
+        "rerun_M_beta": f"{small.metrics['rerun_M_beta']:.0f}",
+        "estimated_M_beta": f"{small.metrics['M_beta']:,.0f}",
+        "rerun_ratio": f"{small.metrics['rerun_M_beta_over_B']:.0f}",
+        "theorem_wins": two_layer_reruns.wins(small, "rerun_"),
+        "network_ratios": " and ".join(ratios[:-1]),
+        "control_ratio": ratios[-1],
+        "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",
+        "alike": alike(real[-1]),
+        "control_verdict": control.verdict,
     }
 
 

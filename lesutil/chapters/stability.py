@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lesutil.data.images import Split
+from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.reports import correlation, relative_error
 from lesutil.estimators.results import LeaveOneOut
@@ -123,12 +124,16 @@ def constants_sentence(record: Record) -> str:
     return f"$M_\\beta / B$ is {', '.join(ratios)}.{doubt}"
 
 
+def elasticities(record: Record) -> dict[str, Elasticity]:
+    return {title: kept_elasticity(record, title)[0] for title in _titles(record)}
+
+
 def elasticity_rows(record: Record) -> list[dict[str, str]]:
-    return [{"network": title, **elasticity_cells(kept_elasticity(record, title)[0])} for title in _titles(record)]
+    return [{"network": title, **elasticity_cells(found)} for title, found in elasticities(record).items()]
 
 
 def elasticity_sentences(record: Record) -> str:
-    return elasticity_list({title: kept_elasticity(record, title)[0] for title in _titles(record)})
+    return elasticity_list(elasticities(record))
 
 
 def score_rows(record: Record) -> list[dict[str, Any]]:

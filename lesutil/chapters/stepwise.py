@@ -10,7 +10,8 @@ from lesutil.chapters import paper
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.stepwise import Trajectory
-from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
+from lesutil.report.findings import alike, elasticity_cells, keep_elasticity, kept_elasticity, untested
+from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -39,7 +40,6 @@ def keep_results(
     shown = trajectories[first_seed]
     sides: dict[str, Any] = {"m": len(shown.train[1]), "train_labels": shown.train[1], "test_labels": shown.test[1]}
     controls = [from_values(shown.error_products(epoch), **sides).elasticity() for epoch in first]
-    keep_elasticity(run, f"{name}_control", controls)
     run.array(f"{name}_control_ratio", [control.ratio for control in controls])
     for kind, signed in (("absolute", False), ("signed", True)):
         run.array(f"{name}_{kind}", torch.stack([step.by_class(signed=signed) for step in first.values()]))
@@ -47,6 +47,30 @@ def keep_results(
         run.metric(f"{name}_epoch_{epoch}_train_accuracy", np.median(accuracies[:, place, 0]))
         run.metric(f"{name}_epoch_{epoch}_test_accuracy", np.median(accuracies[:, place, 1]))
         run.metric(f"{name}_epoch_{epoch}_ratio", np.median(ratios[:, place, 0]))
+
+
+def elasticities(record: Record, name: str) -> np.ndarray:
+    """Seed x epoch."""
+    if f"{name}_elasticity" in record.arrays:
+        return kept_elasticity(record, name)
+    return untested(record, record.floats(f"{name}_ratio"))
+
+
+def conclusions(record: Record) -> str:
+    """Markdown: for each model at its last probe, the diagonal beside its control, and the test of resemblance."""
+    lines = []
+    for name, title in MODELS.items():
+        found, control = elasticities(record, name)[0, -1], record.floats(f"{name}_control_ratio")[-1]
+        side = "above" if found.ratio.low > control else "below" if found.ratio.high < control else "not told from"
+        line = f"{title}, epoch {record.arrays[f'{name}_epochs'][-1]}: the ratio, {_number(found.ratio)}, is {side} "
+        line += f"its control, {_number(control)}"
+        line += ", so the errors alone are enough to explain the diagonal." if side != "above" else "."
+        if found.verdict == "follows resemblance":
+            line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
+        elif found.p_value is not None:
+            line += f" There is no sign of resemblance (p = {found.p_value:.2g})."
+        lines.append(f"- {literal(line)}{' Resemblance is not tested.' * (found.p_value is None)}")
+    return "\n".join(lines)
 
 
 def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
@@ -63,7 +87,7 @@ def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
                 if beside_paper and printed:
                     row[f"paper's {split}"] = f"{printed[column]:.1f}"
             if not beside_paper:
-                row |= elasticity_cells(kept_elasticity(record, name)[0, place])
+                row |= elasticity_cells(elasticities(record, name)[0, place])
                 row["errors alone"] = _number(record.floats(f"{name}_control_ratio")[place])
             rows.append(row)
     return rows

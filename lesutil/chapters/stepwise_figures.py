@@ -31,7 +31,7 @@ def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None
 
 
 def ratio_curves(record: Record) -> Figure:
-    """The first seed's ratio with its interval, and the other seeds as thin lines."""
+    """The first seed's ratio with its interval and its control, and the other seeds as thin lines."""
     figure, ax = plt.subplots()
     for (name, title), colour in zip(MODELS.items(), COLOURS, strict=False):
         epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
@@ -39,13 +39,15 @@ def ratio_curves(record: Record) -> Figure:
         ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)
         for other in others:
             ax.plot(epochs, other[:, 0], color=colour, linewidth=0.6)
-    ax.axhline(1, color="black", linestyle=":", linewidth=1, label="no elasticity")
+        ax.plot(epochs, record.floats(f"{name}_control_ratio"), "--", color=colour, linewidth=1.2)
+    ax.plot([], [], "k--", linewidth=1.2, label="control: errors alone")
+    ax.axhline(len(record.arrays["class_names"]) - 1, color="black", linestyle=":", linewidth=1, label="labels alone")
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set_xticks(_all_epochs(record), map(str, _all_epochs(record)), fontsize="small")
     ax.set(xlabel="epoch (logarithmic from 1)", ylabel="same class / different class", ylim=(0, None))
     ax.set_xlim(-0.15, 1.15 * max(1, *_all_epochs(record)))
     ax.minorticks_off()
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return figure
 
 

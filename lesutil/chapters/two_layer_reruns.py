@@ -56,7 +56,8 @@ def keep_reruns(run: Run, by_seed: Sequence[Mapping[str, LeaveOneOut]], random_r
     scores, m = np.array([_scores(results) for results in by_seed]), run.parameters["m"]
     truths = [results[RERUNS] for results in by_seed]
     own = [m * truth.self_values.abs() for truth in truths]
-    found = {"M_beta": scores[:, 0, 0], "B": scores[:, 0, 1], "D": [float(o[-random_rows:].mean()) for o in own]}
+    found: dict[str, Any] = {"M_beta": scores[:, 0, 0], "B": scores[:, 0, 1]}
+    found["D"] = [float(each[-random_rows:].mean()) for each in own]
     found |= {"own_beta": [float(each.max()) for each in own], "M_beta_over_B": scores[:, 0, 0] / scores[:, 0, 1]}
     found["gap"] = [truth.facts["test_loss"] - truth.facts["train_loss"] for truth in truths]
     for name, values in found.items():

@@ -38,5 +38,5 @@ def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root
             raise Failure(f"{notebook.name} is not recorded, since it did not run in full: {' '.join(notices)}")
         record.write(records.record_path(notebook.name, root), arrays=True)
         print(records.record_path(notebook.name, root))
-        if notebook.name == "influence":  # the README and the first page show its Figure 4
-            shutil.copyfile(out / "influence/figures/absolute_paper.png", root / "book/_static/class_maps.png")
+        if notebook.name == "stability":  # the README and the first page show its maps
+            shutil.copyfile(out / "stability/figures/maps_paper.png", root / "book/_static/class_maps.png")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from lesutil.chapters import fine_grained, paper
+from lesutil.chapters import fine_grained, paper, replication
 from lesutil.data.batches import CLASS_NAMES
 from lesutil.errors import InputError
 from lesutil.report import records
@@ -58,3 +58,14 @@ def test_the_record_holds_all_of_table_2():
     ]
     found = record.array("contrasts")
     np.testing.assert_allclose(found[..., 1, 0] - found[..., 0, 0], found[..., 2, 0], atol=1e-4 * found.max())
+
+
+def test_the_page_agrees_with_its_own_table_and_with_the_verdicts():
+    record = records.load("fine_grained")
+    rows = {kind: fine_grained.contrast_table(record, kind, beside_paper=True) for kind in fine_grained.KINDS}
+    sizes = [float(part) for row in rows["absolute"] for part in row["ours × m: between, within"].split(",")]
+    assert fine_grained.findings(record)["size_times_m"] == f"{min(sizes):.2f} to {max(sizes):.2f}"
+    assert not any("-" in row["ours × −m: between, within"] for row in rows["signed"])
+    counts = [row["seeds with within stronger"] for pair in zip(*rows.values(), strict=True) for row in pair]
+    claims = replication._table_2(record)
+    assert all(f"in {count} seeds" in claim.ours for count, claim in zip(counts, claims, strict=True))

@@ -11,6 +11,15 @@ from lesutil.report import records
 from lesutil.runner.arguments import RECORDED
 from lesutil.sources import source_root
 
+RERUN_SENTENCES = [
+    "M_β of {rerun_M_beta}, where its estimate gives {estimated_M_beta}",
+    "{rerun_ratio} times the largest average",
+    "beats uniform stability in {theorem_wins} seeds",
+    "in {resembling} small networks",
+    "({alike})",
+    "shows {control_verdict}",
+]
+
 
 @pytest.fixture(scope="module")
 def recorded():
@@ -45,6 +54,8 @@ def test_the_readme_quotes_the_records(recorded):
     readme = " ".join((source_root() / "README.md").read_text(encoding="utf-8").split())
     claims = replication.claims(recorded)
     figures = replication.headlines(recorded, claims)
-    assert f"Of {len(claims)} claims in Appendix B,** {figures['tally']}." in readme
+    assert f"Of {figures['counted']} claims in Appendix B,** {figures['tally']}." in readme
+    for sentence in RERUN_SENTENCES:
+        assert sentence.format(**replication.rerun_headlines(recorded)) in readme
     assert f"{figures['understated']} times" in readme
     assert f"reaches {median(recorded['influence'].arrays['pretrained_whole_test_accuracy']):.1f}% on test" in readme

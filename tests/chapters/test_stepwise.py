@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lesutil.chapters import paper, stepwise
-from lesutil.chapters.stepwise_figures import epoch_slider, panels
+from lesutil.chapters.stepwise_figures import epoch_slider, panels, ratio_curves
 from lesutil.report import records
 from lesutil.report.records import Record
 
@@ -32,6 +32,14 @@ def test_the_table_beside_the_paper_keeps_its_epochs(record):
     assert [(row["model"], row["epoch"]) for row in rows] == [(m, e) for m in ("ResNet-18", "linear") for e in (0, 10)]
     assert (rows[1]["train accuracy, %"], rows[1]["paper's train"]) == ("12.0 (10.0 to 17.0)", "22.0")
     assert stepwise.findings(record)["elastic"] == "12 of the 18"
+
+
+def test_a_ratio_is_drawn_and_read_beside_its_control(record):
+    record.arrays["resnet_control_ratio"] = [9, 4.29]
+    dashed = [list(line.get_ydata()) for line in ratio_curves(record).axes[0].lines if line.get_linestyle() == "--"]
+    assert dashed[:3] == [[9, 4.29], [1, 1, 1], [1]]
+    resnet, linear, _ = stepwise.conclusions(record).replace("\\", "").splitlines()
+    assert "2.00, is below its control, 4.29" in resnet and "above its control" in linear and "not tested" in linear
 
 
 def test_each_stop_of_the_slider_shows_the_latest_probe(record):

@@ -1,7 +1,19 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lesutil.chapters import paper, replication
-from lesutil.chapters.verdicts import IN_KIND, NOT_REPRODUCED, REPRODUCED, judge_accuracy, judge_pattern, judge_size
+from lesutil.chapters.verdicts import (
+    IN_KIND,
+    INCONCLUSIVE,
+    NOT_COUNTED,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    VERDICTS,
+    judge_accuracy,
+    judge_pattern,
+    judge_size,
+)
 from lesutil.report import records
 
 
@@ -11,13 +23,28 @@ from lesutil.report import records
         *((judge_accuracy, value, REPRODUCED) for value in (17, 25, 33)),
         *((judge_accuracy, value, IN_KIND) for value in (10, 16.9, 33.1, 40)),
         *((judge_accuracy, value, NOT_REPRODUCED) for value in (9.9, 40.1)),
-        *((judge_size, value, REPRODUCED) for value in (16, 37.5)),
-        *((judge_size, value, IN_KIND) for value in (15.9, 90)),
+        *((judge_size, value, REPRODUCED) for value in (20, 30, 31.25)),
+        *((judge_size, value, IN_KIND) for value in (19.9, 31.3, 90)),
         *((judge_size, value, NOT_REPRODUCED) for value in (6, 91)),
     ],
 )
 def test_distance_is_from_the_range_of_the_seeds(judge, printed, verdict):
     assert judge(printed, [30, 20]) == verdict
+
+
+@pytest.mark.parametrize(
+    ("printed", "verdict"),
+    [(20, REPRODUCED), (82, INCONCLUSIVE), (5, INCONCLUSIVE), (3, NOT_REPRODUCED), (301, NOT_REPRODUCED)],
+)
+def test_a_wide_spread_confirms_nothing(printed, verdict):
+    assert judge_size(printed, [10, 20, 100]) == verdict
+
+
+@given(st.floats(0.1, 100), st.lists(st.floats(0.1, 100), min_size=1, max_size=5))
+def test_no_size_is_judged_better_than_by_its_distance_from_the_range(printed, ours):
+    distance = max(min(ours) / printed, printed / max(ours))
+    by_range = REPRODUCED if distance <= 1.25 else IN_KIND if distance <= 3 else NOT_REPRODUCED
+    assert VERDICTS.index(judge_size(printed, ours)) >= VERDICTS.index(by_range)
 
 
 def test_a_pattern_needs_its_sizes_to_be_reproduced_in_full():
@@ -29,6 +56,8 @@ def test_a_pattern_needs_its_sizes_to_be_reproduced_in_full():
 def test_every_part_of_appendix_b_has_a_row():
     recorded = {name: records.load(name) for name in ("influence", "stepwise", "two_layer", "fine_grained")}
     items = [claim.item for claim in replication.claims(recorded)]
+    uncounted = [claim.item for claim in replication.claims(recorded) if claim.verdict == NOT_COUNTED]
+    assert uncounted == [item for item in items if "epoch 0:" in item or item.endswith(": M_l")] and len(uncounted) == 4
     counts = {"Figure 4": 3, "Figure 5": 3, "Figure 6": 3, "Figure 7": 3, "Table 2": 10, "class maxima": 12}
     counts |= {"two layers": 4, "stepwise": sum(map(len, paper.STEPWISE_ACCURACY.values()))}
     assert {start: sum(item.startswith(start) for item in items) for start in counts} == counts

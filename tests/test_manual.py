@@ -1,0 +1,51 @@
+"""The manual's examples run as they are printed."""
+
+import re
+
+import pytest
+import torch
+
+from lesutil.estimators.reports import relative_error
+from lesutil.sources import source_root
+
+
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(page, chosen=slice(None)):
+        text, names = (source_root() / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL)[chosen]:
+                exec(block, names)
+        return names
+
+    return run
+
+
+def test_five_lines_of_the_readme_give_constants_and_bounds(examples):
+    bounds = examples("README.md", slice(1))["s"].bounds()
+    assert 0 < bounds.constants["B"] < bounds.constants["M_beta"] and bounds["theorem_1"].value > abs(bounds.gap)
+
+
+def test_the_readme_measures_a_last_layer(examples):
+    assert examples("README.md")["s"].check(4).relative_error < 0.05
+
+
+def test_the_text_classifier(examples):
+    assert examples("book/library.md", slice(-1, None))["s"].by_class().shape == (2, 2)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::UserWarning")
+def test_kronfluence_has_the_sign_and_scale_of_refits(examples):
+    names = examples("book/reruns.md")
+    values, truth = names["s"].values, names["refits"].values
+    assert relative_error(values, truth) < 0.25
+    assert relative_error(-values, truth) > 1.75 and relative_error(names["m"] * values, truth) > 150
+
+
+def test_a_toy_estimator_gets_the_rest_for_free(examples, tmp_path):
+    s = examples("book/package.md")["s"]
+    assert s.constants().trained == "a bias on the outputs" and s.constants().M_beta <= 2
+    assert list(tmp_path.glob("cache/rows/*.pt")) and (tmp_path / "result.npz").exists()
