@@ -25,6 +25,7 @@ sphinx:
     nb_render_markdown_format: myst # for the maths in a computed sentence
     myst_heading_anchors: 3
     mathjax_path: tex-svg-full.js # copied from an installed package, so that maths needs no network
+    templates_path: [book/_templates]
     html_static_path: [book/_static]
     html_css_files: [lesutil.css]
     bibtex_reference_style: author_year

@@ -1,6 +1,9 @@
 format: jb-book
 root: book/index
 parts:
+  - caption: Start here
+    chapters:
+      - file: notebooks/start
   - caption: The theory
     chapters:
       - file: notebooks/definitions

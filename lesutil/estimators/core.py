@@ -94,6 +94,8 @@ def blocks(estimator: Estimator, rows: Tensor, cache: Cache, key: str | None = N
 
 
 def _checked(block: Block, rows: Tensor) -> Block:
+    if not isinstance(block, Block):
+        raise TypeError(f"block must return Block(values) or Block(values, self_values), not a {type(block).__name__}.")
     values = block.values.detach().double()
     if values.ndim != 2 or len(values) != len(rows):
         raise ValueError(f"A block must have a row for each of the {len(rows)} asked for, not shape {values.shape}.")

@@ -55,7 +55,7 @@ class Sensitivity:
 
     @property
     def values(self) -> Tensor:
-        """The loss at test point j with training point i, minus the loss without it: negative means that i helped.
+        """The loss at test point j with training point i, minus the loss without it. Negative means that i helped.
 
         A float64 tensor on the CPU. A large matrix is built when this is first read.
         """
@@ -63,7 +63,7 @@ class Sensitivity:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """The method, its settings and its diagnostics: what printing the result shows, as plain values."""
+        """The method, its settings and its diagnostics, as plain values. Printing the result shows them."""
         if self._source is not None and (late := self._source.late_facts(self._facts, self._rows, self._by_row)):
             self._facts |= late
             self._cautions = self._source.cautions(self._facts, self._by_row())

@@ -8,6 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# The book's own symbols, which pdfLaTeX does not read as text.
+_NAMES = "alpha beta gamma delta varepsilon eta kappa lambda mu xi rho sigma tau chi psi omega Delta Gamma Lambda"
+_SYMBOLS = {letter: f"\\{name}" for letter, name in zip("αβγδεηκλμξρστχψωΔΓΛ", _NAMES.split(), strict=True)}
+_SYMBOLS |= {"−": "-", "′": "'", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "√": r"\surd", "∞": r"\infty"}
+
 
 def format_value(value: Any) -> str:
     """Three significant digits, or every digit before the point."""
@@ -45,7 +50,8 @@ def table_latex(frame: pd.DataFrame) -> str:
     cells = frame.astype(object).map(format_value)
     shown = cells.style.format(escape="latex").format_index(escape="latex", axis="columns")
     # Braces keep a row that starts with [ or * from being read as an argument of the line break before it.
-    return re.sub(r"^(?=[\[*])", "{}", shown.hide().to_latex(hrules=True), flags=re.MULTILINE)
+    latex = re.sub(r"^(?=[\[*])", "{}", shown.hide().to_latex(hrules=True), flags=re.MULTILINE)
+    return re.sub(f"[{''.join(_SYMBOLS)}]", lambda found: rf"\ensuremath{{{_SYMBOLS[found[0]]}}}", latex)
 
 
 def as_csv_text(value: Any) -> Any:

@@ -29,6 +29,8 @@ CUT_OFF = """() => {
         .filter(e => e.checkVisibility() && e.getBoundingClientRect().right > edge && !scrolls(e))
         .map(e => e.outerHTML.slice(0, 100));
 }"""
+INLINE_SCROLLBARS = """[...document.querySelectorAll("article span.math, article span.math > mjx-container")]
+    .filter(e => /auto|scroll/.test(getComputedStyle(e).overflowX) && e.scrollWidth > e.clientWidth).length"""
 DRAWN = """rail => [...rail.closest(".lesutil-slider").querySelectorAll(".cartesianlayer :is(image, path)")]
     .map(e => e.getAttribute("d") || e.href?.baseVal).join()"""
 
@@ -39,7 +41,8 @@ def window():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     assert program, "Chromium is not on the PATH."
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic", "--disable-gpu"])
+        options = {"args": ["--disable-quic", "--disable-gpu"], "ignore_default_args": ["--hide-scrollbars"]}
+        browser = playwright.chromium.launch(executable_path=program, **options)
         context = browser.new_context(offline=True, viewport=DESKTOP, reduced_motion="reduce")
         context.set_default_timeout(300_000)
         context.new_page()  # keeps the window open between tests
@@ -90,6 +93,7 @@ def test_a_page_is_whole_at_both_widths(tab, name):
         tab.wait_for_timeout(400)  # the theme's sidebars slide, and Plotly redraws
         assert tab.evaluate(SIDEWAYS) <= 0, size
         assert tab.evaluate(CUT_OFF) == [], size
+        assert tab.evaluate(INLINE_SCROLLBARS) == 0, size
 
     tab.set_viewport_size(DESKTOP)
     figures = tab.locator(".lesutil-slider")
@@ -112,6 +116,19 @@ def test_a_planted_error_in_the_maths_is_caught(tab, tex):
     visit(tab, "notebooks/two_layer.html")
     tab.evaluate("tex => { document.querySelector('article').append(MathJax.tex2svg(tex)) }", tex)
     assert tab.locator(BROKEN_MATHS).count() == 1
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize(
+    ("menu", "link", "target"), [("primary", "Bibliography", "bibliography.html"), ("secondary", "Recap", "#recap")]
+)
+def test_a_phones_menus_open_and_lead_somewhere(tab, scheme, menu, link, target):
+    tab.set_viewport_size(PHONE)
+    tab.emulate_media(color_scheme=scheme)
+    visit(tab, "notebooks/two_layer.html")
+    tab.locator(f"button.{menu}-toggle").click()
+    tab.locator("dialog[open]").get_by_role("link", name=link).click(timeout=20_000)
+    tab.wait_for_url(f"**/*{target}", timeout=20_000)
 
 
 def test_a_planted_wide_table_is_caught(tab):

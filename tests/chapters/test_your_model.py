@@ -29,7 +29,7 @@ def test_a_head_too_large_is_refused_after_one_image(device):
     split = Split(torch.zeros(1, 3, 64, 64).expand(10**6, -1, -1, -1), torch.zeros(10**6, dtype=torch.int64))
     with pytest.raises(InputError, match="GB"):
         zero_head(body, ImageData("", "", tuple(map(str, range(100))), split, split), device)
-    assert seen == [1]
+    assert set(seen) == {1} and len(seen) <= 2  # one pass sizes the batches
 
 
 def test_the_chapter_finds_a_misfiled_image_among_awkward_names(tmp_path, monkeypatch):

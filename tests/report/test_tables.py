@@ -39,3 +39,8 @@ def test_latex_is_escaped():
 @pytest.mark.parametrize("text", ["-1+1", "+1+cmd|'x'!A0", " =1", "\t@a", "-.5*A1"])
 def test_text_that_only_starts_like_a_number_is_quoted(text):
     assert as_csv_text(text) == f"'{text}" and as_csv_text("-1.5e-3") == "-1.5e-3"
+
+
+def test_latex_has_no_symbol_that_pdflatex_refuses():
+    latex = table_latex(pd.DataFrame({"M_β": ["−1"], "λ": ["Theorem 2′"]}))
+    assert latex.isascii() and r"M\_\ensuremath{\beta} & \ensuremath{\lambda}" in latex
