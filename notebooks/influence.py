@@ -165,7 +165,7 @@ run.figure(
 # A bright diagonal need not mean that a model has learnt which images are alike. Sharing a label already aligns two
 # gradients, so with $C$ classes the *labels alone* give a ratio of $C - 1$. What labels cannot give is a pattern *off* the
 # diagonal. The **resemblance** is how well two halves of the images agree on that pattern. This test is ours, not the
-# paper's, and {doc}`stability` shows a control that fails it.
+# paper's. Shuffled labels fail it, as the last exercise of {doc}`the first chapter <start>` shows.
 
 # %% tags=["hide-input"]
 run.table("ratios", influence.ratio_rows(here))

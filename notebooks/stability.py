@@ -28,12 +28,12 @@ import numpy as np
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.svm import SVC, LinearSVC
 from torch import nn
+from torchvision.models import resnet18
 
 import lesutil
 from lesutil.chapters import stability
 from lesutil.data.planting import plant_wrong_labels
 from lesutil.models import plans
-from lesutil.models.resnet import FEATURES, random_body
 from lesutil.models.training import train
 from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile, Share
 from lesutil.report.run import start
@@ -76,7 +76,7 @@ run.array("class_names", names)
 #
 # Every layer is trained. The networks are small, since each is trained hundreds of times. They and their recipe are **our
 # choices**: the paper has no such experiment. GELU is a smooth version of ReLU. To try a network of your own, add it to
-# `models`.
+# `builders`.
 
 
 # %%
@@ -92,15 +92,20 @@ def cnn():
     return nn.Sequential(*first, *second, nn.Flatten(), last)
 
 
-def resnet18():
-    return nn.Sequential(random_body(seed), nn.Linear(FEATURES, len(names)))
+def resnet():
+    return resnet18(num_classes=len(names))
 
 
-known = {"mlp": ("MLP", mlp), "cnn": ("CNN", cnn), "resnet18": ("ResNet-18", resnet18)}
-models = {}
-for title, build in map(known.get, [architecture] if architecture else ["mlp", "cnn"]):
-    with seeded(seed, title):
-        models[title] = build()
+known = {"mlp": ("MLP", mlp), "cnn": ("CNN", cnn), "resnet18": ("ResNet-18", resnet)}
+builders = dict(map(known.get, [architecture] if architecture else ["mlp", "cnn"]))
+
+
+def untrained(title, start=seed):
+    with seeded(start, title):
+        return builders[title]()
+
+
+models = {title: untrained(title) for title in builders}
 
 rate = lr or (0.05 if optimizer == "sgd" else 0.001)
 recipe = lesutil.Recipe(optimizer, rate, epochs, batch_size, l2, schedule=schedule)
@@ -121,16 +126,35 @@ options = {"rows": chosen, "class_names": names, "device": run.device, "cache": 
 warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # the page reports each doubt
 
 
-def rerun(model, training, test, orders=orders):
-    return lesutil.rerun(lesutil.Training(model, recipe), training, test, seeds=orders, **options)
+def rerun(model, training, test, **changed):
+    settings = {"seeds": orders, **options, **changed}
+    return lesutil.rerun(lesutil.Training(model, recipe), training, test, **settings)
+
+
+def shuffled(sides, seed):
+    return [(stability.unrelated(images, seed), labels) for images, labels in sides]
 
 
 results = {title: rerun(model, (x, y), test) for title, model in models.items()}
 
 first = next(iter(models))
-shuffled = [(stability.unrelated(images, seed), labels) for images, labels in ((x, y), test)]
-results[f"{first} with shuffled labels"] = rerun(models[first], *shuffled)
+control = f"{first} with shuffled labels"
+results[control] = rerun(models[first], *shuffled([(x, y), test], seed))
 results[first]
+
+# %% [markdown]
+# The test of resemblance, below, also needs a **second training** of each: on other training images, and from other first
+# weights. One order of the batches is enough for that.
+
+# %%
+spare = stability.beyond(source.draw(2 * per_class, seed).train, per_class)
+again = {}
+if len(spare.labels) > len(names):
+    other_x, other_y = stability.shrunk(spare, pixels, run.device)
+    sides = [(other_x, plant_wrong_labels(other_y, label_noise, seed + 1)[0]), test]
+    once = {"seeds": [seed + seeds], "rows": stability.in_turn(sides[0][1], rows)}
+    again = {title: rerun(untrained(title, seed + 1), *sides, **once) for title in models}
+    again[control] = rerun(untrained(first, seed + 1), *shuffled(sides, seed + 1), **once)
 
 # %% [markdown]
 # ## Cheap estimates of the same thing
@@ -165,10 +189,10 @@ for title, model in models.items():
     means = {name: sum(found[name].values for found in each) / seeds for name in each[0]}
     pairs = {name: (mean, results[title].values) for name, mean in means.items()}
     if seeds > 1:
-        one, others = (rerun(model, (x, y), test, part) for part in (orders[:1], orders[1:]))
+        one, others = (rerun(model, (x, y), test, seeds=part) for part in (orders[:1], orders[1:]))
         pairs["a rerun in another order"] = (one.values, others.values)
     stability.keep_scores(run, title, pairs)
-stability.keep_reruns(run, results, y[chosen], test[1])
+stability.keep_reruns(run, results, again, y[chosen], test[1])
 
 # %% [markdown]
 # ## This run
@@ -220,9 +244,14 @@ run.figure(
 # that knows nothing else, that makes the diagonal $C - 1$ times as bright as the rest, for $C$ classes. The table calls this
 # *labels alone*. Our control shows what is left of it after training on nothing but noise.
 #
-# So we use a second test, which is **ours and not the paper's**. Split the images of each class in two halves, and draw
-# the map for each half. Drop the diagonal, and take out how sensitive each class is as a whole. If cats and dogs move each
-# other because they look alike, both halves will show it. The *resemblance* is the correlation between the halves.
+# So we use a second test, which is **ours and not the paper's**. Take two class maps. Drop the diagonal of each, and take
+# out how sensitive each class is as a whole. If cats and dogs move each other because they look alike, both maps will show
+# it. The *resemblance* is the correlation between what is left of the two.
+#
+# Where should the two maps come from? For a last layer on fixed features, two halves of the images will do. For a whole
+# network they will not. Its hidden layers come to treat some pairs of outputs alike, by chance if there is nothing to learn,
+# and both halves go through those same layers. Look at the control under *halves agree*. A second training shares no such
+# accident with the first, so our verdict rests on the last column.
 
 # %% tags=["hide-input"]
 run.table("elasticity_paper", stability.elasticity_rows(record))
@@ -292,6 +321,7 @@ run.figure(
     "lemma",
     stability.against_bounds(kernel_pairs, r"$\beta$ by reruns"),
     alt="Measured beta against the bound of Lemma 4.1, for three scikit-learn estimators.",
+    data="random points",
 )
 run.say(stability.keep_shares(run, kernel_pairs))
 
@@ -328,6 +358,7 @@ run.figure(
     "propositions",
     stability.against_bounds(in_beta, r"mean $\beta$ of paired runs"),
     alt="Measured beta against the bounds of Propositions A.1 to A.3.",
+    data="random points",
 )
 run.say(stability.keep_shares(run, sgd_pairs))
 

@@ -32,18 +32,29 @@ def shrunk(split: Split, pixels: int, device: torch.device) -> tuple[Tensor, Ten
     return functional.adaptive_avg_pool2d(inputs, pixels), labels
 
 
+def beyond(split: Split, per_class: int) -> Split:
+    """The images after the first of each class."""
+    later = _places_in_class(split.labels) > per_class
+    return Split(split.images[later], split.labels[later])
+
+
+def _places_in_class(labels: Tensor) -> Tensor:
+    members = labels[:, None] == labels.unique()
+    return (members.cumsum(0) * members).sum(1)
+
+
 def in_turn(labels: Tensor, count: int) -> Tensor:
     """Rows of each class in turn, so that a larger count only adds rows. The images were drawn at random."""
-    labels = labels.cpu()
-    place_in_class = (functional.one_hot(labels).cumsum(0) * functional.one_hot(labels)).sum(1)
-    return place_in_class.argsort(stable=True)[:count]
+    return _places_in_class(labels.cpu()).argsort(stable=True)[:count]
 
 
-def keep_reruns(run: Run, results: Mapping[str, LeaveOneOut], labels: Tensor, test_labels: Tensor) -> None:
-    """`labels` are those of the rows that were rerun, which are the same in every result."""
+def keep_reruns(
+    run: Run, results: Mapping[str, LeaveOneOut], again: Mapping[str, LeaveOneOut], labels: Tensor, test_labels: Tensor
+) -> None:
+    """`labels` are those of the rows that were rerun, in every result. `again` has the second trainings."""
     run.array("titles", list(results))
     for title, result in results.items():
-        changes, found = result.by_class(), result.elasticity()
+        changes, found = result.by_class(), result.elasticity(again.get(title))
         noise = changes * torch.nan
         if result.standard_errors is not None:
             sides: dict[str, Any] = {"train_labels": labels, "test_labels": test_labels}
@@ -52,7 +63,7 @@ def keep_reruns(run: Run, results: Mapping[str, LeaveOneOut], labels: Tensor, te
         run.array(f"{title}_maps", torch.stack([changes, noise]))
         run.array(f"{title}_values", result.values.float(), recorded=False)
         run.array(f"{title}_noisy_maximum", "mostly noise" in " ".join(repr(result).split()))
-        keep_elasticity(run, title, [found])
+        keep_elasticity(run, title, [found, result.elasticity()])
         numbers = {**result.constants(), "ratio": float(found.ratio), "p_value": found.p_value or np.nan}
         numbers |= {f"{side}_accuracy": 100 * result.facts[f"{side}_accuracy"] for side in ("train", "test")}
         if result.standard_errors is not None:
@@ -129,7 +140,15 @@ def elasticities(record: Record) -> dict[str, Elasticity]:
 
 
 def elasticity_rows(record: Record) -> list[dict[str, str]]:
-    return [{"network": title, **elasticity_cells(found)} for title, found in elasticities(record).items()]
+    rows = []
+    for title in _titles(record):
+        both, alone = kept_elasticity(record, title)
+        cells = elasticity_cells(both)
+        between = cells.pop("resemblance")
+        cells["halves agree"] = "not tested" if alone.resemblance is None else f"{alone.resemblance:+.2f}"
+        cells["trainings agree"] = between if both.is_conclusive else "not tested"
+        rows.append({"network": title, **cells})
+    return rows
 
 
 def elasticity_sentences(record: Record) -> str:

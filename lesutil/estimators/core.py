@@ -63,6 +63,8 @@ def measure(setup: Setup, estimator: Estimator) -> Any:
     if is_held:
         matrix.whole()
     facts = {"method": None, "trained": estimator.trained, "m": len(setup.train), **setup.loss_facts()}
+    if estimator.kind in ("rerun", "sgd_step") and hasattr(setup, "network"):
+        facts["trained_layers"] = sum(weight.ndim > 1 for weight in setup.network.trainable.values())
     facts |= estimator.facts(setup)
     cautions = estimator.cautions(facts, matrix.by_row)
     for caution in cautions:

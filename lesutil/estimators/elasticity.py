@@ -1,6 +1,8 @@
 """Do the changes follow what the examples are like, beyond what their labels alone would give?
 
 Sharing a label aligns two gradients, so even noise has a bright diagonal. What noise lacks is structure off it.
+But trained hidden layers give even noise such structure, which both halves of the examples then share. Only a second
+training, with other examples and other first weights, has none of it.
 """
 
 import itertools
@@ -59,6 +61,7 @@ class Elasticity:
         p_value: the chance of so good an agreement if the classes of one half were shuffled, averaged over 20
             splits. None likewise.
         pairs: up to three pairs of class names that stand out, if the test is passed.
+        is_conclusive: False if hidden layers were trained and no second training was given. Noise can then pass.
     """
 
     ratio: Ratio
@@ -66,13 +69,19 @@ class Elasticity:
     p_value: float | None
     pairs: tuple[tuple[str, str], ...] = ()
     why_not_tested: str = ""
+    is_conclusive: bool = True
 
     @property
     def verdict(self) -> str:
-        """`"follows resemblance"` at the 5% level, `"no sign of resemblance"`, or `"not tested"`."""
+        """`"follows resemblance"` at the 5% level, `"no sign of resemblance"`, or `"not tested"`.
+
+        A pass that is not conclusive is `"needs a second training"`.
+        """
         if self.p_value is None:
             return "not tested"
-        return "follows resemblance" if self.p_value <= LEVEL else "no sign of resemblance"
+        if self.p_value > LEVEL:
+            return "no sign of resemblance"
+        return "follows resemblance" if self.is_conclusive else "needs a second training"
 
     @property
     def diagonal(self) -> str:
@@ -90,15 +99,19 @@ class Elasticity:
     def __repr__(self) -> str:
         found = self.why_not_tested or f"{self.resemblance:+.2f}, p = {self.p_value:.2g}"
         lines = [f"diagonal ratio  {self.ratio!r}: {self.diagonal}", f"resemblance     {self.verdict}: {found}"]
+        if self.verdict == "needs a second training":
+            lines[-1] += ". Trained hidden layers give noise a pattern too: see elasticity(again=...)."
         lines += [f"alike           {', '.join(map('–'.join, self.pairs))}"] * bool(self.pairs)
         return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 16) for line in lines)
 
 
-def measure_elasticity(matrix: Matrix, classes: Classes, seed: int = 0) -> Elasticity:
-    """In one pass over the matrix."""
+def measure_elasticity(
+    matrix: Matrix, classes: Classes, seed: int = 0, *, again: Tensor | None = None, has_hidden_layers: bool = False
+) -> Elasticity:
+    """In one pass over the matrix. `again` has a second training's class means, which replace the second halves."""
     count, (left, right) = len(classes.names), resamples(classes.train, classes.test, seed)
     sizes = [labels.bincount(minlength=count) for labels in (classes.train, classes.test)]
-    enough = torch.minimum(*sizes)
+    enough = torch.minimum(*sizes) * (1 if again is None else again.diagonal().isfinite())
     tested = enough.argsort(descending=True, stable=True)[: min(int((enough >= 2).sum()), _MOST_CLASSES)].sort().values
     row_halves, column_halves = (
         _halves(classes.train, tested, seed, "train"),
@@ -121,13 +134,16 @@ def measure_elasticity(matrix: Matrix, classes: Classes, seed: int = 0) -> Elast
     if len(tested) < _FEWEST_CLASSES:
         why = f"it needs {_FEWEST_CLASSES} classes with two rows and two test points each, and there are {len(tested)}"
         return Elasticity(ratio, None, None, why_not_tested=why)
+    if again is not None:
+        means = torch.stack([means.mean(0), again[tested][:, tested]])
     if not means.any():
         return Elasticity(ratio, None, None, why_not_tested="no loss changes")
     resemblance, p_value, pattern = _test_resemblance(means, sizes[1][tested] + sizes[0][tested], seed)
     best = (pattern + pattern.T).triu(1).flatten().topk(3)
     pairs = [divmod(place, len(tested)) for value, place in zip(*map(Tensor.tolist, best), strict=True) if value > 0]
-    named = tuple((classes.names[tested[a]], classes.names[tested[b]]) for a, b in pairs if p_value <= LEVEL)
-    return Elasticity(ratio, resemblance, p_value, named)
+    is_conclusive = again is not None or not has_hidden_layers
+    named = tuple((classes.names[tested[a]], classes.names[tested[b]]) for a, b in pairs)
+    return Elasticity(ratio, resemblance, p_value, named * (is_conclusive and p_value <= LEVEL), "", is_conclusive)
 
 
 def resamples(train_labels: Tensor, test_labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:

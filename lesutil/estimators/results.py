@@ -84,10 +84,21 @@ class Sensitivity:
         columns = (self._rows[positions // tests], positions % tests, summary.top_values[:k])
         return [Pair(*entry) for entry in zip(*(column.tolist() for column in columns), strict=True)]
 
-    def elasticity(self) -> Elasticity:
-        """Whether the changes follow what the examples are like, beyond what their labels alone would give."""
+    def elasticity(self, again: "Sensitivity | None" = None) -> Elasticity:
+        """Whether the changes follow what the examples are like, beyond what their labels alone would give.
+
+        Args:
+            again: the same measurement from a second training, with other training examples and other first weights.
+                Resemblance is then how well the two agree. Give it if hidden layers are trained.
+        """
+        classes, means = self._require_classes(), None
+        if again is not None:
+            if not isinstance(again, Sensitivity) or again is self or again._require_classes().names != classes.names:
+                raise InputError("again must be the result of another training, with the same classes.")
+            means = again.by_class()
         with torch.inference_mode(False):
-            return measure_elasticity(self._matrix, self._require_classes())
+            is_deep = self._facts.get("trained_layers", 1) > 1
+            return measure_elasticity(self._matrix, classes, again=means, has_hidden_layers=is_deep)
 
     def plot(self, ax: Axes | None = None, *, stat: str = "mean", signed: bool = False) -> Axes:
         """Draw `by_class` as a heat map, with training classes across and test classes down. Returns the axes."""

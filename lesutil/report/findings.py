@@ -16,8 +16,11 @@ from lesutil.report.run import Run
 def keep_elasticity(run: Run, name: str, found: Sequence[Any]) -> None:
     """`found` is a list of `Elasticity`, or a list of such lists."""
     each = np.array(found, dtype=object)
-    numbers = [[e.ratio, e.ratio.low, e.ratio.high, e.ratio.labels_alone, e.resemblance, e.p_value] for e in each.flat]
-    run.array(f"{name}_elasticity", np.array(numbers, dtype=float).reshape(*each.shape, 6))
+    numbers = [
+        [e.ratio, e.ratio.low, e.ratio.high, e.ratio.labels_alone, e.resemblance, e.p_value, e.is_conclusive]
+        for e in each.flat
+    ]
+    run.array(f"{name}_elasticity", np.array(numbers, dtype=float).reshape(*each.shape, 7))
     run.array(
         f"{name}_alike", np.array([json.dumps(e.pairs, ensure_ascii=False) for e in each.flat]).reshape(each.shape)
     )
@@ -33,11 +36,11 @@ def kept_elasticity(record: Record, name: str) -> np.ndarray:
 
 
 def from_numbers(numbers: Any, pairs: tuple[tuple[str, str], ...] = ()) -> Elasticity:
-    """The ratio, its two ends, the labels' own, the resemblance and its p-value."""
-    *ratio, resemblance, p_value = np.array(numbers, dtype=float).tolist()
+    """The ratio, its two ends, the labels' own, the resemblance, its p-value and, optionally, is_conclusive."""
+    *ratio, resemblance, p_value = np.array(numbers[:6], dtype=float).tolist()
     if math.isnan(p_value):
         return Elasticity(Ratio(*ratio), None, None, why_not_tested="the record has no test")
-    return Elasticity(Ratio(*ratio), resemblance, p_value, pairs)
+    return Elasticity(Ratio(*ratio), resemblance, p_value, pairs, is_conclusive=all(numbers[6:]))
 
 
 def untested(record: Record, ratios: Any) -> np.ndarray:
@@ -56,10 +59,11 @@ def untested(record: Record, ratios: Any) -> np.ndarray:
 def elasticity_cells(found: Elasticity) -> dict[str, str]:
     """For a row of a table."""
     ratio, is_tested = found.ratio, found.p_value is not None
+    evidence = f"p = {found.p_value:.1g}" if is_tested and found.is_conclusive else "one training"
     return {
         "diagonal ratio": f"{ratio:.1f} ({ratio.low:.1f} to {ratio.high:.1f})" if math.isfinite(ratio) else "undefined",
         "labels alone": f"{ratio.labels_alone:.1f}",
-        "resemblance": f"{found.resemblance:+.2f} (p = {found.p_value:.1g})" if is_tested else "not tested",
+        "resemblance": f"{found.resemblance:+.2f} ({evidence})" if is_tested else "not tested",
     }
 
 
@@ -76,6 +80,8 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     )
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
+    if found.verdict == "needs a second training":
+        return f"{diagonal} There is a pattern off the diagonal, but hidden layers give noise one too."
     if found.verdict != "follows resemblance":
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.2g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"

@@ -118,9 +118,9 @@ class Run:
                 array = np.vectorize(lambda x: float(f"{x:.5g}") if math.isfinite(x) else None, otypes="O")(array)
             self._recorded_arrays[name] = array.tolist()
 
-    def figure(self, name: str, figure: Figure, alt: str, *, source: Record | None = None) -> None:
-        """Show a figure, and save it as PNG and PDF. `source` is the record that it draws, if not this run."""
-        if caption := self._data_caption(source):
+    def figure(self, name: str, figure: Figure, alt: str, *, source: Record | None = None, data: str = "") -> None:
+        """Show a figure, and save it as PNG and PDF. `source` or `data` names what it draws, if not this run's data."""
+        if caption := f"Data: {data}" if data else self._data_caption(source):
             figure.text(1, -0.02, caption, ha="right", va="top", fontsize=7, color="#555555", parse_math=False)
         # Laid out once: left to itself, each format would do it twice over.
         figure.draw_without_rendering()

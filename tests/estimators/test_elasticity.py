@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from torch import nn
 import lesutil
 from lesutil.estimators.elasticity import resamples
 from lesutil.estimators.matrix import Block, Matrix
+from lesutil.models.training import train
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
 LABELS = torch.tensor([0] * 12 + [1] * 20 + [2] * 8)
@@ -90,3 +93,32 @@ def test_planted_resemblance_passes_and_is_named_where_noise_has_the_brighter_di
     assert (planted.elasticity().resemblance, planted.elasticity().ratio.low) == pytest.approx(
         (found.resemblance, found.ratio.low)
     )
+
+
+def probed_network(seed, alike):
+    """Six classes. If they are alike, they come in pairs that share a mean; otherwise the inputs are noise."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        means, labels = alike * (torch.randn(3, 20).repeat(2, 1) + 0.3 * torch.randn(6, 20)), torch.arange(120) % 6
+        torch.manual_seed(seed)
+        model = torch.nn.Sequential(torch.nn.Linear(20, 8), torch.nn.Tanh(), torch.nn.Linear(8, 6))
+        model[2].weight.data *= 3
+        sides = [(means[labels] + torch.randn(120, 20), labels) for _ in range(2)]
+    model = train(model, sides[0], lesutil.Recipe("sgd", 0.1, 3 + 7 * alike, 40), seed=seed)
+    return lesutil.sgd_step(model, *sides, method="first-order")
+
+
+def test_hidden_layers_fool_the_halves_but_not_a_second_training():
+    results = [probed_network(seed, alike=False) for seed in range(1, 25)]
+    alone = [result.elasticity() for result in results[:6]]
+    assert sum(found.p_value <= 0.05 for found in alone) >= 4
+    assert all(found.verdict != "follows resemblance" and not found.pairs for found in alone)
+    passes = [one.elasticity(other).verdict == "follows resemblance" for one, other in pairwise(results)]
+    assert sum(passes) <= 3
+
+
+def test_a_second_training_finds_planted_resemblance():
+    one, other = (probed_network(seed, alike=True) for seed in (1, 2))
+    assert set(one.elasticity(other).pairs) == {("0", "3"), ("1", "4"), ("2", "5")}
+    with pytest.raises(lesutil.InputError, match="another training"):
+        one.elasticity(one)
