@@ -13,6 +13,7 @@ parts:
       - file: notebooks/kernels
       - file: notebooks/sgd
       - file: notebooks/finite_sample
+      - file: notebooks/sharpness
       - file: notebooks/certified
       - file: notebooks/errata
   - caption: The experiments

@@ -2,6 +2,7 @@
 
 from lesutil import bounds, moved
 from lesutil.errors import InputError, UnsafeEstimateWarning
+from lesutil.estimators.certify import Certificate, certify
 from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.last_layer.leave_one_out import leave_one_out
@@ -12,6 +13,7 @@ from lesutil.estimators.results import LeaveOneOut, Sensitivity
 from lesutil.estimators.step.sgd_step import sgd_step
 
 __all__ = [
+    "Certificate",
     "Elasticity",
     "InputError",
     "LeaveOneOut",
@@ -20,6 +22,7 @@ __all__ = [
     "Training",
     "UnsafeEstimateWarning",
     "bounds",
+    "certify",
     "from_values",
     "leave_one_out",
     "load",

@@ -1,7 +1,7 @@
 """High-probability bounds on the generalisation gap, side by side."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -70,6 +70,8 @@ def compare(
         - "theorem_3_1_recovered": the same formula, under the condition by which Theorem 1 implies it.
         - "uniform_stability": Bousquet and Elisseeff's bound, for every m.
         - "theorem_1", "theorem_2", "theorem_2_prime": the book's bounds for every m; the last in its Hoeffding form.
+        - "theorem_3": the book's main bound, which is never above "theorem_2_prime", at its best split of delta.
+        - "theorem_4": its counterpart for a tiny delta, at its best split and moment.
     """
     size = _number("m", m)
     if size < 1 or not size.is_integer():
@@ -80,9 +82,10 @@ def compare(
     # Imported here because SymPy takes a noticeable time to load.
     from lesutil.theory import formulas
     from lesutil.theory.evaluation import evaluate, smallest_m
+    from lesutil.theory.tuning import tuned
 
-    def bound(formula: str, *conditions: str) -> Bound:
-        value, start = float(evaluate(formula, m, constants)), smallest_m(conditions, constants)
+    def bound(formula: str, *conditions: str, how: Callable[..., Any] = evaluate) -> Bound:
+        value, start = float(how(formula, m, constants)), smallest_m(conditions, constants)
         return Bound(value, conditions_hold=m >= start, vacuous=value >= constants["M_l"], smallest_m=start)
 
     bounds = {
@@ -92,6 +95,8 @@ def compare(
         "theorem_1": bound(formulas.THEOREM_1),
         "theorem_2": bound(formulas.THEOREM_2),
         "theorem_2_prime": bound(formulas.THEOREM_2_PRIME),
+        "theorem_3": bound(formulas.THEOREM_3, how=tuned),
+        "theorem_4": bound(formulas.THEOREM_4, how=tuned),
     }
     return _Comparison(bounds, ", ".join([f"m={m:,}", *(f"{name}={value:.4g}" for name, value in constants.items())]))
 

@@ -21,6 +21,7 @@ MOVED: dict[str, list[str]] = {
     "estimators.removal.result": ["estimators.results"],
     "estimators.sensitivity": ["estimators.results"],
     "estimators.step.api": ["estimators.step.sgd_step"],
+    "theory.certified": ["legacy.logistic_certificate"],
     "models.reruns": ["legacy.trained_heads"],
     "models.single_precision": ["legacy.trained_heads"],
 }

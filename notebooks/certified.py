@@ -9,234 +9,456 @@
 # %% [markdown]
 # # A certified bound on real images
 #
-# The constants of a neural network can only be estimated. For a linear model, {prf:ref}`Lemma 4.1 <lemma-4-1>` *proves*
-# them. Can a stability bound then guarantee, from the training sample alone, that a classifier of real images beats
-# guessing?
+# The constants of a neural network can only be estimated. For some linear classifiers they can be *proved*. Can a stability
+# bound then guarantee a low error rate on real images, from the training sample alone? And does local elasticity help?
 #
-# This chapter is our own experiment; it is not in the paper.
+# This chapter is our own; neither its theorems nor its experiment are in the paper. We certify a simple classifier, compare
+# the result with bounds that use no stability, and end with one call that does the same for your features.
 
 # %% tags=["hide-input"]
-from lesutil.bounds import compare
+import math
+
+import torch
+from torch.nn import functional as F
+
+import lesutil
+from lesutil.chapters.proofs import certified as page
 from lesutil.chapters.proofs import figures
-from lesutil.chapters.proofs.comparison import bound_rows
+from lesutil.chapters.proofs.display import check
+from lesutil.models.pretrained import imagenet_body
 from lesutil.report.parameters import Index, Probability, Profile
 from lesutil.report.run import start
-from lesutil.theory import certified
-from lesutil.theory.binary_task import binary_task
+from lesutil.theory import certificate_checks, certificates, design
+from lesutil.theory.binary_task import task_name
+from lesutil.theory.image_tasks import edge_task, pooled_tasks
 
 # %% tags=["parameters"]
-profile: Profile = "quick"  # quick or paper; they are the same here
+profile: Profile = "quick"  # quick or paper; sets pretrained
 seed: Index = 0  # draws the training and test samples
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 delta: Probability = 0.05  # the chance that a bound fails
+pretrained: bool | None = None  # also certify on ResNet-18 features of every image; by default only in paper
+
+# %% tags=["hide-input"]
+run = start("certified", globals(), quick={"pretrained": False}, paper={"pretrained": True})
+images = run.images()
+run.array("class_names", images.class_names)
+
+# %% [markdown]
+# ## The setting
+#
+# There are $C \ge 2$ classes. A point $z = (x, y)$ is an image and its class. A map $\phi$, fixed before the sample is seen,
+# turns $x$ into a vector of length at most 1. A classifier has a weight vector $w_c$ for each class, and predicts the class
+# with the highest score $w_c^\top\phi(x)$. Its **margin** is the true class's score less the best other one:
+#
+# $$
+# \varrho(w, z) = w_y^\top\phi(x) - \max_{c \ne y} w_c^\top\phi(x).
+# $$
+#
+# The error rate jumps when a margin crosses 0, so it is not stable. We bound the **ramp loss** $\psi(\varrho)$ in its place,
+# where $\psi(u)$ is $1 - u/\omega$ clipped to $[0, 1]$, for a fixed $\omega > 0$. That is 1 on every mistake or tie, so its
+# risk $R(w)$ is at least the error rate. It never rises with $u$, and it is $1/\omega$-Lipschitz.
+#
+# One number says how alike two random images are: $\nu$, the largest eigenvalue of $\mathbb{E}\,\phi\phi^\top$. For every
+# vector $v$ we have $\mathbb{E}(v^\top\phi)^2 \le \nu\|v\|^2$. Always $\nu \le 1$, and features that spread evenly over $k$
+# directions have $\nu = 1/k$. We do not know $\nu$, but the sample bounds it.
+#
+# :::{prf:lemma} the limit on the eigenvalue
+# :label: lemma-eigenvalue
+# :nonumber:
+#
+# Let $\hat\nu$ be the largest eigenvalue of $\frac1m \sum_j \phi(x_j)\phi(x_j)^\top$, for $m$ i.i.d. draws. With probability
+# at least $1 - \delta_3$, we have $\nu \le \bar\nu$, where
+#
+# $$
+# \sqrt{\bar\nu} = \min\Big(1,\ \sqrt{\hat\nu} + \sqrt{2\log(1/\delta_3)/m}\Big).
+# $$
+# :::
+#
+# **Idea.** Only one direction matters. It is unknown but not random, so the dimension costs nothing.
+#
+# :::{prf:proof}
+# Let $v$ be a top unit eigenvector of $\mathbb{E}\,\phi\phi^\top$, and suppose that $\nu > 0$. The terms
+# $X_j = (v^\top\phi(x_j))^2$ are independent, lie in $[0, 1]$, and have the mean $\nu$. Their average is at most $\hat\nu$.
+#
+# Terms that are never negative have a thin lower tail. For $\xi \ge 0$,
+# $e^{-\xi X} \le 1 - \xi X + \xi^2X^2/2$, and $\mathbb{E}X^2 \le \nu$. So $\mathbb{E}\,e^{\xi(\nu - X)} \le e^{\xi^2\nu/2}$. By
+# Markov's inequality, the average falls more than $\sqrt{2\nu u/m}$ below $\nu$ with probability at most $e^{-u}$.
+#
+# Take $u = \log(1/\delta_3)$. Outside that event, $\nu - \hat\nu \le \sqrt\nu\sqrt{2u/m}$. Divide by $\sqrt\nu + \sqrt{\hat\nu}$. ∎
+# :::
 
 # %%
-run = start("certified", globals())
-images = run.images()
+check(certificate_checks.EIGENVALUE)
+
+# %% [markdown]
+# ## Theorem 5′: class means are locally elastic
+#
+# The simplest classifier adds up the features of each class:
+#
+# $$
+# w_c = \frac1m \sum_{j:\, y_j = c} \phi(x_j).
+# $$
+#
+# Removing a point drops its term, and keeps the divisor $m$. Write $\varrho_j$ for the margin of these weights at $z_j$.
+#
+# :::{prf:theorem} 5′
+# :label: theorem-5-prime
+# :nonumber:
+#
+# Class means, under the ramp loss, meet H2 with
+#
+# $$
+# \beta(z, z') = \frac{|\phi(x)^\top\phi(x')|}{\omega}.
+# $$
+#
+# So $M_\beta$ and $D$ are at most $1/\omega$, while $B$ and $Q$ are at most $\sqrt\nu/\omega$.
+#
+# Let the draws be i.i.d. Fix a split $\delta = \delta_1 + \delta_2 + \delta_3$, and put
+# $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $H = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
+# error rate is at most
+#
+# $$
+# \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) H + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# $$
+#
+# The same holds for
+#
+# $$
+# \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + H + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# $$
+# :::
+#
+# **Idea.** This $\beta$ is large for alike images and small for unrelated ones, which is just what the paper means by local
+# elasticity. Form (a) puts it in [Theorem 3](finite_sample.ipynb). Form (b) judges each point by the classifier that never
+# saw it, and so pays for a point's effect on itself only where its margin is small.
+#
+# :::{prf:proof}
+# **The constants.** Removing $z_i$ changes one score at $x$, by $\phi(x_i)^\top\phi(x)/m$. The margin moves by no more, and
+# $\psi$ is $1/\omega$-Lipschitz. That gives $\beta$. For every $x$, the mean of $(\phi(x)^\top\phi(x'))^2$ over $x'$ is at most
+# $\nu$. This bounds $Q$ and, by Jensen's inequality, $B$.
+#
+# **(a)** Theorem 3 holds at these constants, with $M_l = 1$, except with probability $\delta_1 + \delta_2$. Its bound grows
+# with $\nu$, and $\nu \le \bar\nu$ except with probability $\delta_3$.
+#
+# **(b)** Let $w^{-j}$ be the weights without $z_j$, and $f_j = \psi(\varrho(w^{-j}, z_j))$. As $w^{-j}$ ignores $z_j$, we have
+# $\mathbb{E}_j f_j = R(w^{-j})$. With the $g_j$ and the {prf:ref}`remainder <lemma-remainder>` $W$ of these $f_j$,
+#
+# $$
+# \frac1m \sum_j R(w^{-j}) = \frac1m \sum_j f_j + \frac1m \sum_j (\mathbb{E} g_j - g_j) + \frac Wm. \qquad (\ddagger)
+# $$
+#
+# We bound its four parts in turn.
+#
+# 1. By H2, $R(w) \le R(w^{-j}) + \sqrt\nu/(\omega m)$ for each $j$.
+# 2. Removing $z_j$ lowers its own margin by $\|\phi(x_j)\|^2/m \le 1/m$. So $f_j \le \psi(\varrho_j - 1/m)$.
+# 3. The $g_j$ are independent and lie in $[0, 1]$. By Hoeffding's inequality, their term exceeds $H$ with probability at most
+#    $\delta_1$.
+# 4. Let $f_j^i$ be $f_j$ with $z_i$ removed as well. The two differ by at most $\beta(z_i, z_j)/m$, so the lemma on the
+#    remainder gives $\mathbb{E}W^2 \le 2\nu/\omega^2$. By Cantelli's inequality, $W$ exceeds $\chi\sqrt\nu/\omega$ with
+#    probability at most $\delta_2$.
+#
+# Add these, and put $\bar\nu$ for $\nu$ at the cost of $\delta_3$. ∎
+# :::
+
+# %%
+check(certificate_checks.THEOREM_5_PRIME)
+
+# %% [markdown]
+# With $\nu = 1$ the theorem uses uniform stability alone: then $B = Q = M_\beta$, and $\delta_3$ is not needed. We call that
+# version **worst case only**. Whatever it loses is the gain from local elasticity.
+#
+# :::{admonition} Exercise
+# Form (b) subtracts $1/m$ from each margin. Show that it must: give every point a direction of its own.
+# :::
+
+# %% tags=["hide-cell"]
+own, sides = torch.eye(100).double(), torch.arange(100) % 2
+seen = certificates.margins(own @ certificates.class_means(own, sides, 2), sides)
+losses = [certificates.ramp_loss(seen - shift, omega=1 / 100) for shift in (0, 1 / 100)]
+run.say(f"""
+    Each point votes for itself, so with $\\omega = 1/m$ the training loss is {losses[0]:g}. A fresh point has every score 0,
+    and the loss 1. With the subtraction, the training loss is {losses[1]:g}.
+""")
 
 # %% [markdown]
 # ## A sample that meets the hypotheses
 #
-# H1 asks for independent draws, and a data set with fixed class counts is not that. So we draw each example's class at
-# random, and then take an unused image of that class. The two sides of the task are equally likely, and so are the
-# classes within a side. Any guess that ignores the image is then wrong half the time.
+# The theorem asks for independent draws, and a data set with fixed class counts is not that. So we draw each example's class
+# at random, and then take an unused image of that class. The task has two equally likely sides, so a guess that ignores the
+# image is wrong half the time.
 #
-# **One assumption remains, and no computation can check it:** the images of each class are independent draws from one
-# distribution. The risk is the risk under that distribution.
-#
-# H2 asks that the algorithm be fixed before it sees the sample. So we first set aside a *design* part, the first few
-# images of each class, and make every choice on that part alone.
+# The theorem also asks that $\phi$ and $\omega$ be fixed before the sample is seen. So we first set aside a **design part**,
+# the first images of each class, and choose on that part alone.
 
 # %%
-task = binary_task(images, seed, run.device)
-m, held_out = len(task.train.signs), len(task.test.signs)
-run.glue("task", task.name)
-run.metric("m", m, "d")
-run.metric("held_out", held_out, "d")
-run.metric("design_size", len(task.design.signs), "d")
+task = edge_task(images, seed, run.device)
+m, held_out = len(task.train.labels), len(task.test.labels)
 
 # %% [markdown]
-# The task is {glue:text}`task`. There are {glue:text}`design_size` design images, $m$ = {glue:text}`m` training images,
-# and {glue:text}`held_out` test images, which the stability bounds never see.
-#
-# ## The algorithm and its constants
-#
-# A fixed formula gives each image its mean colours and edge strengths on a $4 \times 4$ grid. We whiten the leading
-# principal components of these numbers, append a constant, scale, and clip to the unit ball. Call the result $\phi(x)$,
-# and its length $\kappa(x) \le 1$. The algorithm is logistic regression:
-#
-# $$
-# w_S = \operatorname*{arg\,min}_w\ \frac1m \sum_{j=1}^m \log\big(1 + e^{-y_j w^\top \phi(x_j)}\big) + \lambda\|w\|^2.
-# $$
-#
-# We judge it by the **ramp loss** with margin $\omega$, which is $1 - y\,w^\top\phi(x)/\omega$ clipped to $[0, 1]$.
-# That is 1 on every mistake, so its risk is at least the error rate. It has $M_l = 1$, and is $1/\omega$-Lipschitz in
-# the prediction. The logistic loss is convex and 1-Lipschitz. So Lemma 4.1 gives
-#
-# $$
-# \beta(z_i, z) = \frac{\kappa(x_i)\kappa(x)}{2\lambda\omega}, \qquad
-# M_\beta = \frac1{2\lambda\omega}, \qquad
-# D \le B = M_\beta\, \mathbb{E}\kappa.
-# $$
-#
-# The number of components, $\lambda$ and $\omega$ come from a small grid. We take the point that promises the best
-# bound, judged on the design part.
+# A fixed formula gives each image its mean colours and edge strengths on a $4 \times 4$ grid. For $\phi$ we keep the leading
+# principal components of these numbers, whiten them, append a constant, and scale to length 1. Whitening is what makes $\nu$
+# small. The number of components and $\omega$ come from a grid: we take the point that promises the least limit.
 
 # %%
-plan = certified.choose_plan(task.design, m, delta)
-run.metric("components", plan.embedding.axes.shape[1])
-run.metric("penalty", plan.penalty)
-run.metric("margin", plan.margin)
-run.metric("M_beta", plan.M_beta)
-
-# %% [markdown]
-# The plan has {glue:text}`components` components, $\lambda$ = {glue:text}`penalty` and $\omega$ = {glue:text}`margin`,
-# so $M_\beta$ = {glue:text}`M_beta`. Only now do we use the training sample.
-
-# %%
-train, test = plan.embedding(task.train), plan.embedding(task.test)
-fit = certified.fit(train, plan.penalty)
-training_loss = float(certified.ramp_losses(train @ fit.weights, plan.margin).mean())
-test_loss = float(certified.ramp_losses(test @ fit.weights, plan.margin).mean())
-test_error = float((test @ fit.weights <= 0).double().mean())
-run.metric("refit_ratio", certified.refit_ratio(train, plan, rows=5), ".2f")
-
-# %% [markdown]
-# As a check on the code, we refitted without each of five training points. The largest change in any training loss was
-# {glue:text}`refit_ratio` of its bound $\beta(z_i, z)/m$. A ratio above 1 would stop the notebook.
-#
-# ## Two things that must be paid for
-#
-# **The mean length $\mathbb{E}\kappa$ is unknown.** We bound it by its training average plus Hoeffding's term, and
-# spend a tenth of $\delta$ on that. The theorem gets the other nine tenths, with the true $B$ and $D$. Its bound grows
-# with both, so upper limits may replace them.
-#
-# **The solver is not exact.** The objective is $2\lambda$-strongly convex, so the computed weights are within
-# $e = \|\text{gradient}\|/(2\lambda)$ of $w_S$. That moves each ramp loss by at most $e/\omega$. We add this twice, for
-# the risk and for the training loss. We neglect floating-point rounding in the sums.
-
-# %%
-mean_length = float(train.norm(dim=1).mean())
-constants = certified.stability_constants(plan, mean_length, m, delta)
-solver_term = 2 * fit.error / plan.margin
-bounds = compare(m=m, **constants)
-run.table("gap_bounds", bound_rows(bounds))
-
-# %% [markdown]
-# The table bounds the gap alone, at nine tenths of $\delta$ and with the upper limits on $B$ and $D$. We use its last
-# row even if another is smaller, since that theorem was chosen before the sample was seen.
-#
-# ## The certificate
-#
-# By {prf:ref}`Theorem 2′ <theorem-2-prime>`, with probability at least $1 - \delta$,
-#
-# $$
-# \text{error rate} \le \text{training ramp loss} + \text{bound on the gap} + \frac{2e}{\omega}.
-# $$
-#
-# We put it beside three others, each at the same $\delta$: the same theorem with $B = D = M_\beta$, which uses no local
-# elasticity; the classical uniform-stability bound; and Hoeffding's bound on the held-out error.
+whole = design.Embedding.of(task.design.features)
+plan = design.plan_class_means(whole, *task.design, classes=2, m=m, delta=delta)
+phi, omega = plan.embedding, plan.omega
 
 # %% tags=["hide-input"]
-uniform = compare(m=m, delta=delta, M_l=1, M_beta=plan.M_beta, B=plan.M_beta)
-bars = {
-    "Theorem 2′": (training_loss, bounds["theorem_2_prime"].value + solver_term),
-    "Theorem 2′, worst case only": (training_loss, uniform["theorem_2_prime"].value + solver_term),
-    "Uniform stability": (training_loss, uniform["uniform_stability"].value + solver_term),
-    "Held-out Hoeffding": (test_error, certified.hoeffding_term(held_out, delta)),
-}
+run.say(f"""
+    The task is {task_name(images)}. It has {len(task.design.labels):,} design images, $m$ = {m:,} training images, and
+    {held_out:,} test images, which no certificate sees. The plan has {phi.components} components and $1/\\omega$ =
+    {1 / omega:,.4g}. It lies {"inside" if plan.is_inside else "on the edge of"} its grid.
+""")
+
+# %% [markdown]
+# ## The certificate
+#
+# Only now do we use the training sample. Here is the whole of it, by form (b). The split of $\delta$ is the same in every run.
+
+# %%
+x, y = phi(task.train.features), task.train.labels
+weights = x.T @ F.one_hot(y, 2).double() / m
+scores = x @ weights
+margin = (scores[:, 1] - scores[:, 0]) * (2 * y - 1)
+
+delta_1, delta_2, delta_3 = (share * delta for share in certificates.SHARES)
+nu_hat = float(torch.linalg.eigvalsh(x.T @ x / m)[-1])
+root_nu = min(1, math.sqrt(nu_hat) + math.sqrt(2 * math.log(1 / delta_3) / m))
+chi = math.sqrt(2 * (1 - delta_2) / delta_2)
+
+certificate = float((1 - (margin - 1 / m) / omega).clamp(0, 1).mean())
+certificate += math.sqrt(math.log(1 / delta_1) / (2 * m))
+certificate += (1 + chi) * root_nu / (omega * m)
+
+terms = certificates.class_mean_terms(margin, omega, certificates.spread_limit(x, delta), delta)
+assert math.isclose(certificate, sum(terms.values()))  # lesutil agrees
+
+# %% [markdown]
+# Figure 1 puts it beside four other limits for the same classifier, each at the same $\delta$. The step from the third bar to
+# the first is due to local elasticity; the third has its own best $\omega$. The last bar uses the test images.
+
+# %% tags=["hide-input"]
+bars, test_error = page.headline(run, task, plan, weights, delta)
 run.figure(
     "risk",
     figures.risk_bounds(bars, test_error),
-    alt="Four bounds on the error rate, beside guessing and the test error.",
+    alt="Five limits on the error rate of one classifier, beside guessing and the test error.",
 )
+found = run.metrics
+run.say(f"""
+    **Figure 1.** Limits on the error rate of the class means. A bar stops at 1, past which it says nothing.
 
-# %% tags=["remove-cell"]
-for name, bar in zip(
-    ("certified", "worst_case_only", "uniform_stability", "held_out_bound"), bars.values(), strict=True
-):
-    run.metric(name, sum(bar))
-run.metric("training_loss", training_loss)
-run.metric("test_error", test_error)
-run.metric("measured_gap", test_loss - training_loss, ".4f")
-run.metric("gap_bound", bounds["theorem_2_prime"].value)
-run.metric("solver_term", solver_term, ".0e")
-run.metric("B_over_M_beta", constants["B"] / plan.M_beta)
-run.glue("confidence", 100 * (1 - delta), "g")
-beats = (
-    "beats guessing" if run.metrics["certified"] < 0.5 else "does not beat guessing on these data, at this sample size"
-)
-run.glue("verdict", beats)
-run.glue("held_out_verdict", "tighter" if run.metrics["held_out_bound"] < run.metrics["certified"] else "no tighter")
+    With {100 * (1 - delta):g}% confidence, the error rate is at most **{min(certificate, 1):.3f}**, which
+    {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. The proved
+    $B/M_\\beta$ is at most {root_nu:.3f}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the
+    test images show {found["measured_gap"]:.4f}. As a check, we trained again without each of five points. The largest
+    change in a loss was {found["refit_ratio"]:.3f} of its proved bound.
+""")
 
 # %% [markdown]
-# With {glue:text}`confidence`% confidence, the error rate is at most **{glue:text}`certified`**, which
-# {glue:text}`verdict`. Of this, {glue:text}`training_loss` is the training ramp loss, {glue:text}`gap_bound` the bound
-# on the gap, and {glue:text}`solver_term` the solver's term. The gap measured on the test images is
-# {glue:text}`measured_gap`, and the test error is {glue:text}`test_error`.
+# :::{warning}
+# Three assumptions are only roughly true, and no term pays for them.
 #
-# The classical bound gives {glue:text}`uniform_stability` for the same classifier, though the plan was not tuned for
-# it. Here $B/M_\beta$ is {glue:text}`B_over_M_beta`, and without local elasticity Theorem 2′ gives
-# {glue:text}`worst_case_only`. The step from the third bar to the second is due to the sharper theorem. Only the step
-# from the second to the first, if there is one, is due to local elasticity.
+# - **Independence.** The images of a class are taken to be independent draws from one distribution, and the error rate is
+#   that under this distribution. Collected images, CIFAR-10 among them, hold near-duplicates.
+# - **Choices in advance.** We wrote the features, the grids and the split of $\delta$ with these public images at hand. The
+#   pretrained network below is taken to be independent of them.
+# - **Exact arithmetic.** We neglect floating-point rounding.
 #
-# A bound above 1 says nothing, so the bars stop there. The held-out bound, {glue:text}`held_out_bound`, is
-# {glue:text}`held_out_verdict`. It needs images that training never used, and it is the practical way to certify one
-# model. A stability bound says *why* the training loss can be trusted.
-#
-# :::{note}
-# The guarantee is for one draw of the sample. Running many seeds and reporting the best would void it. It also treats
-# the task, the features and the grid as given in advance. We wrote them with these public images at hand, and no term
-# of the bound pays for that; on images that we have never seen, the question does not arise.
+# Each limit holds for one draw of the sample. Running many seeds and reporting the best would void it.
 # :::
 #
-# ## At full size
+# ## Theorem 5: softmax regression
 #
-# The allowance falls with $m$, so a certificate needs many images. The table comes from the recorded run on CIFAR-10
-# where there is one, and otherwise from this run; the line above it says which.
+# The same argument covers a classifier that is fitted. Let $\ell(w, z)$ be the cross-entropy of the softmax of the scores, and
+# $\|w\|^2 = \sum_c \|w_c\|^2$. For a fixed $\lambda > 0$, let $w$ minimise
+#
+# $$
+# \frac1m \sum_j \ell(w, z_j) + \lambda\|w\|^2.
+# $$
+#
+# With two classes this is logistic regression. As before, $\varrho_j$ is the margin of $w$ at $z_j$, and dropping a term keeps the
+# divisor $m$.
+#
+# :::{prf:theorem} 5
+# :label: theorem-5
+# :nonumber:
+#
+# Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $H$ and $\bar\nu$ of
+# Theorem 5′, and with probability at least $1 - \delta$, the error rate is at most
+#
+# $$
+# \begin{aligned}
+# & \frac1m \sum_j \psi\big(\varrho_j - \sqrt2\, d_j\big) + H + \frac{\sqrt{2\bar\nu}\; \bar d}{\omega} \\
+# & \qquad + \frac{1}{\lambda\omega m} \sqrt{\frac{\bar\nu \log C\,(1 - \delta_2)}{\delta_2}}.
+# \end{aligned}
+# $$
+# :::
+#
+# **Idea.** [Lemma 4.1](kernels.ipynb) lets the weights move straight towards every test point at once. But the move that
+# $z_i$ causes is independent of another point $z_j$, and a mean square is all that the remainder needs.
+#
+# :::{prf:proof}
+# **1. Margins and gradients.** Add $h$ to the weights. The vector of scores moves by $u = (h_c^\top\phi(x))_c$, and the margin by
+# at most $\max_{c \ne y} |u_y - u_c| \le \sqrt2\,\|u\|$. Here $\|u\| \le \|h\|$. Over a point that is independent of $h$, the mean of
+# $\|u\|^2$ is at most $\nu\|h\|^2$.
+#
+# Let the softmax give the true class the probability $1 - q$. The other classes share $q$, so $\|\nabla\ell\|^2 \le 2q^2$. And
+# $2q^2 \le -\log(1 - q) = \ell$, because both sides vanish at 0, and their slopes obey $4q \le 1/(1 - q)$. So
+# $\|\nabla\ell\|^2 \le \ell$.
+#
+# **2. Dropping a term.** Without the term of $z_j$, the objective is still $2\lambda$-strongly convex, and its gradient at $w$ is
+# $-\nabla\ell(w, z_j)/m$. So its minimiser $w^{-j}$ is within $d_j$ of $w$. The same holds when a second term is dropped.
+#
+# **3. The first three terms.** Put $f_j = \psi(\varrho(w^{-j}, z_j))$, so that $(\ddagger)$ holds again. By steps 1 and 2,
+# $f_j \le \psi(\varrho_j - \sqrt2\,d_j)$ and $R(w) \le R(w^{-j}) + \sqrt{2\nu}\,d_j/\omega$. Hoeffding's inequality gives $H$ as before.
+#
+# **4. The remainder.** Let $f_j^i$ use the weights $w^{-ij}$, fitted without both points. The move $w^{-j} - w^{-ij}$ is independent of
+# $z_j$. So by steps 1 and 2,
+#
+# $$
+# \mathbb{E}(f_j - f_j^i)^2 \le \frac{2\nu}{\omega^2} \cdot \frac{\mathbb{E}\,\ell(w^{-j}, z_i)}{(2\lambda m)^2}.
+# $$
+#
+# Zero weights have the loss $\log C$ everywhere and no penalty, and $w^{-j}$ does at least as well on its objective. So
+# $\sum_{i \ne j} \ell(w^{-j}, z_i) \le m \log C$. The {prf:ref}`lemma on the remainder <lemma-remainder>` now gives
+# $\mathbb{E}W^2 \le \nu \log C/(\lambda\omega)^2$. Apply Cantelli's inequality, and put $\bar\nu$ for $\nu$. ∎
+# :::
+#
+# **The solver is not exact.** By strong convexity, computed weights are within $e = \|\text{gradient}\|/(2\lambda)$ of $w$, where
+# the gradient is that of the objective. The gradient of $\ell$ is $\frac12$-Lipschitz. So we add $e/2$ to each gradient's norm in $d_j$,
+# subtract $\sqrt2\,e$ from each margin, and add $\sqrt2\,e/\omega$ for the risk. The limit then covers the computed weights.
+
+# %%
+check(certificate_checks.THEOREM_5)
+
+# %% [markdown]
+# :::{admonition} Exercise
+# Show that for a large $\lambda$, softmax regression makes the same predictions as class means.
+# :::
+
+# %% tags=["hide-cell"]
+fitted = certificates.softmax_fit(x, y, classes=2, penalty=100.0).weights
+agree = float(((x @ fitted).argmax(1) == scores.argmax(1)).double().mean())
+run.say(f"""
+    Small weights give each class a probability near $1/C$. A zero gradient then makes $2\\lambda w_c$ the class mean, less a vector
+    that all classes share. At $\\lambda = 100$ the two agree on {agree:.2%} of the training images.
+""")
+
+# %% [markdown]
+# ### Which terms are needed?
+#
+# Two problems test the terms of these certificates. In *noisy labels*, $\phi = 1$ and the class is a coin with the chance 3/4;
+# we take the sample at the lucky 5% quantile. In *orthogonal points*, every point has a direction of its own, and
+# $\delta = 0.6$. The table deletes a term, and shows where the rest falls below the true error rate. For the other terms we know no
+# such problem, and they rest on the proof alone.
+
+# %% tags=["hide-input"]
+run.table("needed_terms", page.term_rows())
+
+# %% [markdown]
+# ## Rivals, and better features
+#
+# Stability is one of several ways to certify a classifier. We compute four others, in their textbook forms, which we do not prove.
+# Each is for a softmax regression on the same kind of embedding.
+#
+# | Rival | What it charges for |
+# |---|---|
+# | Rademacher | the size of the weights, over the margin and $\sqrt m$ |
+# | PAC-Bayes | the divergence of Gaussian weights from a Gaussian prior at 0; it certifies the *randomised* classifier |
+# | Occam | the number of bits in the weights, after rounding |
+# | Held-out fifth | nothing: it trains on four fifths of the sample, and tests on the rest |
+#
+# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. Every
+# stability row has a plan from the design part, and *worst case only* now chooses its own embedding too.
+# Theorem 5 takes the embedding of the class means.
+#
+# With `pretrained`, we repeat everything on the features of an ImageNet ResNet-18 at 128 pixels, for the two sides and for all
+# classes. There all the images are pooled, and the classes are equally likely, so the two sides need not be.
+
+# %%
+tasks = {"edges, 2 classes": task}
+if pretrained and (body := imagenet_body()):
+    features = page.all_features(body, images, run)
+    for pooled in pooled_tasks(images, features, seed):
+        tasks[f"ResNet, {pooled.classes} classes"] = pooled
+elif pretrained:
+    run.notice("The ImageNet weights cannot be had, so the pretrained features are left out.")
+
+page.keep(run, {title: page.certify_task(each, delta) for title, each in tasks.items()})
+
+# %% [markdown]
+# The rest of this section shows the full-size run on CIFAR-10; the next line says where it comes from. Each cell is a limit on an
+# error rate, with that classifier's test error in brackets; that is an estimate, and may pass a tight limit by
+# chance. Each holds at its own $\delta$, so to report the least of them would need
+# a union bound.
 
 # %% tags=["hide-input"]
 record = run.paper_record()
-titles = {
-    "m": "training images",
-    "certified": "certified limit on the error rate (guessing: 0.5)",
-    "worst_case_only": "the same, worst case only",
-    "uniform_stability": "the same, by uniform stability",
-    "held_out_bound": "held-out Hoeffding bound",
-    "test_error": "test error",
-    "measured_gap": "measured gap in the ramp loss",
-}
-run.table("full_size", [{"quantity": title, "value": record.metrics[name]} for name, title in titles.items()])
+run.table("full_size", page.limit_rows(record))
+run.say(page.verdicts(record))
+if (here := page.limit_rows(run.snapshot())) != page.limit_rows(record, len(tasks)):
+    run.say("This run gives these limits instead:")
+    run.table("this_run", here)
+
+# %% [markdown]
+# To certify one model, hold data out. A stability bound adds the reason *why* a training loss can be trusted. These are the plans
+# behind the stability rows. A $\lambda$ at the top of its grid means that Theorem 5 asks for class means, as in the exercise.
+
+# %% tags=["hide-input"]
+run.table("plans", page.plan_rows(record))
+
+# %% [markdown]
+# ## What the proved β looks like
+#
+# Figure 2 averages the proved $\beta$ over the design images of each pair of classes. Under it are the influence estimates of
+# [the paper's experiment](influence.ipynb). Those are for other classifiers and another loss, so compare the patterns and not the
+# scales. Look for a brighter diagonal, and for brighter cells where two classes look alike. A class is a coarse
+# measure of resemblance: the worst case, $1/\omega$, needs two images with parallel features.
+
+# %% tags=["hide-input"]
+run.figure(
+    "beta_maps",
+    page.beta_maps(record, run.committed("influence")),
+    alt="Class maps of the proved beta of class means, above those of the influence estimates.",
+    source=record,
+)
+run.say(f"**Figure 2.** Mean β by class, proved and estimated. {page.diagonal_sentence(record)}")
+
+# %% [markdown]
+# The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
+#
+# ## Your own features
+#
+# `lesutil.certify` does all of this in one call. It sets a random tenth of the rows aside for the design, trains class means on the
+# rest, and returns the classifier with its limit by form (b). The rows must be i.i.d., and whatever made the features must not have
+# been trained on them. [The manual](../book/library.md) has the details.
+
+# %%
+mine = lesutil.certify(task.train.features, task.train.labels, delta=delta, device=str(run.device))
+mine
+
+# %% [markdown]
+# :::{admonition} Exercise
+# Suppose that we chose among 100 plans by their limits on the *training* sample. What would that cost?
+# :::
+
+# %% tags=["hide-cell"]
+shared = certificates.class_mean_terms(margin, omega, certificates.spread_limit(x, delta / 100), delta / 100)
+run.say(f"""
+    A union bound gives each plan $\\delta/100$. Hoeffding's term grows only with the root of a logarithm, but the remainder grows
+    tenfold. The limit would rise from {certificate:.3f} to {sum(shared.values()):.3f}.
+""")
 
 # %% [markdown]
 # ## Recap
 #
-# - A certified bound needs an i.i.d. sample, an algorithm fixed in advance, a proved $\beta$, and an allowance for the
-#   solver.
-# - With those, Theorem 2′ bounds this run's error rate by {glue:text}`certified`, against 0.5 for guessing.
-# - A smaller $\lambda$ or $\omega$ fits the sample better, and raises $\beta$. The certificate is a compromise between
-#   the two.
-#
-# ## Exercises
-#
-# **1.** Suppose that we had chosen among $K$ plans by their bounds on the *training* sample. What would that cost?
-#
-# :::{admonition} Solution
-# :class: dropdown
-#
-# A union bound: each plan gets $\delta/K$. The leading term grows only like $\sqrt{\log K}$, but the term in
-# $1/\sqrt\delta$ grows like $\sqrt K$. That is why a design part is the cheaper way here.
-# :::
-#
-# **2.** Why not apply Lemma 4.1 to the error rate itself?
-#
-# :::{admonition} Solution
-# :class: dropdown
-#
-# The 0–1 loss is not Lipschitz. A tiny change in $w$ flips a prediction that lies on the boundary, so its $\beta$ would
-# be $m$.
-# :::
+# - A certificate needs an i.i.d. sample, choices made in advance, and a proved $\beta$.
+# - Class means have a $\beta$ that is proved small for unrelated images, with $B/M_\beta$ at most $\sqrt\nu$.
+# - A smaller $\omega$ lowers the training loss and raises $\beta$. Local elasticity lets $\omega$ be smaller at the same price.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -14,7 +14,7 @@
 # example is left out and *where* the loss is measured, and prove a bound in which an average replaces the worst case.
 #
 # This part of the book proves every result of their Appendix A, and runs checks under each proof. The results and the
-# main lines of argument are theirs; the wording is ours. One step is false as printed, and a few need small repairs;
+# main lines of argument are theirs; the wording is ours. One step needs a new argument, and a few need small repairs;
 # the {doc}`errata` explain them. All twelve numbered statements stand: Lemma A.4 and Corollary A.1 on a bounded space,
 # and Proposition A.2 in the readings that we spell out.
 #
@@ -130,8 +130,8 @@ run = start("definitions", globals())
 # | $L_\beta$ | $L$ | the Lipschitz constant of $\beta$ |
 # | $\gamma_s$, $c_0$ | $\eta_t$, $c$ | the step size of SGD at step $s$, and its scale |
 #
-# Numbers with a dot, such as Lemma A.4 or Theorem 3.1, are the paper's. Theorems 1, 2 and 2′ are this book's. Our other
-# statements have names and no numbers.
+# Numbers with a dot, such as Lemma A.4 or Theorem 3.1, are the paper's. Theorems 1 to 6, with 2′ and 5′, are this book's. Our
+# other statements have names and no numbers.
 #
 # ## Standard tools
 #
@@ -145,9 +145,12 @@ run = start("definitions", globals())
 #   it is **McDiarmid's**.
 # - **Bernstein's inequality.** If independent centred terms are each at most $b$, and their variances add up to at most
 #   $v$, their sum exceeds $\sqrt{2vu} + bu/3$ with probability at most $e^{-u}$.
+# - **Cantelli's inequality.** A centred variable with a variance of at most $v$ exceeds $x > 0$ with probability at most
+#   $v/(v + x^2)$.
 # - **The Efron–Stein inequality.** For a function $Y$ of independent draws,
 #   $\operatorname{Var} Y \le \sum_i \mathbb{E} (Y - \mathbb{E}_i Y)^2$, where $\mathbb{E}_i$ averages over draw $i$
 #   alone.
+# - **Bonami's inequality** and **the Paley–Zygmund inequality**, which [their chapter](sharpness.ipynb) states.
 # - **Co-coercivity.** For a convex function on $\mathbb{R}^d$ with an $\alpha$-Lipschitz gradient, the difference $g$
 #   of the gradients at two points that differ by $u$ satisfies $\|g\|^2 \le \alpha \langle g, u \rangle$.
 #
@@ -159,14 +162,15 @@ run = start("definitions", globals())
 # |---|---|---|
 # | **symbolic** | SymPy verifies an identity, or a *certificate*: the difference of the two sides, written as a sum of terms that cannot be negative | the step holds for all values; if SymPy cannot decide, the check fails |
 # | **enumerated** | every sample of a small problem is listed with its exact probability; exponentials are rounded against the claim | it holds on those problems |
-# | **simulated** | real fits and runs, in floating point | it holds on those runs |
+# | **simulated** | real fits and runs, or a known law, in floating point | it holds on those examples |
 # | **argued** | nothing is executed | it rests on the written proof |
 #
 # A certificate may assume that sizes, constants and scales are positive or non-negative, as their meaning requires, and
 # that $x$, $x_1, x_2, x_3$ and $V$ are real. All else that it assumes is listed after "Given". The formula on the page
 # is typeset from the text that is checked, and `lesutil.bounds` evaluates that same text. The tests alter each
 # constant, sign and exponent of each symbolic claim, and require the check to fail; they tighten every other check
-# until it fails too.
+# until it fails too. Each such check prints how near it comes to its bound. For each term of a final bound, we
+# [name a problem that needs it](sharpness.ipynb), or say that we know none.
 #
 # This is not a formal proof. A machine checks the steps, but the logic that joins them is argued. Here is how the
 # checks of one short result look:
@@ -188,6 +192,10 @@ check(main_theorem.EXPECTED_GAP)
 # | {prf:ref}`Lemma A.1 <lemma-a1>` | Theorem 1, McDiarmid's inequality and the expected gap |
 # | {prf:ref}`Theorem 3.1 <theorem-a1>` | Lemma A.1 |
 # | {prf:ref}`Theorem 2 <theorem-2>`, {prf:ref}`Theorem 2′ <theorem-2-prime>` | standard tools alone |
+# | {prf:ref}`Theorem 3 <theorem-3>` | Theorem 2′ and {prf:ref}`the remainder's second moment <lemma-remainder>` |
+# | {prf:ref}`Theorem 4 <theorem-4>` | Theorem 3 and {prf:ref}`the remainder's higher moments <lemma-moments>` |
+# | {prf:ref}`Theorem 5 <theorem-5>`, {prf:ref}`Theorem 5′ <theorem-5-prime>` | the remainder's second moment, Theorem 3 and {prf:ref}`the limit on the eigenvalue <lemma-eigenvalue>` |
+# | {prf:ref}`Theorem 6 <theorem-6>` | an example; it is a lower bound |
 # | {prf:ref}`Lemma 4.1 <lemma-4-1>` | convexity; it supplies a $\beta$ for the theorems |
 # | {prf:ref}`Proposition A.1 <proposition-a1>`, {prf:ref}`Proposition A.2 <proposition-a2>`, {prf:ref}`Proposition A.3 <proposition-a3>` | {prf:ref}`the coupling <lemma-coupling>`; each supplies a $\beta$ |
 #

@@ -11,11 +11,16 @@
 #
 # Theorem 3.1 holds "for large enough $m$". How large is that, and what can be said before then? This chapter proves
 # bounds that hold at *every* $m$, from {prf:ref}`H1 and H2 <hypotheses>` alone, and puts numbers into them all.
-# Theorems 1, 2 and 2′ are not in the paper. They come from standard tools, and we claim no novelty for them.
+# The main one is Theorem 3, and Theorems 2 and 2′ lead up to it. None of Theorems 1 to 3 is in the paper. They come from
+# standard tools and from the work on uniform stability that we cite, and we claim no novelty for them.
 #
 # Throughout, $0 < \delta < 1$ and $t = \log{\left(\frac{2}{\delta} \right)}$.
 
 # %% tags=["hide-input"]
+import itertools
+
+import numpy as np
+
 from lesutil.bounds import compare
 from lesutil.chapters import paper
 from lesutil.chapters.proofs.comparison import bound_rows, bounds_against_m
@@ -57,7 +62,8 @@ run = start("finite_sample", globals())
 #
 # To check a final bound, we compare it with the best bound there is: the exact $(1 - \delta)$-quantile of the gap. We
 # use two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
-# is the sum of the sample divided by $m$.
+# is the sum of the sample divided by $m$. Hoeffding's term alone would pass on these two. So each bound is also checked on
+# five problems that were built to need its other terms; [the next chapter](sharpness.ipynb) says which needs which.
 
 # %%
 check(finite_sample.UNIFORM_STABILITY)
@@ -178,7 +184,9 @@ check(finite_sample.RECOVERY)
 # :::
 #
 # **Idea.** A stable predictor is nearly a fixed one, and for a fixed one Hoeffding's inequality applies. What remains
-# is an average of terms that are small and nearly uncorrelated.
+# is an average of terms that are small and nearly uncorrelated. In substance this is the argument of
+# {cite:t}`feldman2018generalization` and {cite:t}`bousquet2020sharper` for uniform stability, with $\beta$ averaged where
+# they take its largest value.
 #
 # :::{prf:proof}
 # Let $g(z) = \mathbb{E}_S\, l(\mathcal{A}_S, z)$, with mean $\mu_g$. Let $S^{(j)}$ be $S$ with $z_j$ replaced by a
@@ -281,11 +289,126 @@ check(finite_sample.THEOREM_2)
 check(finite_sample.THEOREM_2_PRIME)
 
 # %% [markdown]
+# ## Theorem 3: the main bound
+#
+# Theorem 2 charged the risk and the training loss separately for each draw. One of the two is a mean of the other, so a
+# single charge is enough. We state the argument for any functions, since [the certificates](certified.ipynb) use it too.
+#
+# Let $f_1, \dots, f_m$ be bounded functions of independent draws $z_1, \dots, z_m$. Think of $f_j$ as a loss at $z_j$, and of
+# $\mathbb{E}_j f_j$ as the matching risk. Let $\mathbb{E}_{-j}$ average over all draws but $z_j$, so that
+# $g_j = \mathbb{E}_{-j} f_j$ depends on $z_j$ alone. Define the **remainder**
+#
+# $$
+# W = \sum_j Y_j, \qquad Y_j = -(1 - \mathbb{E}_j)(1 - \mathbb{E}_{-j}) f_j.
+# $$
+#
+# Here $(1 - \mathbb{E}_j)f$ means $f - \mathbb{E}_j f$. Multiplying out gives a sum of independent terms, plus $W$:
+#
+# $$
+# \sum_j (\mathbb{E}_j f_j - f_j) = \sum_j (\mathbb{E} g_j - g_j) + W.
+# $$
+#
+# :::{prf:lemma} the remainder's second moment
+# :label: lemma-remainder
+# :nonumber:
+#
+# For each $i \ne j$, let $f_j^i$ be any bounded function that ignores $z_i$. Then $\mathbb{E}W = 0$, and
+#
+# $$
+# \mathbb{E} W^2 \le 2 \sum_{i \ne j} \mathbb{E} (f_j - f_j^i)^2.
+# $$
+# :::
+#
+# **Idea.** $Y_i$ and $Y_j$ are correlated only through what $z_i$ does to $f_j$, and $z_j$ to $f_i$. Bounding a second
+# moment in this way goes back to {cite:t}`feldman2018generalization`; see also {cite:t}`bousquet2020sharper`.
+#
+# :::{prf:proof}
+# The averages $\mathbb{E}_i$ commute, and neither $\mathbb{E}_i$ nor $1 - \mathbb{E}_i$ can raise a mean square. Also,
+# $1 - \mathbb{E}_i$ turns any function that ignores $z_i$ into 0. For $i \ne j$, both $\mathbb{E}_{-j} f_j$ and $f_j^i$ are
+# such functions. So
+#
+# $$
+# (1 - \mathbb{E}_i) Y_j = -(1 - \mathbb{E}_j)(1 - \mathbb{E}_i)(f_j - f_j^i).
+# $$
+#
+# Call its mean square $v_{ij}$. It is at most $\mathbb{E}(f_j - f_j^i)^2$.
+#
+# By its definition, $Y_j$ has $\mathbb{E}_j Y_j = 0$ and $\mathbb{E}_{-j} Y_j = 0$. So $\mathbb{E}W = 0$, and the Efron–Stein
+# inequality, given $z_j$, yields $\mathbb{E}Y_j^2 \le \sum_{i \ne j} v_{ij}$. As in step 4 of Theorem 2,
+#
+# $$
+# \mathbb{E}[Y_i Y_j] = \mathbb{E}\big[(1 - \mathbb{E}_j) Y_i \cdot (1 - \mathbb{E}_i) Y_j\big] \le \frac{v_{ij} + v_{ji}}{2}.
+# $$
+#
+# The squares add up to at most $\sum_{i \ne j} v_{ij}$, and so do the cross terms. ∎
+# :::
+
+# %%
+check(finite_sample.SECOND_MOMENT)
+
+# %% [markdown]
+# The theorem has one new constant: $Q^2 = \mathbb{E}\,\beta(z, z')^2$, for independent $z$ and $z'$. As
+# $\beta^2 \le M_\beta\beta$, we may always put $\sqrt{BM_\beta}$ for $Q$, and `compare` does.
+#
+# :::{prf:theorem} 3
+# :label: theorem-3
+# :nonumber:
+#
+# Split $\delta = \delta_1 + \delta_2$ into positive parts that do not depend on the sample. For every $m$, with probability
+# at least $1 - \delta$,
+#
+# $$
+# \Delta \le \left(M_l + \frac{2 M_\beta}{m}\right) \sqrt{\frac{\log{\left(\frac{1}{\delta_1} \right)}}{2 m}} + \frac{3 B + D}{m} + \frac{Q}{m} \sqrt{\frac{2 \left(1 - \delta_2\right)}{\delta_2}}
+# $$
+# :::
+#
+# **Idea.** Keep the independent part of Theorem 2′. Bound the remainder by the lemma, and use a one-sided inequality for it.
+#
+# :::{prf:proof}
+# **1. The independent part.** Take $f_j = \mathbb{E}'\, l(\mathcal{A}_{S^{(j)}}, z_j)$, where $S^{(j)}$ has a fresh draw in
+# the place of $z_j$. Then $\mathbb{E}_j f_j = \mathbb{E}' R(S^{(j)})$ and $g_j = g(z_j)$, so the $Y_j$ are those of Theorem 2.
+# The proof of Theorem 2′ shows that
+#
+# $$
+# \Delta \le \frac1m \sum_j h(z_j) + \frac{2B + W}{m}.
+# $$
+#
+# The $h(z_j)$ are independent, have a mean of at most $(B + D)/m$, and lie in an interval of length $M_l + 2M_\beta/m$. By
+# Hoeffding's inequality, $\Delta$ is at most the first two terms plus $W/m$, except with probability $\delta_1$.
+#
+# **2. The remainder's size.** Let $f_j^i$ be $f_j$ with $z_i$ removed from $S^{(j)}$. It ignores $z_i$, and by H2,
+# $|f_j - f_j^i| \le \beta(z_i, z_j)/m$. There are $m(m - 1)$ pairs, so the lemma gives $\mathbb{E}W^2 \le 2Q^2$.
+#
+# **3. Its tail.** By Cantelli's inequality, a centred variable with a variance of at most $v$ exceeds $x > 0$ with
+# probability at most $v/(v + x^2)$. So $W$ exceeds $Q\sqrt{2(1 - \delta_2)/\delta_2}$ with probability at most $\delta_2$.
+# (If $Q = 0$, then $W = 0$.) ∎
+# :::
+#
+# With $\delta_1 = \delta_2$ this is never above the first form of Theorem 2′. `compare` searches for the best split, which
+# depends on the constants and not on the sample.
+
+# %%
+check(finite_sample.THEOREM_3)
+
+# %% [markdown]
+# :::{admonition} Exercise
+# The lemma's factor 2 cannot be lowered. Show this with fair signs $z_j$ and $f_j = z_j \sum_{i \ne j} z_i$.
+# :::
+
+# %% tags=["hide-cell"]
+# Here g_j = 0 and E_j f_j = 0, so W = -sum f_j. Leaving out the term of z_i changes f_j by 1.
+signs = np.array(list(itertools.product((-1, 1), repeat=6)))
+W = -(signs * (signs.sum(1, keepdims=True) - signs)).sum(1)
+run.say(
+    f"For six signs, the mean of $W^2$ is {np.mean(W**2):g}. There are {6 * 5} pairs, each with a mean square of 1."
+)
+
+# %% [markdown]
 # ## The bounds for the two-layer network
 #
 # `lesutil.bounds.compare` evaluates the formulas above. It takes $\eta = B$ and $D = M_\beta$ unless told otherwise,
 # and checks the paper's conditions with $C' = 1$, their mildest form. A bound is *vacuous* if it is at least $M_l$.
-# First come the constants that the paper prints for its two-layer network:
+# Its Theorem 4 is proved in [the next chapter](sharpness.ipynb). First come the constants that the paper prints for its two-layer network:
 
 # %%
 compare(m=10_000, delta=0.05, **paper.TWO_LAYER)
@@ -315,7 +438,7 @@ run.glue("against_zero", "above" if min(bound.value for bound in bounds.values()
 # **Theorem 3.1's own conditions {glue:text}`own_conditions` at $m$ = {glue:text}`m`**. They hold from $m$ =
 # {glue:text}`paper_threshold`. Through $(\ast)$, the same formula is justified from $m$ = {glue:text}`our_threshold`.
 # It gives {glue:text}`theorem_3_1`, against {glue:text}`uniform_stability` from uniform stability and
-# {glue:text}`theorem_2_prime` from Theorem 2′.
+# {glue:text}`theorem_3` from Theorem 3.
 #
 # :::{warning}
 # None of these numbers is a certified bound for the network. The constants are influence estimates at one trained model
@@ -344,19 +467,20 @@ run.table(
 run.slider(
     "bounds_against_m",
     bounds_against_m(constants["M_l"], constants["M_beta"]),
-    alt="Five bounds against the sample size on logarithmic axes, with sliders for B over M beta and for delta.",
+    alt="Six bounds against the sample size on logarithmic axes, with sliders for B over M beta and for delta.",
 )
 
 # %% [markdown]
 # The slope of every curve tends to $-1/2$ as $m$ grows. The uniform-stability bound ignores $B$, so the first slider
-# shows what local elasticity buys. The second shows the price of Theorems 2 and 2′: their term in $1/\sqrt\delta$ grows
+# shows what local elasticity buys. The second shows the price of Theorems 2 to 3: their term in $1/\sqrt\delta$ grows
 # fast, and for a tiny $\delta$ Theorem 1 is better until $m$ is very large. The curve for Theorem 3.1 is its formula,
 # whether or not its conditions hold.
 #
 # ## Recap
 #
 # - Theorem 1 has the shape of Theorem 3.1 and holds at every $m$, with no net and no Lipschitz condition.
-# - Theorems 2 and 2′ have Hoeffding's leading term. Stability enters at order $1/m$.
+# - Theorems 2, 2′ and 3 have Hoeffding's leading term. Stability enters at order $1/m$, and in Theorem 3 through
+#   $\sqrt{BM_\beta}$, $B$ and $D$.
 # - For the constants of Appendix B, the paper's formula is right long before the paper's conditions say so.
 #
 # ## Exercises

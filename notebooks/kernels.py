@@ -200,7 +200,7 @@ refute(counterexamples.changed_divisor())
 # - A convex Lipschitz loss and a squared-norm penalty give $\beta(z_i, z) = \sigma^2\kappa(x_i)\kappa(x)/(2\lambda)$,
 #   for every sample.
 # - Local elasticity gains the factor $\mathbb{E}\kappa/\bar\kappa$.
-# - {doc}`certified` uses this lemma for a bound on real images.
+# - {doc}`certified` sharpens this argument, for a bound on real images.
 #
 # ## Exercises
 #

@@ -52,9 +52,24 @@ def settings(draw):
 @given(settings())
 def test_values_match_the_formulas_typed_again(setting):
     bounds = compare(**setting)
-    assert {name: bound.value for name, bound in bounds.items()} == pytest.approx(by_hand(**setting), rel=1e-9)
+    expected = by_hand(**setting)
+    assert {name: bounds[name].value for name in expected} == pytest.approx(expected, rel=1e-9)
     assert all(type(bound.value) is float for bound in bounds.values())
     assert all(bound.vacuous == (bound.value >= setting["M_l"]) for bound in bounds.values())
+
+
+@given(settings())
+def test_theorems_3_and_4_are_at_their_best_free_constants(setting):
+    m, delta, M_l, M_beta, B, D = (setting[name] for name in ("m", "delta", "M_l", "M_beta", "B", "D"))
+    odds, p = np.geomspace(1e-7, 1e7, 601)[:, None], np.geomspace(2, 200, 301)
+    first, second = delta * odds / (1 + odds), delta / (1 + odds)
+    shared = (M_l + 2 * M_beta / m) * np.sqrt(np.log(1 / first) / (2 * m)) + (3 * B + D) / m
+    moment = 4 * (p - 1) * math.ceil(math.log2(m)) * np.sqrt(B * M_beta + (p - 2) * M_beta**2 / max(m - 1, 1))
+    bounds = compare(**setting)
+    third = shared + np.sqrt(B * M_beta * 2 * (1 - second) / second) / m
+    assert bounds["theorem_3"].value == pytest.approx(third.min(), rel=1e-3)
+    assert bounds["theorem_4"].value == pytest.approx((shared + second ** (-1 / p) * moment / m).min(), rel=1e-3)
+    assert bounds["theorem_3"].value <= bounds["theorem_2_prime"].value
 
 
 @given(settings())

@@ -33,6 +33,10 @@ def test_the_readme_measures_a_last_layer(examples):
     assert examples("README.md")["s"].check(4).relative_error < 0.05
 
 
+def test_the_certificate(examples):
+    assert examples("book/library.md", slice(1, 2))["certificate"].error_bound < 0.1
+
+
 def test_the_text_classifier(examples):
     assert examples("book/library.md", slice(-1, None))["s"].by_class().shape == (2, 2)
 

@@ -32,27 +32,50 @@ class BinaryTask:
 
 def binary_task(data: ImageData, seed: int, device: torch.device) -> BinaryTask:
     """Vehicles against animals on CIFAR-10; otherwise the first half of the classes against the rest."""
-    classes = len(data.class_names)
-    positive = torch.zeros(classes, dtype=torch.bool)
-    positive[list(_VEHICLES if data.is_cifar10 else range(classes // 2))] = True
-    chances = 0.5 / torch.where(positive, positive.sum(), (~positive).sum()).double()
+    classes, positive, chances, reserved = len(data.class_names), sides(data), _chances(data), _reserved(data)
 
     def examples(split: Split, rows: Tensor) -> Examples:
         signs = 2 * positive[split.labels[rows]].double() - 1
         return Examples(edge_features(split.images[rows], device), signs.to(device))
 
     train, test = ([(s.labels == label).nonzero()[:, 0] for label in range(classes)] for s in (data.train, data.test))
-    capacity = min(len(rows) / float(chance) for rows, chance in zip(train, chances, strict=True))
-    reserved = (chances * capacity / 10).ceil().int().tolist()
     rest = [rows[n:] for rows, n in zip(train, reserved, strict=True)]
     train_rows = independent_rows(rest, chances, generator(seed, "certified training sample"))
     test_rows = independent_rows(test, chances, generator(seed, "certified test sample"))
     return BinaryTask(
-        "vehicles against animals" if data.is_cifar10 else f"the first {classes // 2} classes against the rest",
+        task_name(data),
         examples(data.train, torch.cat([rows[:n] for rows, n in zip(train, reserved, strict=True)])),
         examples(data.train, train_rows),
         examples(data.test, test_rows),
     )
+
+
+def task_name(data: ImageData) -> str:
+    first = len(data.class_names) // 2
+    return "vehicles against animals" if data.is_cifar10 else f"the first {first} classes against the rest"
+
+
+def sides(data: ImageData) -> Tensor:
+    """For each class, whether it is on the positive side."""
+    positive = torch.zeros(len(data.class_names), dtype=torch.bool)
+    positive[list(_VEHICLES if data.is_cifar10 else range(len(positive) // 2))] = True
+    return positive
+
+
+def design_labels(data: ImageData) -> Tensor:
+    """The data set's own class of each design example."""
+    return torch.arange(len(data.class_names)).repeat_interleave(torch.tensor(_reserved(data)))
+
+
+def _chances(data: ImageData) -> Tensor:
+    positive = sides(data)
+    return 0.5 / torch.where(positive, positive.sum(), (~positive).sum()).double()
+
+
+def _reserved(data: ImageData) -> list[int]:
+    chances = _chances(data)
+    capacity = float((data.train.labels.bincount(minlength=len(chances)) / chances).min())
+    return (chances * capacity / 10).ceil().int().tolist()
 
 
 def independent_rows(pools: list[Tensor], chances: Tensor, draws: torch.Generator) -> Tensor:

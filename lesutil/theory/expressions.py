@@ -8,10 +8,11 @@ import sympy as sp
 # A symbol's sign is all that a certificate may assume without saying so. Each entry is `name` or `name=TeX`.
 _SIGNS = {
     "positive": r"""m t T d c q q1=q' w C C1=C' L_beta=L_\beta M M_l Mt=\tilde{M} A c0=c_0 t1=t_* u s
-        M_beta=M_\beta norm_h=\|h\|
+        M_beta=M_\beta norm_h=\|h\| delta1=\delta_1 delta2=\delta_2 omega=\omega nu=\nu a K n
         alpha=\alpha delta=\delta eps=\varepsilon eta=\eta gamma=\gamma lam=\lambda mu=\mu rho=\rho xi=\xi""",
     "nonnegative": r"""B D b eta_m=\eta_m tau=\tau_m k p r v y N P Y L L_i L_z=L(z)
         sigma=\sigma kappa=\kappa(x) kappa_i=\kappa(x_i) kappa_max=\bar\kappa mu_g=\mu_g s_g=s_g
+        Q depth=\lceil\log_2m\rceil ell=\ell limit=\text{certificate} squares=\textstyle\sum{c_{ij}^2}
         norm_u=\|u\| norm_g=\|g\| Gamma=\Gamma
         s1=\mathsf{s}_1 s2=\mathsf{s}_2 s3=\mathsf{s}_3 s4=\mathsf{s}_4""",
     "real": "x x1=x_1 x2=x_2 x3=x_3 V",

@@ -1,4 +1,4 @@
-"""Checks for the bounds that hold at every m: uniform stability, and Theorems 1, 2 and 2′."""
+"""Checks for the bounds that hold at every m: uniform stability, and Theorems 1, 2, 2′ and 3."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -10,15 +10,16 @@ import sympy as sp
 from lesutil.theory import formulas as f
 from lesutil.theory.bit_problems import DELTAS, SENSITIVE, STEADY, binomial
 from lesutil.theory.checks import Case, Enumeration, Result, Step
-from lesutil.theory.main_theorem import QUANTILE
-from lesutil.theory.small_problems import Problem, Sample, Variable, problems, replaced, total, without
+from lesutil.theory.remainder import elastic_problems, mean, mean_square_beta, remainder_of
+from lesutil.theory.small_problems import Problem, Sample, Variable, replaced, total, without
+from lesutil.theory.witnesses import QUANTILE, on_witnesses
 
 _DELTA = {"delta": "2*exp(-t)"}
 _V = {"v": "B*(3*B + M_beta)/m**2"}
 
 
 def _on_problems(quantity: Callable[[Problem], Fraction]) -> Callable[[], list[Case]]:
-    return cache(lambda: [(quantity(problem), problem.constants) for problem in problems()])
+    return cache(lambda: [(quantity(problem), problem.constants) for problem in elastic_problems()])
 
 
 @cache
@@ -138,6 +139,20 @@ def _second_moment(problem: Problem) -> Fraction:
     return problem.mean(problem.variable(lambda s: (total(y[s] for y in _y_variables(problem)) / problem.m) ** 2))
 
 
+@_on_problems
+def _two_remainders(problem: Problem) -> Fraction:
+    ys, w = _y_variables(problem), remainder_of(problem)
+    return max(abs(w[sample] - total(y[sample] for y in ys)) for sample in problem.samples)
+
+
+@cache
+def _remainder_moments() -> list[Case]:
+    return [
+        (mean(remainder_of(p) ** 2, p.chances), {"m": p.m, "Q": sp.sqrt(mean_square_beta(p))})
+        for p in elastic_problems()
+    ]
+
+
 UNIFORM_STABILITY = Result(
     "The uniform-stability bound",
     "finite_sample",
@@ -162,6 +177,7 @@ UNIFORM_STABILITY = Result(
             "Replacing one point", r"m\,|\Delta(S) - \Delta(S')|", "M_l + 2*B + 2*M_beta", _bounded_differences
         ),
         Enumeration("The bound, on a bit at $m = 400$", QUANTILE, f.UNIFORM_STABILITY, _quantiles),
+        on_witnesses(f.UNIFORM_STABILITY),
     ),
 )
 
@@ -207,6 +223,7 @@ THEOREM_1 = Result(
         Enumeration(
             "The theorem, on a bit at $m = 400$", QUANTILE, f.THEOREM_1, _quantiles, {**f.CLIP_LEVEL, **f.LOG_TERM}
         ),
+        on_witnesses(f.THEOREM_1, "The theorem"),
     ),
 )
 
@@ -271,6 +288,7 @@ THEOREM_2 = Result(
         ),
         Enumeration("Step 4: the second moment", r"\mathbb{E} \bar Y^2", "2*v", _second_moment, _V),
         Enumeration("The theorem, on a bit at $m = 400$", QUANTILE, f.THEOREM_2, _quantiles, f.LOG_TERM),
+        on_witnesses(f.THEOREM_2, "The theorem"),
     ),
 )
 
@@ -296,5 +314,49 @@ THEOREM_2_PRIME = Result(
         ),
         Enumeration("Hoeffding's form, on a bit at $m = 400$", QUANTILE, f.THEOREM_2_PRIME, _quantiles, f.LOG_TERM),
         Enumeration("Bernstein's form, on the same", QUANTILE, f.THEOREM_2_BERNSTEIN, _bernstein_quantiles, f.LOG_TERM),
+        on_witnesses(f.THEOREM_2_PRIME, "Hoeffding's form"),
+        on_witnesses(f.THEOREM_2_BERNSTEIN, "Bernstein's form"),
+    ),
+)
+
+SECOND_MOMENT = Result(
+    "The remainder's second moment",
+    "finite_sample",
+    "lemma-remainder",
+    "independent draws",
+    "the Efron–Stein inequality",
+    (
+        Enumeration(
+            "With the $f_j$ of Theorem 3, these are the $Y_j$ of Theorem 2",
+            r"\big|W - \sum_j Y_j\big|",
+            "0",
+            _two_remainders,
+            relation="==",
+        ),
+        Enumeration("The lemma, for those $f_j$", r"\mathbb{E} W^2", "2*m*(m - 1)*(Q/m)**2", _remainder_moments),
+    ),
+)
+
+THEOREM_3 = Result(
+    "Theorem 3",
+    "finite_sample",
+    "theorem-3",
+    "H1, H2",
+    "the Hoeffding and Cantelli inequalities",
+    (
+        Step("Step 2: the sum over all pairs", "2*m*(m - 1)*(Q/m)**2 <= 2*Q**2", "2*Q**2/m"),
+        Step("Step 3: Cantelli's tail, for the variance $w$", "w/(w + w*(1 - delta2)/delta2) == delta2"),
+        Step(
+            r"The limit on $Q$, where $x_1$ is the mean of $\beta$",
+            "Q**2 <= B*M_beta",
+            "M_beta*s1 + s2",
+            ("x1 <= B", "Q**2 <= M_beta*x1"),
+        ),
+        Step(
+            "At an even split, the last term against that of Theorem 2′, squared",
+            "2*B*M_beta*(1 - delta/2)/(delta/2) <= 4*B*(3*B + M_beta)/delta",
+            "12*B**2/delta + 2*B*M_beta",
+        ),
+        on_witnesses(f.THEOREM_3, "The theorem"),
     ),
 )

@@ -8,8 +8,8 @@ from lesutil.theory.bit_problems import DELTAS, STEADY
 from lesutil.theory.checks import Case, Enumeration, Result, Step
 from lesutil.theory.expressions import exact, sides
 from lesutil.theory.small_problems import problems
+from lesutil.theory.witnesses import QUANTILE, on_witnesses
 
-QUANTILE = r"(1 - \delta)\text{-quantile of } \Delta"
 _XI = {"xi": "eps/Mt**2"}
 _EPSILON = {"eps": "Mt*sqrt(2*t/m)"}
 _T = {"t": "m*w**4/2"}
@@ -199,5 +199,6 @@ THEOREM_3_1 = Result(
             _quantiles,
             f.LOG_TERM,
         ),
+        on_witnesses(f.THEOREM_3_1, "The theorem"),
     ),
 )

@@ -114,7 +114,17 @@ def compare(name, m, place, halve, tmp_path):
 
 def test_no_public_call_is_left_out():
     functions = (value for value in vars(lesutil).values() if inspect.isfunction(value))
-    assert {f.__name__ for f in functions} - {"load"} <= {call.func.__name__ for call in CALLS.values()}
+    assert {f.__name__ for f in functions} - {"load", "certify"} <= {call.func.__name__ for call in CALLS.values()}
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_a_certificate(place):
+    _, (x, y), _ = problem(300)
+    expected = lesutil.certify(x, y, device="cpu")
+    with pretend_gpu():
+        found = lesutil.certify(x.to(place), y.to(place))
+        assert found.terms == pytest.approx(expected.terms)
+        assert (found.predict(x.to(place)) == expected.predict(x)).all()
 
 
 @pytest.mark.parametrize("name", CALLS)

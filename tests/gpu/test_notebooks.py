@@ -21,6 +21,7 @@ CASES += [
     for name, more in {
         "influence": {"variations": True, "body": "fine_tuned"},
         "stepwise": {"variations": True},
+        "certified": {"pretrained": True},
     }.items()
 ]
 

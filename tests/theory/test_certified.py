@@ -1,13 +1,17 @@
+import math
+
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from lesutil.bounds import compare
 from lesutil.data.images import ImageData, Split
 from lesutil.errors import InputError
-from lesutil.theory import certified
+from lesutil.report import records
+from lesutil.theory import certificate_checks, certificates, formulas, rivals
 from lesutil.theory.binary_task import binary_task, independent_rows
 from lesutil.theory.checks import CheckFailed
+from lesutil.theory.expressions import exact
+from lesutil.theory.image_tasks import edge_task, pooled_tasks
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +34,10 @@ def task(images, device):
 
 
 @pytest.fixture(scope="module")
-def plan(task):
-    return certified.choose_plan(task.design, len(task.train.signs), 0.05)
+def sample():
+    labels = torch.arange(300) % 3
+    noise = torch.randn(300, 5, generator=torch.Generator().manual_seed(0)).double()
+    return torch.nn.functional.normalize(noise + 2 * certificates.indicators(labels, 5)), labels
 
 
 def test_the_design_part_is_fixed_and_shares_no_image_with_the_sample(images, task, device):
@@ -55,38 +61,86 @@ def test_a_tiny_class_is_refused():
         independent_rows([torch.arange(3), torch.arange(3, 500)], torch.tensor([0.5, 0.5]), torch.Generator())
 
 
-def test_the_fit_is_within_its_stated_error_of_scikit_learns(task, plan):
-    x = plan.embedding(task.train)
-    fit = certified.fit(x, plan.penalty)
-    reference = LogisticRegression(
-        C=1 / (2 * plan.penalty * len(x)), fit_intercept=False, solver="newton-cg", tol=1e-12
-    )
-    reference.fit((x * task.train.signs[:, None]).cpu(), task.train.signs.cpu())
-    assert float((fit.weights.cpu() - torch.tensor(reference.coef_[0])).norm()) <= fit.error + 1e-8 < 1e-5
+def test_the_design_rows_know_their_classes(images, device):
+    task = edge_task(images, 0, device)
+    assert torch.equal(task.design.labels.cpu(), (task.design_classes == 0).long())
 
 
-def test_real_refits_obey_the_proved_beta(task, plan):
-    x = plan.embedding(task.train)
-    assert float(x.norm(dim=1).max()) <= 1 + 1e-12
-    assert plan.M_beta == pytest.approx(1 / (2 * plan.penalty * plan.margin))
-    assert 0.05 < certified.refit_ratio(x, plan, rows=5) <= 1
+def test_pooled_parts_share_no_image_and_keep_their_labels(images):
+    labels = torch.cat([images.train.labels, images.test.labels])
+    two, every = pooled_tasks(images, torch.arange(len(labels))[:, None], 0)
+    rows = torch.cat([part.features[:, 0] for part in (every.design, every.train, every.test)]).long()
+    assert len(rows.unique()) == len(rows)
+    assert torch.equal(torch.cat([every.design.labels, every.train.labels, every.test.labels]), labels[rows])
+    assert torch.equal(two.train.labels, (every.train.labels == 0).long())
 
 
-def test_refits_reject_a_beta_that_is_too_small(task, plan, monkeypatch):
-    monkeypatch.setattr(certified.Plan, "M_beta", plan.M_beta / 20)
+def test_the_fit_is_within_its_stated_error_of_scikit_learns(sample):
+    fit = certificates.softmax_fit(*sample, 3, 0.01, steps=3)
+    reference = LogisticRegression(C=1 / (2 * 0.01 * 300), fit_intercept=False, solver="newton-cg", tol=1e-12)
+    exact_weights = torch.tensor(reference.fit(*sample).coef_.T)
+    assert fit.error / 20 < float((fit.weights - exact_weights).norm()) <= fit.error
+    assert float((certificates.softmax_fit(*sample, 3, 0.01).weights - exact_weights).norm()) < 1e-6
+
+
+def test_refits_reject_a_beta_that_is_a_little_too_small(sample, monkeypatch):
+    assert 0.999 < certificate_checks.refit_ratio(*sample, 3, 0.2, rows=3) <= 1
+    true = certificates.proved_beta
+    monkeypatch.setattr(certificates, "proved_beta", lambda *given: 0.99 * true(*given))
     with pytest.raises(CheckFailed, match="times its bound"):
-        certified.refit_ratio(plan.embedding(task.train), plan, rows=5)
+        certificate_checks.refit_ratio(*sample, 3, 0.2, rows=3)
 
 
-def test_an_easy_task_is_certified_and_the_test_loss_respects_it(task, plan):
-    train, test = plan.embedding(task.train), plan.embedding(task.test)
-    weights, m = certified.fit(train, plan.penalty).weights, len(train)
-    constants = certified.stability_constants(plan, float(train.norm(dim=1).mean()), m, 0.05)
-    assert constants["delta"] == pytest.approx(0.045)
-    assert constants["B"] > plan.M_beta * float(test.norm(dim=1).mean())
-    training_loss, test_loss = (float(certified.ramp_losses(x @ weights, plan.margin).mean()) for x in (train, test))
-    assert test_loss < training_loss + compare(m=m, **constants)["theorem_2_prime"].value < 0.5
+def test_the_certificates_match_the_statements_typed_again(sample):
+    (x, y), m, omega, lam = sample, 300, 0.1, 0.5
+    first, second, third = (0.05 * share for share in certificates.SHARES)
+    assert first + second + third == pytest.approx(0.05)
+    root = float(torch.linalg.matrix_norm(x, 2)) / m**0.5 + math.sqrt(2 * math.log(1 / third) / m)
+    assert certificates.spread_limit(x, 0.05) == pytest.approx(root)
+    chance, odds = math.sqrt(math.log(1 / first) / (2 * m)), (1 - second) / second
+    margin = certificates.margins(x @ certificates.class_means(x, y, 3), y)
+
+    def ramp(values):
+        return float((1 - values / omega).clamp(0, 1).mean())
+
+    constants = {"m": m, "M_l": 1, "M_beta": 1 / omega, "D": 1 / omega, "B": root / omega, "Q": root / omega}
+    from_beta = ramp(margin) + float(exact(formulas.THEOREM_3, delta1=first, delta2=second, **constants))
+    assert sum(certificates.class_mean_terms_from_beta(margin, omega, root, 0.05).values()) == pytest.approx(from_beta)
+    for spread, spent in ((root, second), (None, second + third)):
+        rest = (1 + math.sqrt(2 * (1 - spent) / spent)) * (spread or 1) / (omega * m)
+        found = certificates.class_mean_terms(margin, omega, spread, 0.05)
+        assert sum(found.values()) == pytest.approx(ramp(margin - 1 / m) + chance + rest)
+
+    fit = certificates.softmax_fit(x, y, 3, lam)._replace(error=0.001)
+    slopes = torch.func.grad(lambda w, row, label: -((row @ w).log_softmax(0) * label).sum())
+    own = certificates.indicators(y, 3).double()
+    d = (torch.func.vmap(slopes, (None, 0, 0))(fit.weights, x, own).norm(dim=(1, 2)) + 0.0005) / (2 * lam * m)
+    limit = ramp(certificates.margins(x @ fit.weights, y) - 2**0.5 * (d + 0.001)) + chance
+    limit += 2**0.5 * (root * float(d.mean()) + 0.001) / omega + root * math.sqrt(math.log(3) * odds) / (
+        lam * omega * m
+    )
+    assert sum(certificates.softmax_terms(x, y, fit, lam, omega, root, 0.05).values()) == pytest.approx(limit)
 
 
-def test_the_ramp_loss_counts_every_mistake():
-    assert certified.ramp_losses(torch.tensor([-1, 0, 0.25, 0.5, 2]), 0.5).tolist() == [1, 1, 0.5, 0, 0]
+def test_the_ramp_loss_and_the_error_count_every_mistake_and_tie():
+    scores, labels = torch.tensor([[1.0, 0, 2], [1, 1, 0], [0, 0.25, 0], [0, 0, 2]]), torch.tensor([0, 0, 1, 2])
+    assert certificates.margins(scores, labels).tolist() == [-1, 0, 0.25, 2]
+    assert certificates.ramp_loss(certificates.margins(scores, labels), 0.5) == 2.5 / 4
+    assert certificates.error_rate(scores, labels) == 0.5
+
+
+def test_the_rivals_tools():
+    assert rivals.kl_inverse(0, 0.1) == pytest.approx(1 - math.exp(-0.1))
+    assert rivals.kl_inverse(0.25, 0.25 * math.log(0.5) + 0.75 * math.log(1.5)) == pytest.approx(0.5)
+    assert rivals.kl_inverse(1, 0.1) == 1
+    labels = torch.tensor([0])
+    assert rivals.noisy_error(torch.zeros(1, 10), labels) == pytest.approx(0.9, abs=1e-3)
+    two = rivals.noisy_error(torch.tensor([[1.0, 0]]), labels)
+    assert rivals.noisy_error(torch.tensor([[1.0, 0, -50]]), labels) == pytest.approx(two, abs=1e-5)
+
+
+def test_the_recorded_certificates_hold_and_their_plans_are_inside_the_grid():
+    record = records.load("certified")
+    limits = record.floats("limits")
+    assert (limits[:, :4, 1] < limits[:, :4, 0]).all() and record.array("inside")[:, 0].all()
+    assert record.metrics["certified"] == pytest.approx(limits[0, 0, 0], rel=1e-4)

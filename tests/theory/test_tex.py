@@ -15,7 +15,8 @@ STATED = {
     "kernels": "LEMMA_4_1 LEMMA_4_1_RETRAINED RIDGE_SLOPE",
     "sgd": "PROPOSITION_A1 PROPOSITION_A2 PROPOSITION_A2_PENALISED PROPOSITION_A3 NONCONVEX_CONSTANTS",
     "finite_sample": "UNIFORM_STABILITY CLIP_LEVEL THEOREM_1 RECOVERY_CONDITION THEOREM_2 THEOREM_2_PRIME "
-    "THEOREM_2_BERNSTEIN",
+    "THEOREM_2_BERNSTEIN THEOREM_3",
+    "sharpness": "HIGHER_MOMENTS THEOREM_4 THEOREM_6_LEVEL",
 }
 
 
@@ -66,4 +67,5 @@ def test_each_statement_shows_the_formula_that_is_checked(chapter, name):
 def test_each_result_is_stated_and_then_checked_on_its_page(result):
     after_statement = page(result.page).split(f":label: {result.anchor}\n")[1].split(":label:")[0]
     assert "{prf:proof}" in after_statement
-    assert f"check({result.page}." in after_statement
+    module = {"certified": "certificate_checks"}.get(result.page, result.page)
+    assert f"check({module}." in after_statement

@@ -10,6 +10,7 @@ from lesutil.bounds import Bound
 from lesutil.report.style import COLOURS
 from lesutil.theory import formulas
 from lesutil.theory.evaluation import evaluate
+from lesutil.theory.tuning import search
 
 TITLES = {
     "theorem_3_1": "Theorem 3.1, the paper's conditions",
@@ -18,6 +19,8 @@ TITLES = {
     "theorem_1": "Theorem 1",
     "theorem_2": "Theorem 2",
     "theorem_2_prime": "Theorem 2′",
+    "theorem_3": "Theorem 3",
+    "theorem_4": "Theorem 4",
 }
 _CURVES = {
     "Theorem 3.1's formula": formulas.THEOREM_3_1,
@@ -25,6 +28,7 @@ _CURVES = {
     TITLES["theorem_1"]: formulas.THEOREM_1,
     TITLES["theorem_2"]: formulas.THEOREM_2,
     TITLES["theorem_2_prime"]: formulas.THEOREM_2_PRIME,
+    TITLES["theorem_3"]: formulas.THEOREM_3,
 }
 _SIZES = [round(10**power) for power in np.linspace(2, 8, 25)]
 _SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -54,10 +58,15 @@ def bounds_against_m(M_l: float, M_beta: float) -> go.Figure:
     def curves(share: float) -> list[list[float]]:
         constants = {"M_l": M_l, "M_beta": M_beta, "B": share * M_beta, "D": M_beta, "eta": share * M_beta}
         return [
-            [float(f"{float(evaluate(formula, m, {**constants, 'delta': delta})):.4g}") for m in _SIZES]
+            [float(f"{value:.4g}") for value in curve(formula, {**constants, "delta": delta})]
             for delta in _DELTAS
             for formula in _CURVES.values()
         ]
+
+    def curve(formula: str, constants: dict[str, float]) -> Any:
+        if formula == formulas.THEOREM_3:
+            return search(formula, {**constants, "m": _SIZES})[0]
+        return [float(evaluate(formula, m, constants)) for m in _SIZES]
 
     def shown(chosen: float) -> list[bool]:
         return [delta == chosen for delta in _DELTAS for _ in _CURVES]
