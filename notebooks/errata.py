@@ -9,24 +9,23 @@
 # %% [markdown]
 # # Errata
 #
-# Checking Appendix A line by line turned up one step that is false, and a few that need a small repair. **Every
-# numbered statement survives**: Lemma A.4 and Corollary A.1 on a bounded space, and Proposition A.2 when it is read with
-# one loss throughout (see the end). The results and the ideas are those of {cite:t}`deng2021toward`; this page is meant
-# to save their next reader some time.
+# | Where | Finding | Verdict | What survives |
+# |---|---|---|---|
+# | 1. Proof of Lemma A.1 | the bound on the expected gap can fail | **false** step | the lemma and Theorem 3.1, by another proof |
+# | 2. Proof of Theorem A.1 | a coefficient is too small | **false** step | the theorem, and its conditions |
+# | 3. Proof of Lemma A.1 | the threshold $c$ is not updated | gap | the lemma |
+# | 4. Corollary A.1 | it needs more than Lemma A.3 states | gap | both statements |
+# | 5. Proof of Lemma A.4 | the formula for $C$ can be too small | **false** step | the lemma, with another $C$ |
+# | 6. Lemma A.4 | it needs a bounded space | gap in the hypotheses | the lemma and Corollary A.1, on such a space |
+# | 7. Proposition A.3 | the best $t_0$ may not be allowed | gap | the proposition |
+# | 8. Proposition A.2 | it mixes the loss with the penalised loss | **false** as our copy prints it | the proposition with one loss throughout, or at twice the bound |
 #
-# We worked from a text converted from PDF, so we leave out anything that may be a slip of the conversion, such as an
-# index or a lost symbol. The main text was not at hand, and may state hypotheses that the appendix does not repeat.
-# Formulas are in the notation of {doc}`definitions`.
+# This is what a line-by-line check of Appendix A found. Only item 1 needs a new argument, and **the main theorem stands**.
+# The results and the ideas are those of {cite:t}`deng2021toward`; this page is meant to save their next reader some time.
 #
-# | Where | Finding | The statement |
-# |---|---|---|
-# | 1. Proof of Lemma A.1 | the bound on the expected gap can fail | holds, by another proof |
-# | 2. Proof of Theorem A.1 | a coefficient is too small | holds |
-# | 3. Proof of Lemma A.1 | the threshold $c$ is not updated | holds |
-# | 4. Corollary A.1 | it needs more than Lemma A.3 states | holds |
-# | 5. Proof of Lemma A.4 | the formula for $C$ can be too small | holds, with another $C$ |
-# | 6. Lemma A.4 | it needs a bounded space | holds under that hypothesis |
-# | 7. Proposition A.3 | the best $t_0$ may not be allowed | holds |
+# We worked from a text converted from PDF. Apart from item 8, we leave out anything that may be a slip of the conversion,
+# such as an index or a lost symbol. The main text was not at hand, and may state hypotheses that the appendix does not
+# repeat. Formulas are in the notation of {doc}`definitions`.
 #
 # Each cell below computes its example, and stops with an error unless the actual value is above the supposed limit.
 
@@ -198,6 +197,48 @@ refute(counterexamples.integer_time())
 # **The statement.** {prf:ref}`Proposition A.3 <proposition-a3>` holds for all values. Its hypothesis "convex" can be
 # deleted: it is never used, and a bounded convex function on $\mathbb{R}^d$ is constant.
 #
+# ## 8. Proposition A.2, read literally
+#
+# **Where.** The statement. Our copy has $l$ in some places and the penalised $\tilde l = l + \frac\mu2\|\theta\|^2$ in others. A
+# tilde is easily lost in conversion, so **this may be a fault of our copy and not of the paper**.
+#
+# **Printed.** The steps follow $\nabla l$, the constants $\mu$ and $L(z)$ are those of $l$, and
+#
+# $$
+# \mathbb{E}|\tilde l(\theta_T, z) - \tilde l(\theta_T', z)| \le \frac{(L + L_i) L(z)}{m\mu}.
+# $$
+#
+# **Why it fails.** The proof bounds the distance between the runs, and multiplies by $L(z)$. But on a ball of radius $r$, the
+# Lipschitz constant of $\tilde l$ can be $L(z) + \mu r$.
+#
+# **Counterexample.** Take $\Theta = [-1, 1]$ and $l(\theta, z) = \theta^2/2 - z\theta$. Then $\mu = \alpha = r = 1$ and
+# $L(z) = 1 + |z|$. Let $c = 0.9$, $a = 20$ and $\mathcal{Z} = \{0, c, c - a, c + a\}$. The removed point is $c$. Half of the others are
+# $c + a$, and half $c - a$. Start at $\theta_0 = c$, and take $T = 4 \cdot 10^6$ steps of size $\gamma = 10^{-6}$, with
+# $m = 10^9 + 1$. Test at $z = 0$, where $\tilde l = \theta^2$. For the {prf:ref}`coupled runs <lemma-coupling>`:
+#
+# 1. Until it is projected, the second run has $\theta_s' - c = \gamma a \sum_{k \le s} (1 - \gamma)^{s - k}\varepsilon_k$, with fair
+#    signs $\varepsilon_k$. By Hoeffding's inequality and a union over $s$, it leaves $c \pm 0.09$ with probability at most
+#    $\pi = 2T\exp\big(-0.09^2(2 - \gamma)/(2\gamma a^2)\big)$.
+# 2. Consider the event that the first run draws the removed point at step $s$ and at no other. These $T$ events are disjoint and
+#    independent of the second run. Each has a probability of at least $(1 - T/m)/m$.
+# 3. On such an event, if the second run stays in its band, both runs stay in $[0.8, 1]$. They end $\gamma a(1 - \gamma)^{T - s}$
+#    apart, and their losses differ by at least 1.6 times that.
+# 4. Add over $s$. Then $m$ times the mean change is at least $1.6\,a(1 - e^{-\gamma T})(1 - T/m)(1 - \pi)$.
+#
+# The cell evaluates this lower limit exactly, and sets it against $m$ times each bound:
+
+# %%
+refute(counterexamples.proposition_a2_as_printed())
+
+# %% [markdown]
+# **Repair.** Put $L(z) + \mu r$ for $L(z)$. That costs at most a factor of 2: the gradients of a $\mu$-strongly convex loss at the
+# ends of a diameter differ by at least $2\mu r$, so $L(z) \ge \mu r$.
+#
+# **The statement.** {prf:ref}`Proposition A.2 <proposition-a2>` holds as printed if one loss is meant throughout, and the expectation
+# is over the coupled runs of its proof. If the steps follow $\nabla\tilde l$ instead, the limit $\gamma \le 1/\alpha$ must become
+# $\gamma \le 1/(\alpha + \mu)$. [The chapter on SGD](sgd.ipynb) has an example of that, and one for the coupling. We do not know whether
+# the literal reading holds with the absolute value outside the expectation.
+#
 # ## Steps that look doubtful, and are right
 #
 # | Step | Why it is right |
@@ -207,20 +248,6 @@ refute(counterexamples.integer_time())
 # | A different good event for each $k$ | Each part is still a martingale difference. Its sum need not telescope. |
 # | Two values each for $M$ and $\tilde M$ | They belong to two functions; see {prf:ref}`the split <lemma-split>`. |
 # | The divisor $m$ in Lemma 4.1 | It is a convention; {prf:ref}`the other one <corollary-retrained>` needs another constant. |
-#
-# ## How to read Proposition A.2
-#
-# Our copy has $l$ in some places and the penalised $\tilde l$ in others. A tilde is easily lost in conversion, so we do
-# not count this as an error. {prf:ref}`Proposition A.2 <proposition-a2>` holds as printed if one loss is meant
-# throughout, and the expectation is over the coupled runs of its proof. If the two losses are kept apart, it needs
-# changes:
-#
-# - For steps along $\nabla\tilde l$, the limit $\gamma \le 1/\alpha$ is not enough; $\gamma \le 1/(\alpha + \mu)$ is.
-# - For a change measured in $\tilde l$, the proof gives $L(z) + \mu r$ in place of $L(z)$. If $l$ is itself
-#   $\mu$-strongly convex, that costs at most a factor of 2: its gradients at the ends of a diameter differ by at least
-#   $2\mu r$, so $L(z) \ge \mu r$.
-#
-# {doc}`sgd` runs an example for each of these, and one for the coupling.
 #
 # ## Exercises
 #

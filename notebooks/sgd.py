@@ -122,7 +122,8 @@ check(sgd.PROPOSITION_A1)
 # The appendix introduces a penalised loss $\tilde l = l + \frac\mu2\|\theta\|^2$, on the ball $\Theta$ of radius $r$
 # about 0. Our copy of the text does not settle where $l$ is meant and where $\tilde l$, so we prove two readings.
 # Reading (a) is the printed statement with one loss throughout. Reading (b) keeps the two apart, and differs from the
-# printed one in its step size and, for $\tilde l$, in its constant.
+# printed one in its step size and, for $\tilde l$, in its constant. Read literally, with steps along $\nabla l$ and a
+# change in $\tilde l$, the printed bound is false; [the errata](errata.ipynb) have a strongly convex counterexample.
 #
 # :::{prf:proposition} A.2
 # :label: proposition-a2
@@ -213,7 +214,8 @@ refute(counterexamples.independent_runs())
 # :label: proposition-a3
 # :nonumber:
 #
-# Let each loss lie in $[0, 1]$, and $\gamma_s \le c_0/s$. Put $q = \alpha c_0$ and $A = c_0 \left(L + L_i\right) L(z)$.
+# Let each loss lie in $[0, 1]$, with $\alpha > 0$, and let $\gamma_s \le c_0/s$.
+# Put $q = \alpha c_0$ and $A = c_0 \left(L + L_i\right) L(z)$.
 # Then
 #
 # $$
@@ -304,11 +306,15 @@ run.figure(
     figures.against_bounds(sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX),
     alt="Measured change against the bounds of Propositions A.1, A.2 and A.3. Every point is below the diagonal.",
 )
+nearest = [f"{runs.verify().tightest:.0%}" for runs in (sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX)]
+run.say(f"From left to right, the nearest dot reaches {nearest[0]}, {nearest[1]} and {nearest[2]} of its bound.")
 
 # %% [markdown]
 # Each dot is one removed point and one test point. All lie below the diagonal, with room to spare: the proofs assume
 # that the two gradients are as long as possible and opposed, and random directions seldom are. The enumerated check of
-# Proposition A.1 has a case where they are, and there the bound is attained.
+# Proposition A.1 has a case where they are, and there the bound is attained. So these simulations would not notice a
+# constant that was several times too small. For Proposition A.3 we have no run that comes close: its recursion is checked
+# against its bound, but the bound on real runs rests on the proof.
 #
 # ## Recap
 #

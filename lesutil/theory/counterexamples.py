@@ -164,6 +164,19 @@ def long_penalised_step(rate: Fraction = _ONE) -> Counterexample:
     )
 
 
+def proposition_a2_as_printed() -> Counterexample:
+    """The errata's lower limit on m times the change, for steps along l and a change in the penalised loss."""
+    centre, reach, rate, steps, m = sp.Rational(9, 10), 20, sp.Rational(1, 10**6), 4 * 10**6, 10**9 + 1
+    band, low = sp.Rational(9, 100), sp.Rational(8, 10)
+    if not (low <= centre - band - rate * reach and centre + band + rate * reach <= 1):
+        raise CheckFailed("A run may be projected, or fall below the level that the example assumes.")
+    strays = 2 * steps * sp.exp(-(band**2) * (2 - rate) / (2 * rate * reach**2))
+    least = 2 * low * reach * (1 - sp.exp(-rate * steps)) * (1 - sp.Rational(steps, m)) * (1 - strays)
+    values = {"m": m, "mu": 1, "r": 1, "L": 1 + centre + reach, "L_i": 1 + centre, "L_z": 1}
+    limits = (m * exact(formula, **values) for formula in (f.PROPOSITION_A2, f.PROPOSITION_A2_PENALISED))
+    return Counterexample("m times the mean change, at least", least, *limits)
+
+
 def independent_runs() -> Counterexample:
     sgd, data, z = ScalarSgd(_ONE, 2, curvature=_ONE), [_ONE, Fraction(0)] * 500, Fraction(0)
     full, rest = sgd.law(data), sgd.law(data[1:])

@@ -16,6 +16,13 @@ from lesutil.theory.martingale import splits
 from lesutil.theory.small_problems import Problem, memoriser, random_problem, without
 
 
+def test_proposition_a2_fails_as_printed_and_holds_at_twice_the_bound():
+    example = counterexamples.proposition_a2_as_printed()
+    assert [float(x) for x in (example.claimed, example.actual, example.repaired)] == pytest.approx(
+        [23.8, 30.886, 47.6], abs=1e-3
+    )
+
+
 def test_the_memorisers_constants():
     assert memoriser(5, 3).constants == {"m": 3, "M_l": 1, "M_beta": 1, "B": Fraction(1, 5), "D": 1}
 
