@@ -30,7 +30,7 @@ from lesutil.report.parameters import Index, Probability, Profile
 from lesutil.report.run import start
 from lesutil.theory import certificate_checks, certificates, design
 from lesutil.theory.binary_task import task_name
-from lesutil.theory.image_tasks import edge_task, pooled_tasks
+from lesutil.theory.image_tasks import edge_task, feature_tasks
 
 # %% tags=["parameters"]
 profile: Profile = "quick"  # quick or paper; sets pretrained
@@ -38,7 +38,7 @@ seed: Index = 0  # draws the training and test samples
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 delta: Probability = 0.05  # the chance that a bound fails
-pretrained: bool | None = None  # also certify on ResNet-18 features of every image; by default only in paper
+pretrained: bool | None = None  # also certify on ResNet-18 features of every training image; by default only in paper
 
 # %% tags=["hide-input"]
 run = start("certified", globals(), quick={"pretrained": False}, paper={"pretrained": True})
@@ -377,14 +377,15 @@ run.table("needed_terms", page.term_rows())
 # Theorem 5 takes the embedding of the class means.
 #
 # With `pretrained`, we repeat everything on the features of an ImageNet ResNet-18 at 128 pixels, for the two sides and for all
-# classes. There all the images are pooled, and the classes are equally likely, so the two sides need not be.
+# classes. There the design part, the sample and the test set all come from the data set's training images. The classes are
+# equally likely, so the two sides need not be.
 
 # %%
 tasks = {"edges, 2 classes": task}
 if pretrained and (body := imagenet_body()):
-    features = page.all_features(body, images, run)
-    for pooled in pooled_tasks(images, features, seed):
-        tasks[f"ResNet, {pooled.classes} classes"] = pooled
+    features = page.training_features(body, images, run)
+    for each in feature_tasks(images, features, seed):
+        tasks[f"ResNet, {each.classes} classes"] = each
 elif pretrained:
     run.notice("The ImageNet weights cannot be had, so the pretrained features are left out.")
 

@@ -32,18 +32,20 @@ def edge_task(data: ImageData, seed: int, device: torch.device) -> Task:
     return Task(2, design, train, test, design_labels(data))
 
 
-def pooled_tasks(data: ImageData, features: Tensor, seed: int) -> tuple[Task, Task]:
-    """The two sides, and all classes, from the features of the training and then the test images.
+def feature_tasks(data: ImageData, features: Tensor, seed: int) -> tuple[Task, Task]:
+    """The two sides, and all classes, from the features of the training images.
 
-    Classes are equally likely. Of each, the first thirtieth is for design and the last twelfth for the test.
+    Classes are equally likely. Of each, the first thirtieth is for design and the last twentieth for the test.
     """
-    labels, classes = torch.cat([data.train.labels, data.test.labels]), len(data.class_names)
+    labels, classes = data.train.labels, len(data.class_names)
     pools = [(labels == label).nonzero()[:, 0] for label in range(classes)]
-    first, last = (max(2, min(map(len, pools)) // share) for share in (30, 12))
+    first, last = (max(2, min(map(len, pools)) // share) for share in (30, 20))
     chances = torch.full((classes,), 1 / classes, dtype=torch.float64)
     parts = (
         torch.cat([pool[:first] for pool in pools]),
-        independent_rows([pool[first:-last] for pool in pools], chances, generator(seed, "certified pooled sample")),
+        independent_rows(
+            [pool[first:-last] for pool in pools], chances, generator(seed, "certified sample of all classes")
+        ),
         torch.cat([pool[-last:] for pool in pools]),
     )
     inputs = [features[rows].double() for rows in parts]

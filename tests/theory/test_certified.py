@@ -11,7 +11,7 @@ from lesutil.theory import certificate_checks, certificates, formulas, rivals
 from lesutil.theory.binary_task import binary_task, independent_rows
 from lesutil.theory.checks import CheckFailed
 from lesutil.theory.expressions import exact
-from lesutil.theory.image_tasks import edge_task, pooled_tasks
+from lesutil.theory.image_tasks import edge_task, feature_tasks
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +66,9 @@ def test_the_design_rows_know_their_classes(images, device):
     assert torch.equal(task.design.labels.cpu(), (task.design_classes == 0).long())
 
 
-def test_pooled_parts_share_no_image_and_keep_their_labels(images):
-    labels = torch.cat([images.train.labels, images.test.labels])
-    two, every = pooled_tasks(images, torch.arange(len(labels))[:, None], 0)
+def test_the_three_parts_share_no_image_and_keep_their_labels(images):
+    labels = images.train.labels
+    two, every = feature_tasks(images, torch.arange(len(labels))[:, None], 0)
     rows = torch.cat([part.features[:, 0] for part in (every.design, every.train, every.test)]).long()
     assert len(rows.unique()) == len(rows)
     assert torch.equal(torch.cat([every.design.labels, every.train.labels, every.test.labels]), labels[rows])

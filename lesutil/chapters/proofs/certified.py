@@ -25,9 +25,8 @@ _RIVALS = ("Rademacher", "PAC-Bayes", "Occam", "Held-out fifth")
 _BLOCK = 5000  # images to a cache entry, so that an interrupted run resumes
 
 
-def all_features(body: nn.Module, data: ImageData, run: Run) -> Tensor:
-    """Of the training images, and then of the test images."""
-    blocks = (block for split in (data.train, data.test) for block in split.images.split(_BLOCK))
+def training_features(body: nn.Module, data: ImageData, run: Run) -> Tensor:
+    blocks = data.train.images.split(_BLOCK)
     return torch.cat([extract(body, standardise(block.to(run.device)), run.cache) for block in blocks])
 
 
