@@ -11,10 +11,14 @@ COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib >/dev/null 2>&1 || true
 # Two workers of one thread each: most tests are too small to gain from a second thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-.PHONY: book test test-slow check-book bench pins
+.PHONY: book pdf test test-slow check-book bench pins
 
 book: .venv/.book
 	@$(BIN)/lesutil book $(ARGS)
+
+# Prints the book with Chromium, which must be on the PATH.
+pdf: .venv/.all book
+	@$(BIN)/lesutil pdf
 
 test: .venv/.all
 	$(BIN)/ruff check
@@ -27,8 +31,9 @@ test-slow: .venv/.all
 	$(PYTEST) -m slow $(ARGS)
 	LESUTIL_PRETEND_GPU=1 $(PYTEST) tests/estimators tests/models $(ARGS)
 
-# Opens the book that `make book` built in Chromium, which must be on the PATH.
+# Prints and opens the book that `make book` built in Chromium, which must be on the PATH.
 check-book: .venv/.all
+	$(BIN)/lesutil pdf --out "$(BOOK)/.."
 	LESUTIL_BOOK="$(BOOK)" $(BIN)/pytest -m browser tests/browser $(ARGS)
 
 bench: .venv/.all .venv/pydvl

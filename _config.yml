@@ -28,8 +28,10 @@ sphinx:
     templates_path: [book/_templates]
     html_static_path: [book/_static]
     html_css_files: [lesutil.css]
+    html_js_files: [lesutil.js]
+    html_show_search_summary: false # an excerpt would show raw TeX
     bibtex_reference_style: author_year
-    bibtex_default_style: plain
+    bibtex_default_style: author_year_labels
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true

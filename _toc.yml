@@ -4,6 +4,7 @@ parts:
   - caption: Start here
     chapters:
       - file: notebooks/start
+      - file: book/neighbours
   - caption: The theory
     chapters:
       - file: notebooks/definitions

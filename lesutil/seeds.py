@@ -17,7 +17,7 @@ def generator(seed: int, purpose: str) -> torch.Generator:
 
 @contextmanager
 def seeded(seed: int, purpose: str) -> Iterator[None]:
-    """For code that draws from the global generator, as torch's layers do when they are built."""
+    """Inside it, torch's draws depend only on the seed and the purpose, as when layers get their first weights."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.set_state(generator(seed, purpose).get_state())
         yield

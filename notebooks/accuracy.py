@@ -9,7 +9,8 @@
 # %% [markdown]
 # # How good is the influence estimate?
 #
-# Every sensitivity in {doc}`influence` is an estimate, and $M_\beta$, $B$ and the bounds inherit its error. The paper's
+# Every sensitivity in [the influence experiment](influence.ipynb) is an estimate. The worst case $M_\beta$, the worst
+# average $B$ and the bounds all inherit its error. The paper's
 # appendix does not hold it against retraining. We do, and ask four questions.
 #
 # 1. How large is the error, as the penalty weakens?
@@ -19,18 +20,22 @@
 
 # %% tags=["hide-input"]
 import warnings
-from functools import partial
 from typing import Literal
+
+from torch import nn
 
 import lesutil
 from lesutil.chapters import accuracy
-from lesutil.estimators.last_layer.leave_one_out import finished_head
-from lesutil.estimators.reports import relative_error
-from lesutil.models import plans
-from lesutil.models.heads import featurise, fixed_bodies, paper_recipe, pretrained_body, train_head
-from lesutil.models.resnet import FEATURES, linear_head, random_body
-from lesutil.report.parameters import Count, Index, Positive, Profile
-from lesutil.report.run import start
+from lesutil.notebook import (
+    Count,
+    Index,
+    Positive,
+    Profile,
+    extract,
+    literal,
+    seeded,
+    start,
+)
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -55,99 +60,132 @@ quick = {"models": ["pretrained"], "body": "imagenet", "penalties": [1e-1, 1e-4,
 quick |= {"sample_per_class": 3, "refit_per_class": 10, "sizes_per_class": [12, 25, 50]}
 paper = {"models": ["pretrained", "random_features", "linear"], "body": "fine_tuned"}
 paper |= {"penalties": [1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7]}
-paper |= {"sample_per_class": 5, "refit_per_class": 100, "sizes_per_class": [25, 50, 100, 200, 400]}
+paper |= {
+    "sample_per_class": 5,
+    "refit_per_class": 100,
+    "sizes_per_class": [25, 50, 100, 200, 400],
+}
 run = start("accuracy", globals(), quick=quick, paper=paper)
 source = run.images()
-for drawn, names in ((per_class, models), (max(sizes_per_class), ["random_features"])):
-    sizes, widths = plans.drawn_sizes(source, drawn, per_class), plans.feature_counts(source, names)
-    plans.require_heads(sizes, len(source.class_names), widths, run.device)
+accuracy.require_sizes(run, source)
 draw = source.draw(per_class, seed)
 run.array("class_names", source.class_names)
+extract, measure = map(
+    run.bind, (extract, lesutil.leave_one_out)
+)  # on the run's device, with its cache
+warnings.simplefilter(
+    "ignore", lesutil.UnsafeEstimateWarning
+)  # how unsafe is what we are measuring
 
 # %% [markdown]
 # ## What influence leaves out
 #
-# Write $J_i$ for the derivative of example $i$'s logits in the weights, and $r_i$ and $A_i$ for the first and second
-# derivatives of its loss in those logits. Removing the example takes away its gradient $J_i^\top r_i/m$, and also its
-# curvature $J_i^\top A_i J_i/m$. A Newton step that accounts for both is
+# A head with the weights $\theta$ is trained on $m$ examples, and $H$ is the Hessian of its objective. Removing example $i$ takes
+# away two things: its gradient, and its share of $H$. Influence accounts only for the first.
+#
+# Write $J_i$ for the derivative of the example's outputs in the weights. Write $r_i$ and $A_i$ for the first and second
+# derivatives of its loss in those outputs. Its gradient is then $J_i^\top r_i/m$, and its share of $H$ is $J_i^\top A_i J_i/m$. A
+# **Newton step** accounts for both:
 #
 # $$
 # \theta^{-i} - \theta \approx \frac1m H^{-1} J_i^\top (I - A_i M_i)^{-1} r_i,
-# \qquad M_i = \frac1m J_i H^{-1} J_i^\top.
 # $$
 #
-# Influence drops the middle factor. The largest eigenvalue of $A_i M_i$ is the example's **leverage** $h_i$: the largest
-# share of the curvature, in any direction, that it supplies alone. The dropped factor is as large as $1/(1 - h_i)$. With
+# where $M_i = J_i H^{-1} J_i^\top/m$. Influence drops the factor in brackets.
+#
+# How much does that matter? The largest eigenvalue of $A_i M_i$ is the example's **leverage** $h_i$. It is the largest
+# share of the curvature, in any direction, that this one example supplies. The dropped factor is as large as $1/(1 - h_i)$. With
 # more weights than examples and a weak penalty, leverage comes close to 1.
 #
-# We train the heads as in {doc}`influence`.
+# We take the trained heads of [the influence experiment](influence.ipynb). **To add a model**, give `head_on` its fixed body and a
+# recipe for its head, as the comment shows.
 
 # %%
-pretrained = pretrained_body(body, source, body_epochs, run.device, run.cache) if "pretrained" in models else None
-if "pretrained" in models and pretrained is None:
-    run.notice("The pretrained weights cannot be had, so the pretrained model is left out.")
-bodies = fixed_bodies(models, pretrained, seed) or fixed_bodies(["random_features"], None, seed)
-heads = {name: train_head(b, draw, paper_recipe(name, l2), seed, run.device, run.cache) for name, b in bodies.items()}
-warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # how unsafe is what we are measuring
-measure = partial(lesutil.leave_one_out, device=run.device, cache=run.cache)
+heads = accuracy.papers_heads(run, source, draw)
+# recipe = lesutil.Recipe("adam", 3e-4, 50, 50, l2)
+# heads["small images"] = accuracy.head_on(run, nn.Sequential(nn.AvgPool2d(4), nn.Flatten()), draw, recipe)
 
 # %% [markdown]
 # ## 1. The error, as the penalty weakens
 #
 # To be fair to the formula, we first move each head to its exact minimiser. Then we measure a random sample of training
-# images in all three ways. The error is the norm of the differences, over the norm of the true changes.
+# images in three ways: by influence, by a Newton step, and by a true refit. The error is the norm of the differences, over the norm of
+# the true changes.
 
 # %%
-sample, errors = accuracy.first_of_each_class(draw.train.labels, sample_per_class), []
-for name, t in heads.items():
+sample = accuracy.first_of_each_class(draw.train.labels, sample_per_class)
+changes = {}
+for title, t in heads.items():
     head = t.head
     for penalty in sorted(penalties, reverse=True):
-        head = finished_head(head, t.train, penalty, run.cache)
-        methods = ("influence", "newton", "retrain")
-        values = {k: measure(head, t.train, t.test, l2=penalty, method=k, rows=sample).values for k in methods}
-        errors.append(
-            {"model": name, "l2": penalty}
-            | {f"{k}_error": relative_error(values[k], values["retrain"]) for k in methods[:2]}
-            | {f"{k}_largest": float(values[k].abs().max()) for k in methods}
-        )
+        head = accuracy.finished_head(head, t.train, penalty, run.cache)
+        changes[title, penalty] = {
+            way: measure(
+                head, t.train, t.test, l2=penalty, method=way, rows=sample
+            ).values
+            for way in ("influence", "newton", "retrain")
+        }
+
+# %% [markdown]
+# In the figure, the penalty weakens from left to right. The upper panel is the error. The lower one is the largest change, which
+# is what $M_\beta$ is made of. See where the estimates leave the true refits.
 
 # %% tags=["hide-input"]
+keys, errors = accuracy.keys(run, heads), []
+for (title, penalty), values in changes.items():
+    found = {
+        f"{k}_error": accuracy.relative_error(values[k], values["retrain"])
+        for k in ("influence", "newton")
+    }
+    run.metrics |= {
+        f"{keys[title]}_{k}": error for k, error in found.items()
+    }  # the weakest penalty comes last, and stays
+    largest = {f"{k}_largest": float(each.abs().max()) for k, each in values.items()}
+    errors.append({"model": keys[title], "l2": penalty} | found | largest)
 accuracy.keep_frame(run, "errors", errors)
 run.figure(
     "errors",
     accuracy.error_figure(run.snapshot()),
-    alt="The error of influence and of Newton steps against true refits, and the largest change by each method, as the penalty weakens.",
+    alt=f"The error of influence and of Newton steps on {len(sample)} training images, and the largest change by each method.",
 )
-run.glue("errors", accuracy.error_sentence(run.snapshot()))
-run.glue("sample", len(sample))
-for row in errors:
-    for k in ("influence", "newton"):
-        run.metrics[f"{row['model']}_{k}_error"] = row[f"{k}_error"]  # the weakest penalty comes last, and stays
+run.say(literal(accuracy.error_sentence(run.snapshot())))
 
 # %% [markdown]
-# The penalty weakens from left to right. The upper panel is the error on {glue:text}`sample` training images, and the lower
-# one the largest change among them, which is what $M_\beta$ is made of. {glue:text}`errors`.
+# ## 2. Class maps from true refits
 #
-# ## 2. Figure 4 from true refits
-#
-# Now we set the paper's estimate, taken where Adam stopped, beside the true change between exact minimisers. Influence at
-# the minimiser stands between them, and tells the formula's error from the effect of stopping early. The linear model,
+# The paper's estimate is taken where Adam stopped. A true refit goes from one exact minimiser to another. So they differ for two
+# reasons: the formula, and stopping early. To tell these apart, we also take influence at the minimiser. The linear model,
 # whose refits cost most, is left out unless it is the only one.
 
 # %%
-rows, refits = accuracy.first_of_each_class(draw.train.labels, refit_per_class), []
-for name in [name for name in heads if name != "linear"] or ["linear"]:
-    t, at_minimum = heads[name], finished_head(heads[name].head, heads[name].train, l2, run.cache)
-    results = {
-        "influence, where Adam stopped": measure(t.head, t.train, t.test, l2=l2, rows=rows),
-        "influence, at the minimiser": measure(at_minimum, t.train, t.test, l2=l2, rows=rows),
-        "true refits": measure(at_minimum, t.train, t.test, l2=l2, rows=rows, method="retrain"),
+rows = accuracy.first_of_each_class(draw.train.labels, refit_per_class)
+compared = {}
+for title in [title for title in heads if title != "linear model"] or list(heads):
+    t = heads[title]
+    best = accuracy.finished_head(t.head, t.train, l2, run.cache)
+    sides = t.train, t.test
+    compared[title] = {
+        "influence, where Adam stopped": measure(t.head, *sides, l2=l2, rows=rows),
+        "influence, at the minimiser": measure(best, *sides, l2=l2, rows=rows),
+        "true refits": measure(best, *sides, l2=l2, rows=rows, method="retrain"),
     }
-    refits += [{"model": name, "source": k} | accuracy.describe(s.values, t, rows) for k, s in results.items()]
-    run.array(f"{name}_influence_map", results["influence, where Adam stopped"].by_class())
-    run.array(f"{name}_retrain_map", results["true refits"].by_class())
+
+# %% [markdown]
+# Each map is divided by its own mean, which its title gives. Compare the patterns first, and then those means.
 
 # %% tags=["hide-input"]
+refits = []
+for title, results in compared.items():
+    refits += [
+        {"model": keys[title], "source": k}
+        | accuracy.describe(s.values, heads[title], rows)
+        for k, s in results.items()
+    ]
+    run.array(
+        f"{keys[title]}_influence_map",
+        results["influence, where Adam stopped"].by_class(),
+    )
+    run.array(f"{keys[title]}_retrain_map", results["true refits"].by_class())
 accuracy.keep_frame(run, "refits", refits)
 run.figure(
     "refits",
@@ -155,11 +193,14 @@ run.figure(
     alt="Class-level maps from the influence estimate and from true refits, side by side.",
 )
 run.table("refits", accuracy.comparison_rows(run.snapshot(), "refits"))
-run.glue("refits", accuracy.comparison_sentence(run.snapshot(), "refits"))
+run.say(
+    "The true refits say this. "
+    + literal(accuracy.comparison_sentence(run.snapshot(), "refits"))
+)
 
 # %% [markdown]
-# Mind the colour bars: each panel has its own scale. By true refits, {glue:text}`refits`. Where only some rows are
-# measured, $M_\beta$ and $B$ are lower estimates. {doc}`influence` explains the last three columns.
+# Where only some rows are measured, $M_\beta$ and $B$ are lower estimates. [The influence experiment](influence.ipynb) explains the
+# table's last three columns.
 #
 # ## 3. Running Adam again
 #
@@ -170,118 +211,195 @@ run.glue("refits", accuracy.comparison_sentence(run.snapshot(), "refits"))
 # hundredth as much. If it does far more, the run amplifies any small change, whichever image it comes from.
 
 # %%
-reruns, controls = [], []
-for name, t in heads.items():
-    removed = accuracy.rerun_head(t, sample, run.cache).values
-    nudged = accuracy.rerun_head(t, sample[::5], run.cache, share=0.01).values
-    estimate = measure(t.head, t.train, t.test, l2=l2, rows=sample).values
-    for label, values in {"influence, where Adam stopped": estimate, "Adam, run again": removed}.items():
-        reruns.append({"model": name, "source": label} | accuracy.describe(values, t, sample))
-    controls.append({"model": name, "response": float(nudged.norm() / removed[::5].norm())})
+removed, nudged = {}, {}
+for title, t in heads.items():
+    removed[title] = accuracy.rerun_head(t, sample, run.cache).values
+    nudged[title] = accuracy.rerun_head(t, sample[::5], run.cache, share=0.01).values
 
 # %% tags=["hide-input"]
+reruns, controls = [], []
+for title, t in heads.items():
+    estimate = measure(t.head, t.train, t.test, l2=l2, rows=sample).values
+    for label, values in {
+        "influence, where Adam stopped": estimate,
+        "Adam, run again": removed[title],
+    }.items():
+        reruns.append(
+            {"model": keys[title], "source": label}
+            | accuracy.describe(values, t, sample)
+        )
+    controls.append(
+        {
+            "model": keys[title],
+            "response": float(nudged[title].norm() / removed[title][::5].norm()),
+        }
+    )
 accuracy.keep_frame(run, "reruns", reruns)
 accuracy.keep_frame(run, "controls", controls)
 run.table("reruns", accuracy.comparison_rows(run.snapshot(), "reruns"))
-run.glue("reruns", accuracy.comparison_sentence(run.snapshot(), "reruns"))
-run.glue("controls", accuracy.control_sentence(run.snapshot()))
+run.say(
+    "The reruns say this. "
+    + literal(accuracy.comparison_sentence(run.snapshot(), "reruns"))
+)
+run.say(literal(accuracy.control_sentence(run.snapshot())))
 
 # %% [markdown]
-# By running Adam again, {glue:text}`reruns`. In the control, a hundredth of the weight has this share of the full effect:
-# {glue:text}`controls`.
+# We call a training *chaotic* if that share is above 10%. Its reruns then measure the optimiser's instability, more than the image
+# that was removed.
 #
 # ## 4. Does the change fall as 1/m?
 #
-# Theorem 3.1 takes $\beta_m = \beta/m$, with a $\beta$ that does not depend on $m$. We test that on random features, whose
-# body has seen no data, with nested training sets and one test set. The values are Newton steps, for every training image.
+# Theorem 3.1 takes the change in a loss to be at most $\beta/m$, with a $\beta$ that does not depend on $m$. We test that on random
+# features, whose body has seen no data. The training sets are nested, and share one test set. The values are Newton steps, for every
+# training image.
 
 # %%
 largest = source.draw(max(sizes_per_class), seed, test_per_class=per_class)
-(features, labels), test = featurise(random_body(seed), largest, run.device, run.cache)
-scaling, head = [], linear_head(FEATURES, len(source.class_names), seed)
-for penalty in dict.fromkeys([trend_l2, l2]):
-    for size in sorted(sizes_per_class):
-        kept = accuracy.first_of_each_class(labels, size)
-        s = measure(head, (features[kept], labels[kept]), test, l2=penalty, method="newton")
-        change = s.values.abs()
-        summaries = {"mean": change.mean(), "B": change.mean(1).max(), "M_beta": change.max()}
-        summaries["train_accuracy"] = s.facts["train_accuracy"]
-        scaling.append({"l2": penalty, "m": len(kept)} | {k: float(v) for k, v in summaries.items()})
+sides = [side.examples(run.device) for side in (largest.train, largest.test)]
+(features, labels), test = [
+    (extract(accuracy.random_body(seed), x), y) for x, y in sides
+]
+with seeded(seed, "head"):
+    head = nn.Linear(features.shape[1], len(source.class_names))
+
+
+def newton_steps(size, penalty):
+    kept = accuracy.first_of_each_class(labels, size)
+    return measure(
+        head, (features[kept], labels[kept]), test, l2=penalty, method="newton"
+    )
+
+
+# %% [markdown]
+# On logarithmic axes, a fall as $1/m$ is a slope of $-1$. Look for lines that run parallel to the dotted one.
 
 # %% tags=["hide-input"]
+scaling = []
+for penalty in dict.fromkeys([trend_l2, l2]):
+    for size in sorted(sizes_per_class):
+        change = (s := newton_steps(size, penalty)).values.abs()
+        summaries = {
+            "mean": change.mean(),
+            "B": change.mean(1).max(),
+            "M_beta": change.max(),
+        }
+        summaries["train_accuracy"] = s.facts["train_accuracy"]
+        scaling.append(
+            {"l2": penalty, "m": len(change)}
+            | {k: float(v) for k, v in summaries.items()}
+        )
 accuracy.keep_frame(run, "scaling", scaling)
 run.figure(
     "scaling",
     accuracy.scaling_figure(run.snapshot()),
-    alt="The mean, largest average and largest change in loss against the number of training points, on logarithmic axes, at two penalties.",
+    alt="The mean, largest average and largest change in loss against the number of training points, at two penalties.",
 )
-run.glue("scaling", accuracy.scaling_sentence(run.snapshot()))
+run.say(literal(accuracy.scaling_sentence(run.snapshot())))
 
 # %% [markdown]
-# A fall as $1/m$ is a slope of $-1$, parallel to the dotted line. Here, {glue:text}`scaling`.
-#
 # ## At the paper's scale
 #
 # The `paper` profile takes all three models, with the body that was trained on CIFAR-10. It refits every training image, and
 # goes up to four times the paper's $m$.
+#
+# **1. How large is the error?**
 
 # %% tags=["hide-input"]
 record = run.paper_record()
 run.figure(
     "errors_paper",
     accuracy.error_figure(record),
-    alt="The errors of influence and Newton steps for all three models, from the recorded run.",
+    alt="The errors of influence and of Newton steps, at the paper's scale.",
     source=record,
 )
-run.glue("errors_paper", accuracy.error_sentence(record))
+run.say(literal(accuracy.error_sentence(record)))
 
 # %% [markdown]
-# {glue:text}`errors_paper`.
+# **2. Do the maps survive true refits, and how far do the constants move?**
 
 # %% tags=["hide-input"]
 run.figure(
     "refits_paper",
     accuracy.refit_maps(record),
-    alt="Figure 4 from influence and from true refits of every training image, from the recorded run.",
+    alt="Class-level maps from influence, and from true refits of every training image.",
     source=record,
 )
 run.table("refits_paper", accuracy.comparison_rows(record, "refits"))
-run.glue("refits_paper", accuracy.comparison_sentence(record, "refits"))
+run.say(literal(accuracy.comparison_sentence(record, "refits")))
 
 # %% [markdown]
-# **Does the diagonal survive without the approximation, and how far do the constants move?** By true refits,
-# {glue:text}`refits_paper`.
+# **3. And for the algorithm that the paper ran?**
 
 # %% tags=["hide-input"]
 run.table("reruns_paper", accuracy.comparison_rows(record, "reruns"))
-run.glue("reruns_paper", accuracy.comparison_sentence(record, "reruns"))
-run.glue("controls_paper", accuracy.control_sentence(record))
+run.say(literal(accuracy.comparison_sentence(record, "reruns")))
+run.say(literal(accuracy.control_sentence(record)))
 
 # %% [markdown]
-# **And for the algorithm that the paper ran?** By running Adam again, {glue:text}`reruns_paper`. The control gives:
-# {glue:text}`controls_paper`. We call a run chaotic above 10%. Its reruns then measure the optimiser's instability, more than
-# the image that was removed.
+# **4. Does the change fall as $1/m$?**
 
 # %% tags=["hide-input"]
 run.figure(
     "scaling_paper",
     accuracy.scaling_figure(record),
-    alt="The change in loss against the number of training points, from the recorded run.",
+    alt="The change in loss against the number of training points, at the paper's scale.",
     source=record,
 )
-run.glue("scaling_paper", accuracy.scaling_sentence(record))
-run.glue("perfect_fits", accuracy.perfect_fits(record))
+run.say(f"""
+    {literal(accuracy.scaling_sentence(record))}
+
+    A single slope can hide a bend. With the weaker penalty, the head gets every training image right at
+    {accuracy.perfect_fits(record)}. While it can do that, each image keeps weights of its own. Nothing then forces its effect to
+    shrink as others are added.
+""")
 
 # %% [markdown]
-# **Does the change fall as $1/m$?** Over this range, {glue:text}`scaling_paper`. A single slope can hide a bend. At
-# the weaker penalty the head gets every training image right at {glue:text}`perfect_fits`. While it can do that, each image
-# keeps weights of its own, and nothing forces its effect to shrink as others are added.
-#
 # ## Recap
 #
 # - Influence leaves out a factor of up to $1/(1 - h_i)$, so look at the leverage before you trust it.
 # - A Newton step keeps that factor, and `check()` measures either estimate against true refits.
 # - Refits and reruns are different algorithms, with different constants. A bound speaks only of the one that was measured.
+#
+# ## Exercises
+#
+# Both take ten training images of each class, their random features, and a penalty of $10^{-3}$.
+#
+# **1. Fewer features.** Keep only three of the 512 features. Will influence come nearer to a true refit?
+
+# %% tags=["hide-cell"]
+kept = accuracy.first_of_each_class(labels, 10)
+
+
+def influence_error(rows, width=512):
+    sides = (
+        (features[rows, :width], labels[rows]),
+        (test[0][:100, :width], test[1][:100]),
+    )
+    with seeded(seed, "head"):
+        head = accuracy.finished_head(
+            nn.Linear(width, len(source.class_names)), sides[0], 1e-3
+        )
+    checked = range(0, len(kept), 10)
+    both = (
+        measure(head, *sides, l2=1e-3, method=way, rows=checked).values
+        for way in ("influence", "retrain")
+    )
+    return accuracy.relative_error(*both)
+
+
+whole = influence_error(kept)
+run.say(
+    f"The error goes from {whole:.0%} to {influence_error(kept, 3):.0%}. With few weights, no image has a direction to itself."
+)
+
+# %% [markdown]
+# **2. Copies.** Keep all the features, but put three copies of each image in the training set, and remove one copy. What is the
+# most that its leverage can be, and what will the error do?
+
+# %% tags=["hide-cell"]
+run.say(
+    f"Three copies share their curvature, so at most 1/3. The error goes from {whole:.0%} to {influence_error(kept.repeat(3)):.0%}."
+)
 
 # %% tags=["remove-input"]
 run.finish()

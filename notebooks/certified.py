@@ -26,22 +26,25 @@ from lesutil.chapters.proofs import certified as page
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check
 from lesutil.models.pretrained import imagenet_body
-from lesutil.report.parameters import Index, Probability, Profile
-from lesutil.report.run import start
+from lesutil.notebook import Index, Probability, Profile, start
 from lesutil.theory import certificate_checks, certificates, design
 from lesutil.theory.binary_task import task_name
 from lesutil.theory.image_tasks import edge_task, feature_tasks
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# fmt: off
 profile: Profile = "quick"  # quick or paper; sets pretrained
 seed: Index = 0  # draws the training and test samples
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 delta: Probability = 0.05  # the chance that a bound fails
 pretrained: bool | None = None  # also certify on ResNet-18 features of every training image; by default only in paper
+# fmt: on
 
 # %% tags=["hide-input"]
-run = start("certified", globals(), quick={"pretrained": False}, paper={"pretrained": True})
+run = start(
+    "certified", globals(), quick={"pretrained": False}, paper={"pretrained": True}
+)
 images = run.images()
 run.array("class_names", images.class_names)
 
@@ -56,17 +59,17 @@ run.array("class_names", images.class_names)
 # \varrho(w, z) = w_y^\top\phi(x) - \max_{c \ne y} w_c^\top\phi(x).
 # $$
 #
-# The error rate jumps when a margin crosses 0, so it is not stable. We bound the **ramp loss** $\psi(\varrho)$ in its place,
+# The **error rate** is the chance that $\varrho \le 0$, so a tie counts as a mistake. It jumps when a margin crosses 0, so it is not stable. We bound the **ramp loss** $\psi(\varrho)$ in its place,
 # where $\psi(u)$ is $1 - u/\omega$ clipped to $[0, 1]$, for a fixed $\omega > 0$. That is 1 on every mistake or tie, so its
 # risk $R(w)$ is at least the error rate. It never rises with $u$, and it is $1/\omega$-Lipschitz.
 #
 # One number says how alike two random images are: $\nu$, the largest eigenvalue of $\mathbb{E}\,\phi\phi^\top$. For every
-# vector $v$ we have $\mathbb{E}(v^\top\phi)^2 \le \nu\|v\|^2$. Always $\nu \le 1$, and features that spread evenly over $k$
+# vector $v$ we have $\mathbb{E}(v^\top\phi)^2 \le \nu\|v\|^2$. Always $\nu \le 1$, and features of length 1 that spread evenly over $k$
 # directions have $\nu = 1/k$. We do not know $\nu$, but the sample bounds it.
 #
-# :::{prf:lemma} the limit on the eigenvalue
-# :label: lemma-eigenvalue
-# :nonumber:
+# <div class="lemma" id="lemma-eigenvalue">
+#
+# **Lemma (the limit on the eigenvalue)**
 #
 # Let $\hat\nu$ be the largest eigenvalue of $\frac1m \sum_j \phi(x_j)\phi(x_j)^\top$, for $m$ i.i.d. draws. With probability
 # at least $1 - \delta_3$, we have $\nu \le \bar\nu$, where
@@ -74,20 +77,25 @@ run.array("class_names", images.class_names)
 # $$
 # \sqrt{\bar\nu} = \min\Big(1,\ \sqrt{\hat\nu} + \sqrt{2\log(1/\delta_3)/m}\Big).
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** Only one direction matters. It is unknown but not random, so the dimension costs nothing.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # Let $v$ be a top unit eigenvector of $\mathbb{E}\,\phi\phi^\top$, and suppose that $\nu > 0$. The terms
 # $X_j = (v^\top\phi(x_j))^2$ are independent, lie in $[0, 1]$, and have the mean $\nu$. Their average is at most $\hat\nu$.
 #
 # Terms that are never negative have a thin lower tail. For $\xi \ge 0$,
 # $e^{-\xi X} \le 1 - \xi X + \xi^2X^2/2$, and $\mathbb{E}X^2 \le \nu$. So $\mathbb{E}\,e^{\xi(\nu - X)} \le e^{\xi^2\nu/2}$. By
-# Markov's inequality, the average falls more than $\sqrt{2\nu u/m}$ below $\nu$ with probability at most $e^{-u}$.
+# Markov's inequality with $\xi = \sqrt{2u/(m\nu)}$, the average falls more than $\sqrt{2\nu u/m}$ below $\nu$ with probability at most $e^{-u}$.
 #
 # Take $u = \log(1/\delta_3)$. Outside that event, $\nu - \hat\nu \le \sqrt\nu\sqrt{2u/m}$. Divide by $\sqrt\nu + \sqrt{\hat\nu}$. ∎
-# :::
+#
+# </div>
 
 # %%
 check(certificate_checks.EIGENVALUE)
@@ -101,11 +109,12 @@ check(certificate_checks.EIGENVALUE)
 # w_c = \frac1m \sum_{j:\, y_j = c} \phi(x_j).
 # $$
 #
+# We call these weights **class means**. Each is the mean of its class, times that class's share of the sample.
 # Removing a point drops its term, and keeps the divisor $m$. Write $\varrho_j$ for the margin of these weights at $z_j$.
 #
-# :::{prf:theorem} 5′
-# :label: theorem-5-prime
-# :nonumber:
+# <div class="theorem" id="theorem-5-prime">
+#
+# **Theorem 5′**
 #
 # Class means, under the ramp loss, meet H2 with
 #
@@ -123,18 +132,22 @@ check(certificate_checks.EIGENVALUE)
 # \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) H + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
 #
-# The same holds for
+# The next limit also holds with probability at least $1 - \delta$. Choose between the two before the sample is seen.
 #
 # $$
 # \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + H + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** This $\beta$ is large for alike images and small for unrelated ones, which is just what the paper means by local
 # elasticity. Form (a) puts it in [Theorem 3](finite_sample.ipynb). Form (b) judges each point by the classifier that never
 # saw it, and so pays for a point's effect on itself only where its margin is small.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # **The constants.** Removing $z_i$ changes one score at $x$, by $\phi(x_i)^\top\phi(x)/m$. The margin moves by no more, and
 # $\psi$ is $1/\omega$-Lipschitz. That gives $\beta$. For every $x$, the mean of $(\phi(x)^\top\phi(x'))^2$ over $x'$ is at most
 # $\nu$. This bounds $Q$ and, by Jensen's inequality, $B$.
@@ -143,7 +156,7 @@ check(certificate_checks.EIGENVALUE)
 # with $\nu$, and $\nu \le \bar\nu$ except with probability $\delta_3$.
 #
 # **(b)** Let $w^{-j}$ be the weights without $z_j$, and $f_j = \psi(\varrho(w^{-j}, z_j))$. As $w^{-j}$ ignores $z_j$, we have
-# $\mathbb{E}_j f_j = R(w^{-j})$. With the $g_j$ and the {prf:ref}`remainder <lemma-remainder>` $W$ of these $f_j$,
+# $\mathbb{E}_j f_j = R(w^{-j})$. With the $g_j$ and the [remainder](finite_sample.ipynb#lemma-remainder) $W$ of these $f_j$,
 #
 # $$
 # \frac1m \sum_j R(w^{-j}) = \frac1m \sum_j f_j + \frac1m \sum_j (\mathbb{E} g_j - g_j) + \frac Wm. \qquad (\ddagger)
@@ -160,7 +173,8 @@ check(certificate_checks.EIGENVALUE)
 #    probability at most $\delta_2$.
 #
 # Add these, and put $\bar\nu$ for $\nu$ at the cost of $\delta_3$. ∎
-# :::
+#
+# </div>
 
 # %%
 check(certificate_checks.THEOREM_5_PRIME)
@@ -169,17 +183,30 @@ check(certificate_checks.THEOREM_5_PRIME)
 # With $\nu = 1$ the theorem uses uniform stability alone: then $B = Q = M_\beta$, and $\delta_3$ is not needed. We call that
 # version **worst case only**. Whatever it loses is the gain from local elasticity.
 #
-# :::{admonition} Exercise
+# <div class="exercise">
+#
+# **Exercise**
+#
 # Form (b) subtracts $1/m$ from each margin. Show that it must: give every point a direction of its own.
-# :::
+#
+# </div>
 
 # %% tags=["hide-cell"]
-own, sides = torch.eye(100).double(), torch.arange(100) % 2
-seen = certificates.margins(own @ certificates.class_means(own, sides, 2), sides)
-losses = [certificates.ramp_loss(seen - shift, omega=1 / 100) for shift in (0, 1 / 100)]
+n = 10_000
+own_votes = torch.full((n,), 1 / n).double()  # each point's margin
+spread = math.sqrt(1 / n) + math.sqrt(
+    2 * math.log(1 / (0.05 * certificates.SHARES[2])) / n
+)
+with_it = certificates.class_mean_terms(own_votes, 1 / n, spread, 0.05)
+without = (
+    sum(with_it.values())
+    - with_it[certificates.TRAINING_LOSS]
+    - with_it[certificates.OWN_EFFECT]
+)
 run.say(f"""
-    Each point votes for itself, so with $\\omega = 1/m$ the training loss is {losses[0]:g}. A fresh point has every score 0,
-    and the loss 1. With the subtraction, the training loss is {losses[1]:g}.
+    Take $m$ = {n:,}, $\\omega = 1/m$ and $\\delta = 0.05$. Each point votes for itself, so its margin is $1/m$, and the training
+    loss is 0. Without the subtraction, the limit would be {without:.2f}. But a fresh point has every score 0, so the error rate
+    is 1. With the subtraction, the limit is {sum(with_it.values()):.2f}.
 """)
 
 # %% [markdown]
@@ -233,12 +260,18 @@ certificate = float((1 - (margin - 1 / m) / omega).clamp(0, 1).mean())
 certificate += math.sqrt(math.log(1 / delta_1) / (2 * m))
 certificate += (1 + chi) * root_nu / (omega * m)
 
-terms = certificates.class_mean_terms(margin, omega, certificates.spread_limit(x, delta), delta)
+terms = certificates.class_mean_terms(
+    margin, omega, certificates.spread_limit(x, delta), delta
+)
 assert math.isclose(certificate, sum(terms.values()))  # lesutil agrees
 
 # %% [markdown]
 # Figure 1 puts it beside four other limits for the same classifier, each at the same $\delta$. The step from the third bar to
-# the first is due to local elasticity; the third has its own best $\omega$. The last bar uses the test images.
+# the first is what local elasticity gains on this embedding. The third bar has its own best $\omega$, and the fourth shares that
+# of the first. The last bar uses the test images.
+#
+# The embedding was chosen to suit the first bar. The table under *Rivals* lets the worst case choose its own, and is the fairer
+# measure of the gain.
 
 # %% tags=["hide-input"]
 bars, test_error = page.headline(run, task, plan, weights, delta)
@@ -246,11 +279,10 @@ run.figure(
     "risk",
     figures.risk_bounds(bars, test_error),
     alt="Five limits on the error rate of one classifier, beside guessing and the test error.",
+    caption="Limits on the error rate of the class means. A bar stops at 1, past which it says nothing.",
 )
 found = run.metrics
 run.say(f"""
-    **Figure 1.** Limits on the error rate of the class means. A bar stops at 1, past which it says nothing.
-
     With {100 * (1 - delta):g}% confidence, the error rate is at most **{min(certificate, 1):.3f}**, which
     {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. The proved
     $B/M_\\beta$ is at most {root_nu:.3f}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the
@@ -259,7 +291,10 @@ run.say(f"""
 """)
 
 # %% [markdown]
-# :::{warning}
+# <div class="warning">
+#
+# **Warning**
+#
 # Three assumptions are only roughly true, and no term pays for them.
 #
 # - **Independence.** The images of a class are taken to be independent draws from one distribution, and the error rate is
@@ -269,7 +304,8 @@ run.say(f"""
 # - **Exact arithmetic.** We neglect floating-point rounding.
 #
 # Each limit holds for one draw of the sample. Running many seeds and reporting the best would void it.
-# :::
+#
+# </div>
 #
 # ## Theorem 5: softmax regression
 #
@@ -283,9 +319,9 @@ run.say(f"""
 # With two classes this is logistic regression. As before, $\varrho_j$ is the margin of $w$ at $z_j$, and dropping a term keeps the
 # divisor $m$.
 #
-# :::{prf:theorem} 5
-# :label: theorem-5
-# :nonumber:
+# <div class="theorem" id="theorem-5">
+#
+# **Theorem 5**
 #
 # Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $H$ and $\bar\nu$ of
 # Theorem 5′, and with probability at least $1 - \delta$, the error rate is at most
@@ -296,15 +332,19 @@ run.say(f"""
 # & \qquad + \frac{1}{\lambda\omega m} \sqrt{\frac{\bar\nu \log C\,(1 - \delta_2)}{\delta_2}}.
 # \end{aligned}
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** [Lemma 4.1](kernels.ipynb) lets the weights move straight towards every test point at once. But the move that
 # $z_i$ causes is independent of another point $z_j$, and a mean square is all that the remainder needs.
 #
-# :::{prf:proof}
-# **1. Margins and gradients.** Add $h$ to the weights. The vector of scores moves by $u = (h_c^\top\phi(x))_c$, and the margin by
-# at most $\max_{c \ne y} |u_y - u_c| \le \sqrt2\,\|u\|$. Here $\|u\| \le \|h\|$. Over a point that is independent of $h$, the mean of
-# $\|u\|^2$ is at most $\nu\|h\|^2$.
+# <div class="proof">
+#
+# **Proof**
+#
+# **1. Margins and gradients.** Add $h$ to the weights. The vector of scores moves by $s = (h_c^\top\phi(x))_c$, and the margin by
+# at most $\max_{c \ne y} |s_y - s_c| \le \sqrt2\,\|s\|$. Here $\|s\| \le \|h\|$. Over a point that is independent of $h$, the mean of
+# $\|s\|^2$ is at most $\nu\|h\|^2$.
 #
 # Let the softmax give the true class the probability $1 - q$. The other classes share $q$, so $\|\nabla\ell\|^2 \le 2q^2$. And
 # $2q^2 \le -\log(1 - q) = \ell$, because both sides vanish at 0, and their slopes obey $4q \le 1/(1 - q)$. So
@@ -324,21 +364,27 @@ run.say(f"""
 # $$
 #
 # Zero weights have the loss $\log C$ everywhere and no penalty, and $w^{-j}$ does at least as well on its objective. So
-# $\sum_{i \ne j} \ell(w^{-j}, z_i) \le m \log C$. The {prf:ref}`lemma on the remainder <lemma-remainder>` now gives
+# $\sum_{i \ne j} \ell(w^{-j}, z_i) \le m \log C$. The [lemma on the remainder](finite_sample.ipynb#lemma-remainder) now gives
 # $\mathbb{E}W^2 \le \nu \log C/(\lambda\omega)^2$. Apply Cantelli's inequality, and put $\bar\nu$ for $\nu$. ∎
-# :::
 #
-# **The solver is not exact.** By strong convexity, computed weights are within $e = \|\text{gradient}\|/(2\lambda)$ of $w$, where
-# the gradient is that of the objective. The gradient of $\ell$ is $\frac12$-Lipschitz. So we add $e/2$ to each gradient's norm in $d_j$,
-# subtract $\sqrt2\,e$ from each margin, and add $\sqrt2\,e/\omega$ for the risk. The limit then covers the computed weights.
+# </div>
+#
+# **The solver is not exact.** By strong convexity, computed weights are within $\epsilon = \|\text{gradient}\|/(2\lambda)$ of $w$, where
+# the gradient is that of the objective. The gradient of $\ell$ is $\frac12$-Lipschitz. So we add $\epsilon/2$ to each gradient's norm in $d_j$,
+# subtract $\sqrt2\,\epsilon$ from each margin, and add $\sqrt2\,\epsilon/\omega$ for the risk. The last two hold because no margin
+# moves by more than $\sqrt2\,\epsilon$ between the two sets of weights. The limit then covers the computed weights.
 
 # %%
 check(certificate_checks.THEOREM_5)
 
 # %% [markdown]
-# :::{admonition} Exercise
+# <div class="exercise">
+#
+# **Exercise**
+#
 # Show that for a large $\lambda$, softmax regression makes the same predictions as class means.
-# :::
+#
+# </div>
 
 # %% tags=["hide-cell"]
 fitted = certificates.softmax_fit(x, y, classes=2, penalty=100.0).weights
@@ -353,7 +399,7 @@ run.say(f"""
 #
 # Two problems test the terms of these certificates. In *noisy labels*, $\phi = 1$ and the class is a coin with the chance 3/4;
 # we take the sample at the lucky 5% quantile. In *orthogonal points*, every point has a direction of its own, and
-# $\delta = 0.6$. The table deletes a term, and shows where the rest falls below the true error rate. For the other terms we know no
+# $\delta = 0.6$. There every fresh point is a tie, so the error rate is 1. The table deletes a term, and shows where the rest falls below the true error rate. For the other terms we know no
 # such problem, and they rest on the proof alone.
 
 # %% tags=["hide-input"]
@@ -372,7 +418,11 @@ run.table("needed_terms", page.term_rows())
 # | Occam | the number of bits in the weights, after rounding |
 # | Held-out fifth | nothing: it trains on four fifths of the sample, and tests on the rest |
 #
-# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. Every
+# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
+# try only two penalties and four embeddings, so a close result could change with a wider search. Past two classes, PAC-Bayes uses a
+# quadrature, whose error we neglect.
+#
+# Every
 # stability row has a plan from the design part, and *worst case only* now chooses its own embedding too.
 # Theorem 5 takes the embedding of the class means.
 #
@@ -387,7 +437,9 @@ if pretrained and (body := imagenet_body()):
     for each in feature_tasks(images, features, seed):
         tasks[f"ResNet, {each.classes} classes"] = each
 elif pretrained:
-    run.notice("The ImageNet weights cannot be had, so the pretrained features are left out.")
+    run.notice(
+        "The ImageNet weights cannot be had, so the pretrained features are left out."
+    )
 
 page.keep(run, {title: page.certify_task(each, delta) for title, each in tasks.items()})
 
@@ -426,8 +478,8 @@ run.figure(
     page.beta_maps(record, run.committed("influence")),
     alt="Class maps of the proved beta of class means, above those of the influence estimates.",
     source=record,
+    caption=f"Mean β by class, proved and estimated. {page.diagonal_sentence(record)}",
 )
-run.say(f"**Figure 2.** Mean β by class, proved and estimated. {page.diagonal_sentence(record)}")
 
 # %% [markdown]
 # The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
@@ -439,16 +491,24 @@ run.say(f"**Figure 2.** Mean β by class, proved and estimated. {page.diagonal_s
 # been trained on them. [The manual](../book/library.md) has the details.
 
 # %%
-mine = lesutil.certify(task.train.features, task.train.labels, delta=delta, device=str(run.device))
+mine = lesutil.certify(
+    task.train.features, task.train.labels, delta=delta, device=str(run.device)
+)
 mine
 
 # %% [markdown]
-# :::{admonition} Exercise
+# <div class="exercise">
+#
+# **Exercise**
+#
 # Suppose that we chose among 100 plans by their limits on the *training* sample. What would that cost?
-# :::
+#
+# </div>
 
 # %% tags=["hide-cell"]
-shared = certificates.class_mean_terms(margin, omega, certificates.spread_limit(x, delta / 100), delta / 100)
+shared = certificates.class_mean_terms(
+    margin, omega, certificates.spread_limit(x, delta / 100), delta / 100
+)
 run.say(f"""
     A union bound gives each plan $\\delta/100$. Hoeffding's term grows only with the root of a logarithm, but the remainder grows
     tenfold. The limit would rise from {certificate:.3f} to {sum(shared.values()):.3f}.
@@ -458,7 +518,7 @@ run.say(f"""
 # ## Recap
 #
 # - A certificate needs an i.i.d. sample, choices made in advance, and a proved $\beta$.
-# - Class means have a $\beta$ that is proved small for unrelated images, with $B/M_\beta$ at most $\sqrt\nu$.
+# - Class means have a $\beta$ that is proved small for unrelated images. For features of length 1, $B/M_\beta$ is at most $\sqrt\nu$.
 # - A smaller $\omega$ lowers the training loss and raises $\beta$. Local elasticity lets $\omega$ be smaller at the same price.
 
 # %% tags=["remove-input"]

@@ -14,8 +14,7 @@
 
 # %% tags=["remove-input"]
 from lesutil.chapters.computing import benchmark_rows, settings
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 
 # %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; this page only draws a record
@@ -71,7 +70,7 @@ run = start("computing", globals())
 # ## Newton steps and refits
 #
 # Both routes give a factor $F$ with $H^{-1} = F^\top F$. Removing example $i$ changes $H$ by a matrix of rank at most $C$. With
-# $J_i$, $A_i$ and $M_i$ as in {doc}`accuracy`, and $W_i = J_i F^\top$, Woodbury's identity gives
+# $J_i$, $A_i$ and $M_i$ as in [the chapter on accuracy](accuracy.ipynb), and $W_i = J_i F^\top$, Woodbury's identity gives
 #
 # $$
 # H_{-i}^{-1} = F^\top \left(I + \tfrac1m W_i^\top (I - A_i M_i)^{-1} A_i W_i\right) F.
@@ -90,8 +89,44 @@ run = start("computing", globals())
 #
 # Work that fits neither route is refused before the features are computed, with the size that it needs.
 #
-# ```{include} ../book/_sgd_step_method.md
-# ```
+# ## One SGD step
+#
+# A step has the size $\gamma$.
+#
+# **First order.** The values are $-\gamma\, \nabla l(z_i) \cdot \nabla l(z)$, a sum over the parameters, so `sgd_step` adds
+# them up one layer at a time. Let a linear or convolutional layer have inputs $a_s$ at $S$ positions, and let $g_t$ be the
+# gradient of the loss in its outputs at $T$ positions. If tap $k$ reads position $s(k, t)$, and $a = 0$ in the padding, the
+# gradient in that tap's weights is $\sum_t g_t\, a_{s(k,t)}^\top$. For two examples, the layer therefore contributes
+#
+# $$
+# \sum_k \Big\langle \sum_t g_t\, a_{s(k,t)}^\top,\ \sum_{t'} g'_{t'}\, a_{s(k,t')}'^\top \Big\rangle
+# = \sum_{t, t'} (g_t \cdot g'_{t'}) \sum_k a_{s(k,t)} \cdot a'_{s(k,t')}.
+# $$
+#
+# With $K$ taps that meet more than padding, the left side costs $K c_\text{in} c_\text{out}$ multiply-adds a pair. The
+# right side costs $S^2 c_\text{in} + T^2 c_\text{out}$, and at most $K T^2$ additions, as each $a_s \cdot a'_{s'}$ serves
+# every tap. Each layer takes the cheaper side. For ResNet-18 at 32 pixels that is about 0.5 million multiply-adds a pair,
+# against 11 million, and only $a$ and $g$ are kept: 0.4 MB an example, against 45 MB. A weight that is used twice counts as
+# one layer with the positions of both uses.
+#
+# Every other parameter (normalisation, embeddings, attention, grouped convolutions) has its per-example gradients written
+# out, in blocks. So does any layer whose weight has another use, or whose rows are not the examples in order; a trial
+# batch finds these. The answer is the same, and the time and memory grow with the number of such parameters.
+#
+# **Exact.** If only a final linear layer is trainable, a step on $z_i$ moves the outputs at features $x$ by
+# $-\gamma\, (x_i \cdot x + 1)\, \partial l(z_i) / \partial f$, with no approximation. Otherwise each row takes a step on a
+# float64 copy of the model, and runs it on every test point. On a CPU, those convolutions are matrix products over the
+# pixels under one row of the kernel. These are adjacent in memory, so nothing is copied and no padding is multiplied.
+#
+# | Route, for $m \times n$ values | Time grows as | Working memory |
+# |---|---|---|
+# | first order | $mn$, after $m + n$ backward passes | two blocks of at most 2,048 examples, and 0.8 GB each on a CPU |
+# | exact, last layer | $mn$, after $m + n$ forward passes | the features, and one block of outputs |
+# | exact, any model | $mn$ forward passes | three float64 copies of the weights, and one batch |
+#
+# Past one block, first order repeats the test points' backward passes for each block of training points. The inputs, and
+# the values at 8 bytes each, are held whole; a matrix that would not fit is refused at once, and `rows=` takes a part.
+# Exact values carry the rounding of the loss itself, about $10^{-16}$ times the logits, so smaller changes are lost.
 #
 # ## Benchmarks
 #
@@ -100,23 +135,21 @@ run = start("computing", globals())
 # %% tags=["remove-input"]
 record = run.committed("benchmarks")
 run.table("benchmarks", benchmark_rows(record))
-run.glue("device", record.provenance["device"])
-run.glue("data", record.provenance["data"])
-run.glue(
-    "peers",
-    ", ".join(
-        f"{peer} {record.provenance['versions'][peer]}" for peer in ("dattri", "captum", "scikit-learn", "torch")
-    ),
+made, rates = record.provenance, settings(record)
+peers = ", ".join(
+    f"{peer} {made['versions'][peer]}"
+    for peer in ("dattri", "captum", "scikit-learn", "torch")
 )
-for name, text in settings(record).items():
-    run.glue(name, text)
+run.say(f"""
+    The machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. Its matrix products reach {rates["gflops_float64"]} GFLOP/s in
+    float64, and {rates["gflops_float32"]} in float32. The code is that of commit {rates["commit"]}, and the data are {made["data"]}.
+""")
 
 # %% [markdown]
-# - **Machine.** {glue:text}`device`, at commit {glue:text}`commit`, with {glue:text}`peers` and pyDVL 0.10.0. Its matrix products reach
-#   {glue:text}`gflops_float64` GFLOP/s in float64 and {glue:text}`gflops_float32` in float32. The *matmul share* is the
+# - **Rates.** The *matmul share* is the
 #   operations that a route executes, over its time, as a share of that rate. GPU times are not measured; a test checks
 #   that no method reads values back to the host once a row.
-# - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use {glue:text}`data`, through
+# - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use those data, through
 #   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
 #   features, and the SGD step uses Gaussian images in float32. Cases that take seconds show the best of two to five calls.
 # - **Error** is the largest difference over the reference's largest value. The reference is dattri's dense Hessian; where that cannot

@@ -10,28 +10,31 @@
 # # Definitions, and a map of the results
 #
 # If leaving out one training example barely changes what an algorithm learns, its training error cannot be far from its
-# risk. Uniform stability measures that change by its worst case. {cite:t}`deng2021toward` let it depend on *which*
+# risk. Uniform stability measures that change by its worst case. [Deng et al. (2021)](../book/bibliography.md#deng2021toward) let it depend on *which*
 # example is left out and *where* the loss is measured, and prove a bound in which an average replaces the worst case.
 #
 # This part of the book proves every result of their Appendix A, and runs checks under each proof. The results and the
 # main lines of argument are theirs; the wording is ours. One step needs a new argument, and a few need small repairs;
-# the {doc}`errata` explain them. All twelve numbered statements stand: Lemma A.4 and Corollary A.1 on a bounded space,
+# the [errata](errata.ipynb) explain them. All twelve numbered statements stand: Lemma A.4 and Corollary A.1 on a bounded space,
 # and Proposition A.2 in the readings that we spell out.
 #
-# :::{note}
+# <div class="note">
+#
+# **Note**
+#
 # We worked from the appendix, without the paper's main text. The definition of locally elastic stability, the
 # hypotheses H1 to H3 and the statement of Lemma 4.1 are **inferred** from the way the appendix uses them.
-# :::
+#
+# </div>
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs.display import check, results_table
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import main_theorem
 from lesutil.theory.results import RESULTS
 from lesutil.theory.small_problems import memoriser
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -49,9 +52,9 @@ run = start("definitions", globals())
 # \Delta = R(S) - \frac1m \sum_{j=1}^m l(\mathcal{A}_S, z_j).
 # $$
 #
-# :::{prf:definition} locally elastic stability
-# :label: definition-elastic
-# :nonumber:
+# <div class="definition" id="definition-elastic">
+#
+# **Definition (locally elastic stability)**
 #
 # An algorithm is locally elastic with the function $\beta$ if, for every sample $S$, index $i$ and point $z$,
 #
@@ -60,7 +63,8 @@ run = start("definitions", globals())
 # $$
 #
 # The removed point comes first, and the test point second. The paper writes $\beta_m$ for $\beta/m$.
-# :::
+#
+# </div>
 #
 # Write $\bar\beta(x) = \mathbb{E}_z\, \beta(x, z)$ for the mean effect of removing $x$. Three numbers sum up $\beta$:
 #
@@ -70,18 +74,19 @@ run = start("definitions", globals())
 # | $B$ | $\sup_x \bar\beta(x)$ | the worst point to remove, averaged over test points |
 # | $D$ | $\mathbb{E}_z\, \beta(z, z)$ | the mean effect of a point on its own loss |
 #
-# Both $B$ and $D$ are at most $M_\beta$. The paper has no $D$; the {prf:ref}`expected gap <lemma-mean>` needs it.
+# Both $B$ and $D$ are at most $M_\beta$. The paper has no $D$; the [expected gap](main_theorem.ipynb#lemma-mean) needs it.
 #
-# :::{prf:definition} uniform and hypothesis stability
-# :label: definition-uniform
-# :nonumber:
+# <div class="definition" id="definition-uniform">
 #
-# Following {cite:t}`bousquet2002stability`, consider the change $|l(\mathcal{A}_S, z) - l(\mathcal{A}_{S^{-i}}, z)|$.
+# **Definition (uniform and hypothesis stability)**
+#
+# Following [Bousquet and Elisseeff (2002)](../book/bibliography.md#bousquet2002stability), consider the change $|l(\mathcal{A}_S, z) - l(\mathcal{A}_{S^{-i}}, z)|$.
 #
 # - **Uniform stability** bounds its supremum over $S$, $i$ and $z$.
 # - **Hypothesis stability** bounds its mean over $S$ and a fresh $z$, for each $i$.
 # - **Pointwise hypothesis stability** bounds its mean over $S$ at $z = z_i$, for each $i$.
-# :::
+#
+# </div>
 #
 # A locally elastic algorithm has all three, with the constants $M_\beta/m$, $B/m$ and $D/m$. It sits between them: it
 # holds for every sample, as uniform stability does, yet it can be averaged over the data.
@@ -90,16 +95,17 @@ run = start("definitions", globals())
 # This *memoriser* changes nothing anywhere else. Listing every sample for $K = 5$ and $m = 3$ gives its constants:
 
 # %%
-{name: str(value) for name, value in memoriser(cells=5, m=3).constants.items()}
+found = memoriser(cells=5, m=3).constants
+run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D']}$.")
 
 # %% [markdown]
 # The average $B$ is $K$ times smaller than the worst case, while the diagonal $D$ is as large as it can be.
 #
 # ## The hypotheses
 #
-# :::{prf:assumption} H1 to H3
-# :label: hypotheses
-# :nonumber:
+# <div class="assumption" id="hypotheses">
+#
+# **Assumption (H1 to H3)**
 #
 # **H1.** The $z_j$ are independent and identically distributed, $0 \le l \le M_l$, and all functions are measurable.
 #
@@ -107,7 +113,8 @@ run = start("definitions", globals())
 #
 # **H3.** $\beta$ is $L_\beta$-Lipschitz in its first argument, and $\mathcal{Z}$ lies in a ball of radius $\rho$ in
 # $\mathbb{R}^d$.
-# :::
+#
+# </div>
 #
 # We take $M_\beta > 0$ wherever it is a divisor; any upper limit on $\beta$ will serve. The algorithm may depend on the
 # order of the sample. Nor need $\mathcal{A}_{S^{-i}}$ come from the same rule as $\mathcal{A}_S$: any predictor that
@@ -123,7 +130,13 @@ run = start("definitions", globals())
 #
 # | Here | In the paper | Meaning |
 # |---|---|---|
-# | $B$ | $\sup_{z'} \mathbb{E}_z \beta(z', z)$ | as above |
+# | $\Delta$ | | the gap: the risk minus the training loss |
+# | $M_l$ | $M_l$ | the largest loss |
+# | $M_\beta$ | $M_\beta$ | the largest value of $\beta$ |
+# | $B$ | $\sup_{z'} \mathbb{E}_z \beta(z', z)$ | the largest mean of $\beta$ over test points |
+# | $\eta$ | $\eta$ | how far a sample's mean of $\beta$ may stray from the true mean |
+# | $M$, $\tilde M$ | $M$, $\tilde M$ | the most that one point can move $F$: always, and on a typical sample |
+# | $C'$ | $C'$ | a constant in the condition on $m$ |
 # | $F(S)$ | $L(S)$ or $\tilde L(S)$ | the function whose concentration we study |
 # | $X_k$ | $D_k$ | its Doob differences |
 # | $\xi$ | $\lambda$ | the argument of a moment-generating function |
@@ -172,8 +185,8 @@ run = start("definitions", globals())
 # until it fails too. Each such check prints how near it comes to its bound. For each term of a final bound, we
 # [name a problem that needs it](sharpness.ipynb), or say that we know none.
 #
-# This is not a formal proof. A machine checks the steps, but the logic that joins them is argued. Here is how the
-# checks of one short result look:
+# This is not a formal proof. A machine checks the steps, but the logic that joins them is argued. The checks fold into one
+# line under each proof. Open this one to see how they look:
 
 # %%
 check(main_theorem.EXPECTED_GAP)
@@ -183,21 +196,21 @@ check(main_theorem.EXPECTED_GAP)
 #
 # | Result | Is proved from |
 # |---|---|
-# | {prf:ref}`Lemma A.2 <lemma-a2>`, {prf:ref}`Lemma A.3 <lemma-a3>`, {prf:ref}`Lemma A.5 <lemma-a5>` | {prf:ref}`the split <lemma-split>` |
-# | {prf:ref}`Lemma A.4 <lemma-a4>` | H3, a net and Hoeffding's inequality |
-# | {prf:ref}`Corollary A.1 <corollary-a1>` | Lemmas A.3 and A.4 |
-# | {prf:ref}`Lemma A.6 <lemma-a6>` | Lemmas A.3 and A.5 |
-# | {prf:ref}`Concentration about the mean <lemma-concentration>` | Lemmas A.4 and A.6; the paper's route ends here |
-# | {prf:ref}`Theorem 1 <theorem-1>` | {prf:ref}`the expected gap <lemma-mean>` and standard tools alone |
-# | {prf:ref}`Lemma A.1 <lemma-a1>` | Theorem 1, McDiarmid's inequality and the expected gap |
-# | {prf:ref}`Theorem 3.1 <theorem-a1>` | Lemma A.1 |
-# | {prf:ref}`Theorem 2 <theorem-2>`, {prf:ref}`Theorem 2′ <theorem-2-prime>` | standard tools alone |
-# | {prf:ref}`Theorem 3 <theorem-3>` | Theorem 2′ and {prf:ref}`the remainder's second moment <lemma-remainder>` |
-# | {prf:ref}`Theorem 4 <theorem-4>` | Theorem 3 and {prf:ref}`the remainder's higher moments <lemma-moments>` |
-# | {prf:ref}`Theorem 5 <theorem-5>`, {prf:ref}`Theorem 5′ <theorem-5-prime>` | the remainder's second moment, Theorem 3 and {prf:ref}`the limit on the eigenvalue <lemma-eigenvalue>` |
-# | {prf:ref}`Theorem 6 <theorem-6>` | an example; it is a lower bound |
-# | {prf:ref}`Lemma 4.1 <lemma-4-1>` | convexity; it supplies a $\beta$ for the theorems |
-# | {prf:ref}`Proposition A.1 <proposition-a1>`, {prf:ref}`Proposition A.2 <proposition-a2>`, {prf:ref}`Proposition A.3 <proposition-a3>` | {prf:ref}`the coupling <lemma-coupling>`; each supplies a $\beta$ |
+# | [Lemma A.2](martingale.ipynb#lemma-a2), [Lemma A.3](martingale.ipynb#lemma-a3), [Lemma A.5](martingale.ipynb#lemma-a5) | [the split](martingale.ipynb#lemma-split) |
+# | [Lemma A.4](deviation.ipynb#lemma-a4) | H3, a net and Hoeffding's inequality |
+# | [Corollary A.1](martingale.ipynb#corollary-a1) | Lemmas A.3 and A.4 |
+# | [Lemma A.6](martingale.ipynb#lemma-a6) | Lemmas A.3 and A.5 |
+# | [Concentration about the mean](main_theorem.ipynb#lemma-concentration) | Lemmas A.4 and A.6; the paper's route ends here |
+# | [Theorem 1](finite_sample.ipynb#theorem-1) | [the expected gap](main_theorem.ipynb#lemma-mean) and standard tools alone |
+# | [Lemma A.1](main_theorem.ipynb#lemma-a1) | Theorem 1, McDiarmid's inequality and the expected gap |
+# | [Theorem 3.1](main_theorem.ipynb#theorem-a1) | Lemma A.1 |
+# | [Theorem 2](finite_sample.ipynb#theorem-2), [Theorem 2′](finite_sample.ipynb#theorem-2-prime) | standard tools alone |
+# | [Theorem 3](finite_sample.ipynb#theorem-3) | Theorem 2′ and [the remainder's second moment](finite_sample.ipynb#lemma-remainder) |
+# | [Theorem 4](sharpness.ipynb#theorem-4) | Theorem 3 and [the remainder's higher moments](sharpness.ipynb#lemma-moments) |
+# | [Theorem 5](certified.ipynb#theorem-5), [Theorem 5′](certified.ipynb#theorem-5-prime) | the remainder's second moment, Theorem 3 and [the limit on the eigenvalue](certified.ipynb#lemma-eigenvalue) |
+# | [Theorem 6](sharpness.ipynb#theorem-6) | an example; it is a lower bound |
+# | [Lemma 4.1](kernels.ipynb#lemma-4-1) | convexity; it supplies a $\beta$ for the theorems |
+# | [Proposition A.1](sgd.ipynb#proposition-a1), [Proposition A.2](sgd.ipynb#proposition-a2), [Proposition A.3](sgd.ipynb#proposition-a3) | [the coupling](sgd.ipynb#lemma-coupling); each supplies a $\beta$ |
 #
 # ## All results, with their labels
 #
@@ -211,22 +224,22 @@ results_table(RESULTS)
 #
 # **1.** Let $S'$ be $S$ with $z_i$ replaced by $z_i'$. How far apart can $R(S)$ and $R(S')$ be?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # Both samples give the same $S^{-i}$. Passing through it, the loss at $z$ moves by at most
 # $(\beta(z_i, z) + \beta(z_i', z))/m$. The mean over $z$ is at most $2B/m$.
-# :::
+#
+# </details>
 #
 # **2.** Suppose that $\beta(x, z) = u(x)\, v(z)$ with $u, v \ge 0$. Show that $D \le B$. Can the memoriser's $\beta$
 # have this form?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # $D = \mathbb{E}[u(z) v(z)] \le \sup u \cdot \mathbb{E} v = B$. The memoriser has $D = 1$ and $B = 1/K$, so for $K > 1$
 # its least $\beta$ is no such product.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Lemma A.4: the bad events are rare
 #
-# The good event $E_{-k}$ of {doc}`martingale` asks an average of $\beta(x, z_j)$ to be near its mean for *every* $x$ at
+# The good event $E_{-k}$ of [the martingale argument](martingale.ipynb) asks an average of $\beta(x, z_j)$ to be near its mean for *every* $x$ at
 # once. Hoeffding's inequality handles one $x$. How do we get infinitely many? By checking a finite net of points, and
 # letting continuity do the rest. The paper sketches this; here every constant is worked out.
 
@@ -18,11 +18,10 @@ from fractions import Fraction
 
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import deviation
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -31,11 +30,11 @@ run = start("deviation", globals())
 # %% [markdown]
 # ## Statement
 #
-# :::{prf:lemma} A.4
-# :label: lemma-a4
-# :nonumber:
+# <div class="lemma" id="lemma-a4">
 #
-# Assume {prf:ref}`H1 to H3 <hypotheses>`, and let $\eta > 2M_\beta/m$. Put
+# **Lemma A.4**
+#
+# Assume [H1 to H3](definitions.ipynb#hypotheses), and let $\eta > 2M_\beta/m$. Put
 #
 # $$
 # C = 2 \left(1 + \frac{12 L_\beta \rho}{\eta}\right)^{d}.
@@ -52,7 +51,8 @@ run = start("deviation", globals())
 # $$
 # \tau_m = C \exp\left(- \frac{m \eta^{2}}{32 M_\beta^{2}}\right).
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** Spend $\eta$ in three parts: one half on putting back the missing term, one third on moving to the net, and
 # one sixth on chance.
@@ -65,7 +65,10 @@ run = start("deviation", globals())
 # W(x) = \frac1m \sum_{j=1}^m \beta(x, z_j) - \bar\beta(x).
 # $$
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # **The inclusion.** If $E_{-k}$ fails, the sum without term $k$ deviates by more than $\eta$ at some $x$. That term
 # lies in $[0, M_\beta/m]$, and $M_\beta/m < \eta/2$. So $|W(x)| > \eta/2$. This conclusion does not mention $k$, so it
 # covers the union of all the bad events.
@@ -89,10 +92,11 @@ run = start("deviation", globals())
 # $$
 #
 # **The union bound.** Add this over the $N$ points of the net. Since $18 < 32$, the paper's form follows. ∎
-# :::
+#
+# </div>
 #
 # The lemma needs a bounded $\mathcal{Z}$, and its prefactor differs from the formula in the paper's proof. The
-# {doc}`errata` give an example for each.
+# [errata](errata.ipynb) give an example for each.
 #
 # ## Checks
 #
@@ -117,11 +121,12 @@ run.figure(
     figures.deviation_tails(sizes, curves),
     alt="The exact probability of a bad event falls far faster with m than either bound of Lemma A.4.",
 )
-run.glue("exact_at_100", curves["exact"][sizes.index(100)], ".0e")
+one_in = 1 / float(curves["exact"][sizes.index(100)])
+run.say(f"At $m = 100$ the exact probability is about 1 in {one_in:,.0f}.")
 
 # %% [markdown]
-# All three fall exponentially, as straight lines on this axis, but at very different rates. At $m = 100$ the exact
-# probability is {glue:text}`exact_at_100`, while both bounds are still above the grey line at 1. Only $\eta/6$ was left
+# All three fall exponentially, as straight lines on this axis, but at very different rates. At $m = 100$
+# both bounds are still above the grey line at 1. Only $\eta/6$ was left
 # for chance, and that costs a factor of 36 in the exponent.
 #
 # ## Recap
@@ -129,28 +134,28 @@ run.glue("exact_at_100", curves["exact"][sizes.index(100)], ".0e")
 # - A bad event needs a deviation of $\eta/6$ at one of finitely many points, so its probability falls exponentially in
 #   $m$.
 # - The exponent holds $\eta^2/M_\beta^2$. This is where the worst case stays in Theorem 3.1: in how large $m$ must be.
-# - This is the only use of H3. {prf:ref}`Theorem 1 <theorem-1>` avoids the net altogether.
+# - This is the only use of H3. [Theorem 1](finite_sample.ipynb#theorem-1) avoids the net altogether.
 #
 # ## Exercises
 #
 # **1.** Suppose that $\mathcal{Z}$ has only $K$ points. What bound holds without any Lipschitz condition?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # No net is needed, so all of $\eta/2$ is left for chance. Hoeffding's inequality and a union bound give
 # $2K \exp(-m\eta^2/(2M_\beta^2))$.
-# :::
+#
+# </details>
 #
 # **2.** Use a net of radius $\theta\eta/(4L_\beta)$, for $0 < \theta < 1$. What replaces 18, and at what price?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # The net costs $\theta\eta/2$ and leaves $(1 - \theta)\eta/2$. So the denominator is $2/(1 - \theta)^2$, and the
 # prefactor is $2(1 + 8L_\beta\rho/(\theta\eta))^d$. The lemma has $\theta = 2/3$. A finer net brings the denominator
 # towards 2, and makes the prefactor grow like $\theta^{-d}$.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

@@ -12,7 +12,7 @@
 # | Where | Finding | Verdict | What survives |
 # |---|---|---|---|
 # | 1. Proof of Lemma A.1 | the bound on the expected gap can fail | **false** step | the lemma and Theorem 3.1, by another proof |
-# | 2. Proof of Theorem A.1 | a coefficient is too small | **false** step | the theorem, and its conditions |
+# | 2. Proof of Theorem A.1, which restates Theorem 3.1 | a coefficient is too small | **false** step | the theorem, and its conditions |
 # | 3. Proof of Lemma A.1 | the threshold $c$ is not updated | gap | the lemma |
 # | 4. Corollary A.1 | it needs more than Lemma A.3 states | gap | both statements |
 # | 5. Proof of Lemma A.4 | the formula for $C$ can be too small | **false** step | the lemma, with another $C$ |
@@ -21,22 +21,21 @@
 # | 8. Proposition A.2 | it mixes the loss with the penalised loss | **false** as our copy prints it | the proposition with one loss throughout, or at twice the bound |
 #
 # This is what a line-by-line check of Appendix A found. Only item 1 needs a new argument, and **the main theorem stands**.
-# The results and the ideas are those of {cite:t}`deng2021toward`; this page is meant to save their next reader some time.
+# The results and the ideas are those of [Deng et al. (2021)](../book/bibliography.md#deng2021toward); this page is meant to save their next reader some time.
 #
 # We worked from a text converted from PDF. Apart from item 8, we leave out anything that may be a slip of the conversion,
 # such as an index or a lost symbol. The main text was not at hand, and may state hypotheses that the appendix does not
-# repeat. Formulas are in the notation of {doc}`definitions`.
+# repeat. Formulas are in the notation of [the definitions](definitions.ipynb).
 #
 # Each cell below computes its example, and stops with an error unless the actual value is above the supposed limit.
 
 # %% tags=["hide-input"]
 from lesutil.chapters import paper
 from lesutil.chapters.proofs.display import refute
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import counterexamples
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -69,9 +68,9 @@ refute(counterexamples.expected_gap())
 refute(*(counterexamples.expected_gap_at_every_size(m) for m in (3, 10, 300)))
 
 # %% [markdown]
-# **Repair.** The {prf:ref}`expected gap <lemma-mean>` is at most $\frac{B + D}{m}$, where $D = \mathbb{E}\beta(z, z)$.
+# **Repair.** The [expected gap](main_theorem.ipynb#lemma-mean) is at most $\frac{B + D}{m}$, where $D = \mathbb{E}\beta(z, z)$.
 #
-# **The statement.** {prf:ref}`Lemma A.1 <lemma-a1>` and {prf:ref}`Theorem 3.1 <theorem-a1>` hold as printed, because
+# **The statement.** [Lemma A.1](main_theorem.ipynb#lemma-a1) and [Theorem 3.1](main_theorem.ipynb#theorem-a1) hold as printed, because
 # their term of order $1/\sqrt m$ has enough slack. In Lemma 4.1 and the three propositions on SGD, $\beta$ is a product
 # of a function of each point. There $D \le B$, and the printed step is right.
 #
@@ -85,7 +84,7 @@ refute(*(counterexamples.expected_gap_at_every_size(m) for m in (3, 10, 300)))
 # $\tilde M < \sqrt2\,M$, which is the case of interest.
 #
 # **Counterexample.** With $M_\beta = \eta = 10$, $B = M_l = C' = 1$ and $\delta = 0.05$, the printed condition holds at
-# $m = 26{,}800$, and {prf:ref}`the lemma's <lemma-a1>` does not:
+# $m = 26{,}800$, and [the lemma's](main_theorem.ipynb#lemma-a1) does not:
 
 # %%
 refute(counterexamples.sufficient_condition())
@@ -94,7 +93,7 @@ refute(counterexamples.sufficient_condition())
 # **Repair.** Use the coefficient $4M^2/\tilde M^2$.
 #
 # **The statement.** It holds, and the three final conditions on $m$ are still enough; see the proof of
-# {prf:ref}`Theorem 3.1 <theorem-a1>`.
+# [Theorem 3.1](main_theorem.ipynb#theorem-a1).
 #
 # ## 3. The threshold $c$
 #
@@ -112,7 +111,7 @@ refute(counterexamples.stale_threshold(**paper.TWO_LAYER))
 # %% [markdown]
 # **Repair.** Read $M'$ as $M + 2\eta$, for either $M$. This may well be what was meant.
 #
-# **The statement.** It holds; see {prf:ref}`concentration about the mean <lemma-concentration>`. The constant $C'$ also
+# **The statement.** It holds; see [concentration about the mean](main_theorem.ipynb#lemma-concentration). The constant $C'$ also
 # depends on $\eta$, $B$, $M_\beta$, $M_l$ and the radius of $\mathcal{Z}$.
 #
 # ## 4. Corollary A.1 and Lemma A.3
@@ -130,7 +129,7 @@ refute(counterexamples.stale_threshold(**paper.TWO_LAYER))
 refute(counterexamples.corollary_from_lemma())
 
 # %% [markdown]
-# **Repair.** The paper's proof of the lemma already gives the smaller term. We state {prf:ref}`Lemma A.3 <lemma-a3>`
+# **Repair.** The paper's proof of the lemma already gives the smaller term. We state [Lemma A.3](martingale.ipynb#lemma-a3)
 # that way, and for all $m$ terms of the sum, as Lemma A.6 needs.
 #
 # **The statement.** Both hold.
@@ -154,7 +153,7 @@ refute(counterexamples.small_prefactor())
 # %% [markdown]
 # **Repair.** $C = 2 \left(1 + \frac{12 L_\beta \rho}{\eta}\right)^{d}$.
 #
-# **The statement.** {prf:ref}`Lemma A.4 <lemma-a4>` claims only that some $C$ exists, and it holds.
+# **The statement.** [Lemma A.4](deviation.ipynb#lemma-a4) claims only that some $C$ exists, and it holds.
 #
 # ## 6. Lemma A.4 needs a bounded space
 #
@@ -194,13 +193,15 @@ refute(counterexamples.integer_time())
 # %% [markdown]
 # **Repair.** Allow $t_0 = 0$, and compare the sum with an integral.
 #
-# **The statement.** {prf:ref}`Proposition A.3 <proposition-a3>` holds for all values. Its hypothesis "convex" can be
+# **The statement.** [Proposition A.3](sgd.ipynb#proposition-a3) holds for all values. Its hypothesis "convex" can be
 # deleted: it is never used, and a bounded convex function on $\mathbb{R}^d$ is constant.
 #
 # ## 8. Proposition A.2, read literally
 #
 # **Where.** The statement. Our copy has $l$ in some places and the penalised $\tilde l = l + \frac\mu2\|\theta\|^2$ in others. A
 # tilde is easily lost in conversion, so **this may be a fault of our copy and not of the paper**.
+#
+# The notation is that of [the chapter on SGD](sgd.ipynb).
 #
 # **Printed.** The steps follow $\nabla l$, the constants $\mu$ and $L(z)$ are those of $l$, and
 #
@@ -211,19 +212,19 @@ refute(counterexamples.integer_time())
 # **Why it fails.** The proof bounds the distance between the runs, and multiplies by $L(z)$. But on a ball of radius $r$, the
 # Lipschitz constant of $\tilde l$ can be $L(z) + \mu r$.
 #
-# **Counterexample.** Take $\Theta = [-1, 1]$ and $l(\theta, z) = \theta^2/2 - z\theta$. Then $\mu = \alpha = r = 1$ and
+# **Counterexample.** Take $\Theta = [-1, 1]$ and $l(\theta, z) = (\theta - z)^2/2$. Then $\mu = \alpha = r = 1$ and
 # $L(z) = 1 + |z|$. Let $c = 0.9$, $a = 20$ and $\mathcal{Z} = \{0, c, c - a, c + a\}$. The removed point is $c$. Half of the others are
 # $c + a$, and half $c - a$. Start at $\theta_0 = c$, and take $T = 4 \cdot 10^6$ steps of size $\gamma = 10^{-6}$, with
-# $m = 10^9 + 1$. Test at $z = 0$, where $\tilde l = \theta^2$. For the {prf:ref}`coupled runs <lemma-coupling>`:
+# $m = 10^9 + 1$. Test at $z = 0$, where $\tilde l = \theta^2$. For the [coupled runs](sgd.ipynb#lemma-coupling):
 #
 # 1. Until it is projected, the second run has $\theta_s' - c = \gamma a \sum_{k \le s} (1 - \gamma)^{s - k}\varepsilon_k$, with fair
 #    signs $\varepsilon_k$. By Hoeffding's inequality and a union over $s$, it leaves $c \pm 0.09$ with probability at most
-#    $\pi = 2T\exp\big(-0.09^2(2 - \gamma)/(2\gamma a^2)\big)$.
+#    $p_0 = 2T\exp\big(-0.09^2(2 - \gamma)/(2\gamma a^2)\big)$.
 # 2. Consider the event that the first run draws the removed point at step $s$ and at no other. These $T$ events are disjoint and
 #    independent of the second run. Each has a probability of at least $(1 - T/m)/m$.
 # 3. On such an event, if the second run stays in its band, both runs stay in $[0.8, 1]$. They end $\gamma a(1 - \gamma)^{T - s}$
 #    apart, and their losses differ by at least 1.6 times that.
-# 4. Add over $s$. Then $m$ times the mean change is at least $1.6\,a(1 - e^{-\gamma T})(1 - T/m)(1 - \pi)$.
+# 4. Add over $s$. Then $m$ times the mean change is at least $1.6\,a(1 - e^{-\gamma T})(1 - T/m)(1 - p_0)$.
 #
 # The cell evaluates this lower limit exactly, and sets it against $m$ times each bound:
 
@@ -234,7 +235,7 @@ refute(counterexamples.proposition_a2_as_printed())
 # **Repair.** Put $L(z) + \mu r$ for $L(z)$. That costs at most a factor of 2: the gradients of a $\mu$-strongly convex loss at the
 # ends of a diameter differ by at least $2\mu r$, so $L(z) \ge \mu r$.
 #
-# **The statement.** {prf:ref}`Proposition A.2 <proposition-a2>` holds as printed if one loss is meant throughout, and the expectation
+# **The statement.** [Proposition A.2](sgd.ipynb#proposition-a2) holds as printed if one loss is meant throughout, and the expectation
 # is over the coupled runs of its proof. If the steps follow $\nabla\tilde l$ instead, the limit $\gamma \le 1/\alpha$ must become
 # $\gamma \le 1/(\alpha + \mu)$. [The chapter on SGD](sgd.ipynb) has an example of that, and one for the coupling. We do not know whether
 # the literal reading holds with the absolute value outside the expectation.
@@ -246,28 +247,28 @@ refute(counterexamples.proposition_a2_as_printed())
 # | The 32 in Lemma A.4 | It is not derived. From $\lvert\beta\rvert \le M_\beta$ alone the argument gives 72, but $\beta \ge 0$ gives 18, which implies 32. |
 # | $1 + \xi M$ in place of $\max(1, \xi M)$ | This makes the condition stronger. |
 # | A different good event for each $k$ | Each part is still a martingale difference. Its sum need not telescope. |
-# | Two values each for $M$ and $\tilde M$ | They belong to two functions; see {prf:ref}`the split <lemma-split>`. |
-# | The divisor $m$ in Lemma 4.1 | It is a convention; {prf:ref}`the other one <corollary-retrained>` needs another constant. |
+# | Two values each for $M$ and $\tilde M$ | They belong to two functions; see [the split](martingale.ipynb#lemma-split). |
+# | The divisor $m$ in Lemma 4.1 | It is a convention; [the other one](kernels.ipynb#corollary-retrained) needs another constant. |
 #
 # ## Exercises
 #
 # **1.** For which numbers of cells $K$ does the first example break $\mathbb{E}\Delta \le 2B/m$?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # There $m\,\mathbb{E}\Delta = 1 - 1/K$ and $2B = 2/K$. It breaks for $K \ge 4$, at every $m$.
-# :::
+#
+# </details>
 #
 # **2.** An influence estimate has the form $\beta(x, z) = |g(x)^\top H^{-1} g(z)|$. If $H$ is positive definite, where
 # is $\beta$ largest?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # On the diagonal: by the Cauchy–Schwarz inequality, $\beta(x, z)^2 \le \beta(x, x)\,\beta(z, z)$. In many dimensions
 # most pairs of gradients are nearly orthogonal, so $D$ can be far above $B$.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

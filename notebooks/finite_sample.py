@@ -10,11 +10,13 @@
 # # Bounds at a finite sample size
 #
 # Theorem 3.1 holds "for large enough $m$". How large is that, and what can be said before then? This chapter proves
-# bounds that hold at *every* $m$, from {prf:ref}`H1 and H2 <hypotheses>` alone, and puts numbers into them all.
+# bounds that hold at *every* $m$, from [H1 and H2](definitions.ipynb#hypotheses) alone, and puts numbers into them all.
 # The main one is Theorem 3, and Theorems 2 and 2′ lead up to it. None of Theorems 1 to 3 is in the paper. They come from
 # standard tools and from the work on uniform stability that we cite, and we claim no novelty for them.
 #
-# Throughout, $0 < \delta < 1$ and $t = \log{\left(\frac{2}{\delta} \right)}$.
+# Throughout, $\Delta$ is the gap between the risk and the training loss, and $M_l$ is the largest loss. Of the sensitivity
+# $\beta$, $M_\beta$ is the largest value, $B$ the largest mean over test points, and $D$ the mean on the diagonal. A bound
+# may fail with the chance $\delta$, where $0 < \delta < 1$, and $t = \log{\left(\frac{2}{\delta} \right)}$.
 
 # %% tags=["hide-input"]
 import itertools
@@ -23,14 +25,12 @@ import numpy as np
 
 from lesutil.bounds import compare
 from lesutil.chapters import paper
-from lesutil.chapters.proofs.comparison import bound_rows, bounds_against_m
+from lesutil.chapters.proofs.comparison import bound_rows, bounds_against_m, size_text
 from lesutil.chapters.proofs.display import check, refute
-from lesutil.report import records
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import counterexamples, finite_sample
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -39,26 +39,31 @@ run = start("finite_sample", globals())
 # %% [markdown]
 # ## The baseline: uniform stability
 #
-# :::{prf:theorem} Bousquet and Elisseeff
-# :label: theorem-uniform
-# :nonumber:
+# <div class="theorem" id="theorem-uniform">
+#
+# **Theorem (Bousquet and Elisseeff)**
 #
 # With probability at least $1 - \delta$,
 #
 # $$
 # \Delta \le \frac{2 M_\beta}{m} + \left(4 M_\beta + M_l\right) \sqrt{\frac{\log{\left(\frac{1}{\delta} \right)}}{2 m}}.
 # $$
-# :::
 #
-# **Idea.** No single point can move the gap much. This is the bound of {cite:t}`bousquet2002stability`, in our
+# </div>
+#
+# **Idea.** No single point can move the gap much. This is the bound of [Bousquet and Elisseeff (2002)](../book/bibliography.md#bousquet2002stability), in our
 # notation.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # Replace one point, passing through the sample without it. Then $mR$ moves by at most $2M_\beta$, the other $m - 1$
 # losses by at most $2M_\beta/m$ each, and the replaced loss by at most $M_l$. So $m\Delta$ moves by at most
-# $4M_\beta + M_l$, and McDiarmid's inequality gives the second term. The {prf:ref}`expected gap <lemma-mean>` is at
+# $4M_\beta + M_l$, and McDiarmid's inequality gives the second term. The [expected gap](main_theorem.ipynb#lemma-mean) is at
 # most $2M_\beta/m$. ∎
-# :::
+#
+# </div>
 #
 # To check a final bound, we compare it with the best bound there is: the exact $(1 - \delta)$-quantile of the gap. We
 # use two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
@@ -80,9 +85,9 @@ check(finite_sample.UNIFORM_STABILITY)
 refute(counterexamples.wide_doob_difference())
 
 # %% [markdown]
-# :::{prf:theorem} 1
-# :label: theorem-1
-# :nonumber:
+# <div class="theorem" id="theorem-1">
+#
+# **Theorem 1**
 #
 # Let $b = \min\left(M_l, \frac{M_\beta}{m}\right)$ and $\eta_m = \sqrt{2 b B t} + \frac{b t}{3}$. For every $m$, with
 # probability at least $1 - \delta$,
@@ -90,16 +95,20 @@ refute(counterexamples.wide_doob_difference())
 # $$
 # \Delta \le \frac{B + D}{m} + \left(M_l + 4 B + \left(2 + \frac{2}{t^{3/2}}\right) \eta_m\right) \sqrt{\frac{t}{2 m}}.
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** The past has to be typical only for the *one* point that is drawn next, and that point is independent of the
 # past. So no net is needed. We clip each difference at its typical size, and bound what is clipped off by its variance.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # No loss can move by more than $M_l$, so we may replace $\beta$ by $\min(\beta, mM_l)$. Then $\beta/m \le b$, and $B$
 # and $D$ remain upper limits.
 #
-# **1. The differences.** Put $F = m\Delta$, with the companion $F_k$ from {prf:ref}`the split <lemma-split>`, and
+# **1. The differences.** Put $F = m\Delta$, with the companion $F_k$ from [the split](martingale.ipynb#lemma-split), and
 # $G_k = \mathbb{E}[F - F_k \mid \mathcal{F}_k]$. As $F_k$ ignores $z_k$, the $k$-th Doob difference of $F$ is
 # $G_k - \mathbb{E}[G_k \mid \mathcal{F}_{k-1}]$. By H2,
 #
@@ -135,18 +144,19 @@ refute(counterexamples.wide_doob_difference())
 # variance at most $m\delta(\eta_m/t)^2$. By Chebyshev's inequality it exceeds $(\eta_m/t)\sqrt{2m}$ with probability at
 # most $\delta/2$.
 #
-# **5. The sum.** Add the two levels, divide by $m$, and add the {prf:ref}`expected gap <lemma-mean>`. ∎
-# :::
+# **5. The sum.** Add the two levels, divide by $m$, and add the [expected gap](main_theorem.ipynb#lemma-mean). ∎
+#
+# </div>
 
 # %%
 check(finite_sample.THEOREM_1)
 
 # %% [markdown]
-# :::{prf:corollary} Theorem 3.1 from Theorem 1
-# :label: corollary-recovery
-# :nonumber:
+# <div class="corollary" id="corollary-recovery">
 #
-# The bound of Theorem 1 is at most that of {prf:ref}`Theorem 3.1 <theorem-a1>` whenever
+# **Corollary (Theorem 3.1 from Theorem 1)**
+#
+# The bound of Theorem 1 is at most that of [Theorem 3.1](main_theorem.ipynb#theorem-a1) whenever
 #
 # $$
 # \begin{aligned}
@@ -156,12 +166,17 @@ check(finite_sample.THEOREM_1)
 # $$
 #
 # If $(\ast)$ is strict, so is the conclusion.
-# :::
 #
-# :::{prf:proof}
+# </div>
+#
+# <div class="proof">
+#
+# **Proof**
+#
 # Theorem 3.1's bound equals $2B/m + (4M_l + 8B + 4\eta)\sqrt{t/(2m)}$. Subtract Theorem 1's bound, and divide by
 # $\sqrt{t/(2m)}$. What is left is at least the right side of $(\ast)$ minus its left side. ∎
-# :::
+#
+# </div>
 #
 # The left side of $(\ast)$ falls to 0 as $m$ grows. This is a second proof of Theorem 3.1, with another threshold on
 # $m$.
@@ -172,23 +187,27 @@ check(finite_sample.RECOVERY)
 # %% [markdown]
 # ## Theorem 2: stability only at order $1/m$
 #
-# :::{prf:theorem} 2
-# :label: theorem-2
-# :nonumber:
+# <div class="theorem" id="theorem-2">
+#
+# **Theorem 2**
 #
 # For every $m$, with probability at least $1 - \delta$,
 #
 # $$
 # \Delta \le M_l \sqrt{\frac{t}{2 m}} + \frac{1}{m} \left(2 B + 2 M_\beta + 2 \sqrt{\frac{B \left(3 B + M_\beta\right)}{\delta}}\right).
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** A stable predictor is nearly a fixed one, and for a fixed one Hoeffding's inequality applies. What remains
 # is an average of terms that are small and nearly uncorrelated. In substance this is the argument of
-# {cite:t}`feldman2018generalization` and {cite:t}`bousquet2020sharper` for uniform stability, with $\beta$ averaged where
+# [Feldman and Vondrák (2018)](../book/bibliography.md#feldman2018generalization) and [Bousquet et al. (2020)](../book/bibliography.md#bousquet2020sharper) for uniform stability, with $\beta$ averaged where
 # they take its largest value.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # Let $g(z) = \mathbb{E}_S\, l(\mathcal{A}_S, z)$, with mean $\mu_g$. Let $S^{(j)}$ be $S$ with $z_j$ replaced by a
 # fresh draw $z_j'$, and let $\mathbb{E}'$ average over that draw. Define
 #
@@ -230,7 +249,8 @@ check(finite_sample.RECOVERY)
 #
 # **5. The sum.** By Chebyshev's inequality, $\bar Y$ exceeds $2\sqrt{v/\delta}$ with probability at most $\delta/2$.
 # Add the three parts. ∎
-# :::
+#
+# </div>
 
 # %%
 check(finite_sample.THEOREM_2)
@@ -243,9 +263,9 @@ check(finite_sample.THEOREM_2)
 #
 # ## Theorem 2′: sharper when the averages are small
 #
-# :::{prf:theorem} 2′
-# :label: theorem-2-prime
-# :nonumber:
+# <div class="theorem" id="theorem-2-prime">
+#
+# **Theorem 2′**
 #
 # For every $m$, with probability at least $1 - \delta$,
 #
@@ -262,12 +282,16 @@ check(finite_sample.THEOREM_2)
 # & \qquad {} + \frac{1}{m} \left(3 B + D + 2 \sqrt{\frac{B \left(3 B + M_\beta\right)}{\delta}}\right).
 # \end{aligned}
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** Step 1 charged every training loss the worst case. Charge each its own amount, and move those charges into
 # the independent part.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # We follow the proof of Theorem 2. Put $u(z) = \beta(z, z) + \mathbb{E}_{z'}\beta(z', z)$. Then $0 \le u \le 2M_\beta$
 # and $\mathbb{E}u \le D + B$. In step 1, averaged over the fresh draw, the loss at $z_j$ moves by at most $u(z_j)/m$.
 # With $h = \mu_g - g + u/m$,
@@ -280,7 +304,8 @@ check(finite_sample.THEOREM_2)
 # Hoeffding's inequality gives the first form. Their standard deviation is at most $s_g + M_\beta/m$, and they exceed
 # their mean by at most $\mu_g + 2M_\beta/m$; Bernstein's inequality gives the second. Either spends $\delta/2$, and
 # $\bar Y$ is bounded as before. ∎
-# :::
+#
+# </div>
 #
 # $\mu_g$ and $s_g$ belong to the population, and estimates in their place certify nothing. So `compare` uses the first
 # form.
@@ -308,21 +333,27 @@ check(finite_sample.THEOREM_2_PRIME)
 # \sum_j (\mathbb{E}_j f_j - f_j) = \sum_j (\mathbb{E} g_j - g_j) + W.
 # $$
 #
-# :::{prf:lemma} the remainder's second moment
-# :label: lemma-remainder
-# :nonumber:
+# <div class="lemma" id="lemma-remainder">
+#
+# **Lemma (the remainder's second moment)**
 #
 # For each $i \ne j$, let $f_j^i$ be any bounded function that ignores $z_i$. Then $\mathbb{E}W = 0$, and
 #
 # $$
 # \mathbb{E} W^2 \le 2 \sum_{i \ne j} \mathbb{E} (f_j - f_j^i)^2.
 # $$
-# :::
+#
+# The sum is over all $m(m - 1)$ ordered pairs.
+#
+# </div>
 #
 # **Idea.** $Y_i$ and $Y_j$ are correlated only through what $z_i$ does to $f_j$, and $z_j$ to $f_i$. Bounding a second
-# moment in this way goes back to {cite:t}`feldman2018generalization`; see also {cite:t}`bousquet2020sharper`.
+# moment in this way goes back to [Feldman and Vondrák (2018)](../book/bibliography.md#feldman2018generalization); see also [Bousquet et al. (2020)](../book/bibliography.md#bousquet2020sharper).
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # The averages $\mathbb{E}_i$ commute, and neither $\mathbb{E}_i$ nor $1 - \mathbb{E}_i$ can raise a mean square. Also,
 # $1 - \mathbb{E}_i$ turns any function that ignores $z_i$ into 0. For $i \ne j$, both $\mathbb{E}_{-j} f_j$ and $f_j^i$ are
 # such functions. So
@@ -334,14 +365,15 @@ check(finite_sample.THEOREM_2_PRIME)
 # Call its mean square $v_{ij}$. It is at most $\mathbb{E}(f_j - f_j^i)^2$.
 #
 # By its definition, $Y_j$ has $\mathbb{E}_j Y_j = 0$ and $\mathbb{E}_{-j} Y_j = 0$. So $\mathbb{E}W = 0$, and the Efron–Stein
-# inequality, given $z_j$, yields $\mathbb{E}Y_j^2 \le \sum_{i \ne j} v_{ij}$. As in step 4 of Theorem 2,
+# inequality, given $z_j$, yields $\mathbb{E}Y_j^2 \le \sum_{i:\, i \ne j} v_{ij}$. As in step 4 of Theorem 2,
 #
 # $$
 # \mathbb{E}[Y_i Y_j] = \mathbb{E}\big[(1 - \mathbb{E}_j) Y_i \cdot (1 - \mathbb{E}_i) Y_j\big] \le \frac{v_{ij} + v_{ji}}{2}.
 # $$
 #
 # The squares add up to at most $\sum_{i \ne j} v_{ij}$, and so do the cross terms. ∎
-# :::
+#
+# </div>
 
 # %%
 check(finite_sample.SECOND_MOMENT)
@@ -350,24 +382,28 @@ check(finite_sample.SECOND_MOMENT)
 # The theorem has one new constant: $Q^2 = \mathbb{E}\,\beta(z, z')^2$, for independent $z$ and $z'$. As
 # $\beta^2 \le M_\beta\beta$, we may always put $\sqrt{BM_\beta}$ for $Q$, and `compare` does.
 #
-# :::{prf:theorem} 3
-# :label: theorem-3
-# :nonumber:
+# <div class="theorem" id="theorem-3">
 #
-# Split $\delta = \delta_1 + \delta_2$ into positive parts that do not depend on the sample. For every $m$, with probability
+# **Theorem 3**
+#
+# Assume H1 and H2. Split $\delta = \delta_1 + \delta_2$ into positive parts that do not depend on the sample. For every $m$, with probability
 # at least $1 - \delta$,
 #
 # $$
 # \Delta \le \left(M_l + \frac{2 M_\beta}{m}\right) \sqrt{\frac{\log{\left(\frac{1}{\delta_1} \right)}}{2 m}} + \frac{3 B + D}{m} + \frac{Q}{m} \sqrt{\frac{2 \left(1 - \delta_2\right)}{\delta_2}}
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** Keep the independent part of Theorem 2′. Bound the remainder by the lemma, and use a one-sided inequality for it.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # **1. The independent part.** Take $f_j = \mathbb{E}'\, l(\mathcal{A}_{S^{(j)}}, z_j)$, where $S^{(j)}$ has a fresh draw in
 # the place of $z_j$. Then $\mathbb{E}_j f_j = \mathbb{E}' R(S^{(j)})$ and $g_j = g(z_j)$, so the $Y_j$ are those of Theorem 2.
-# The proof of Theorem 2′ shows that
+# With $h = \mu_g - g + u/m$ as there, the proof of Theorem 2′ shows that
 #
 # $$
 # \Delta \le \frac1m \sum_j h(z_j) + \frac{2B + W}{m}.
@@ -382,7 +418,8 @@ check(finite_sample.SECOND_MOMENT)
 # **3. Its tail.** By Cantelli's inequality, a centred variable with a variance of at most $v$ exceeds $x > 0$ with
 # probability at most $v/(v + x^2)$. So $W$ exceeds $Q\sqrt{2(1 - \delta_2)/\delta_2}$ with probability at most $\delta_2$.
 # (If $Q = 0$, then $W = 0$.) ∎
-# :::
+#
+# </div>
 #
 # With $\delta_1 = \delta_2$ this is never above the first form of Theorem 2′. `compare` searches for the best split, which
 # depends on the constants and not on the sample.
@@ -391,9 +428,13 @@ check(finite_sample.SECOND_MOMENT)
 check(finite_sample.THEOREM_3)
 
 # %% [markdown]
-# :::{admonition} Exercise
+# <div class="exercise">
+#
+# **Exercise**
+#
 # The lemma's factor 2 cannot be lowered. Show this with fair signs $z_j$ and $f_j = z_j \sum_{i \ne j} z_i$.
-# :::
+#
+# </div>
 
 # %% tags=["hide-cell"]
 # Here g_j = 0 and E_j f_j = 0, so W = -sum f_j. Leaving out the term of z_i changes f_j by 1.
@@ -411,50 +452,64 @@ run.say(
 # Its Theorem 4 is proved in [the next chapter](sharpness.ipynb). First come the constants that the paper prints for its two-layer network:
 
 # %%
-compare(m=10_000, delta=0.05, **paper.TWO_LAYER)
+printed = compare(m=10_000, delta=0.05, **paper.TWO_LAYER)
+run.table("printed_bounds", bound_rows(printed))
 
 # %% [markdown]
-# Next are our own constants for that network, from the recorded run of {doc}`two_layer` ({glue:text}`origin`).
+# Next are our own constants for that network, as estimated in the recorded run of [its chapter](two_layer.ipynb).
 
 # %%
-record = records.load("two_layer")
+record = run.committed("two_layer")
 m = record.parameters["m"]
 constants = {name: record.metrics[name] for name in ("M_l", "M_beta", "B", "D")}
 bounds = compare(m=m, delta=0.05, **constants)
 run.table("two_layer_bounds", bound_rows(bounds))
 
-# %% tags=["remove-cell"]
-for name, value in {**constants, **{name: bound.value for name, bound in bounds.items()}}.items():
-    run.metric(name, value, ".4g")
-run.glue("m", m, "d")
-run.glue("origin", record.origin())
-run.glue("own_conditions", "hold" if bounds["theorem_3_1"].conditions_hold else "fail")
-run.glue("paper_threshold", float(bounds["theorem_3_1"].smallest_m))
-run.glue("our_threshold", bounds["theorem_3_1_recovered"].smallest_m, "d")
-run.glue("against_zero", "above" if min(bound.value for bound in bounds.values()) > 1 else "below")
+# %% tags=["remove-input"]
+for name, value in {
+    **constants,
+    **{name: bound.value for name, bound in bounds.items()},
+}.items():
+    run.metric(name, value)
+found, own = run.metrics, bounds["theorem_3_1"]
+run.say(rf"""
+    Here $M_l$ = {found["M_l"]:.4g}, $M_\beta$ = {found["M_beta"]:.4g}, $B$ = {found["B"]:.4g} and $D$ = {found["D"]:.4g}.
+    **Theorem 3.1's own conditions {"hold" if own.conditions_hold else "fail"} at $m$ = {m:,}.** They hold from $m$ =
+    {size_text(own.smallest_m)}. Through $(\ast)$, the same formula is justified from $m$ =
+    {size_text(bounds["theorem_3_1_recovered"].smallest_m)}. It gives {own.value:.4g}, against
+    {found["uniform_stability"]:.4g} from uniform stability and {found["theorem_3"]:.4g} from Theorem 3.
+""")
 
 # %% [markdown]
-# With $M_l$ = {glue:text}`M_l`, $M_\beta$ = {glue:text}`M_beta`, $B$ = {glue:text}`B` and $D$ = {glue:text}`D`,
-# **Theorem 3.1's own conditions {glue:text}`own_conditions` at $m$ = {glue:text}`m`**. They hold from $m$ =
-# {glue:text}`paper_threshold`. Through $(\ast)$, the same formula is justified from $m$ = {glue:text}`our_threshold`.
-# It gives {glue:text}`theorem_3_1`, against {glue:text}`uniform_stability` from uniform stability and
-# {glue:text}`theorem_3` from Theorem 3.
+# <div class="warning">
 #
-# :::{warning}
+# **Warning**
+#
 # None of these numbers is a certified bound for the network. The constants are influence estimates at one trained model
 # (ours are medians over seeds), while H2 must hold for every sample. $M_\beta$ is the largest value seen on test
 # points, while H2 also covers the diagonal, where $\beta$ can be larger. And "not vacuous" is a low bar. Always
-# predicting 0 has a squared loss of 1, and the best bound here is {glue:text}`against_zero` that. For a bound that is
-# certified, see {doc}`certified`.
-# :::
+# predicting 0 has a squared loss of 1, so a bound on the gap that is above 1 says little. [A later chapter](certified.ipynb)
+# has a bound that is certified.
+#
+# </div>
 #
 # A larger $\eta$ eases the paper's conditions, but enlarges its bound:
 
 # %% tags=["hide-input"]
-etas = [constants["B"], constants["M_l"], constants["M_beta"] / 4, constants["M_beta"], 2 * constants["M_beta"]]
+etas = [
+    constants["B"],
+    constants["M_l"],
+    constants["M_beta"] / 4,
+    constants["M_beta"],
+    2 * constants["M_beta"],
+]
 rows = [bound_rows(compare(m=m, eta=eta, **constants))[0] for eta in etas]
 run.table(
-    "choice_of_eta", [{**row, "bound": f"Theorem 3.1, η = {eta:.4g}"} for eta, row in zip(etas, rows, strict=True)]
+    "choice_of_eta",
+    [
+        {**row, "bound": f"Theorem 3.1, η = {eta:.4g}"}
+        for eta, row in zip(etas, rows, strict=True)
+    ],
 )
 
 # %% [markdown]
@@ -488,21 +543,21 @@ run.slider(
 # **1.** Put $B = M_\beta$ and $\delta = 0.05$ in Theorem 2. How fast may $M_\beta$ grow with $m$, if the bound is to
 # tend to 0? Compare with the baseline.
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # The second term is $(4 + 4/\sqrt\delta)M_\beta/m \approx 21.9\,M_\beta/m$, so $M_\beta/m \to 0$ is enough. The
 # baseline needs $M_\beta/\sqrt m \to 0$.
-# :::
+#
+# </details>
 #
 # **2.** May we compute all the bounds at level $\delta$, and report the smallest?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # Yes, if the constants do not depend on the sample. Which bound is smallest is then fixed before the sample is drawn,
 # and only that one is used. If the choice depended on the sample, it would need a union bound.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

@@ -12,25 +12,33 @@
 # Take one cat out of the training set. Does the loss change mostly at other cats, or everywhere alike? If mostly at
 # cats, the model is *locally elastic*, and the worst-case sensitivity says little about the typical one.
 #
-# This chapter redraws Figures 4 and 5 of {cite:t}`deng2021toward` on CIFAR-10 {cite:p}`krizhevsky2009learning`, and
-# recomputes the paragraph "Class-level locally elastic stability" of its Appendix B.
+# Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) asks this of three models on CIFAR-10 [(Krizhevsky, 2009)](../book/bibliography.md#krizhevsky2009learning). This chapter
+# redraws the paper's Figures 4 and 5, and recomputes its paragraph "Class-level locally elastic stability".
 
 # %% tags=["hide-input"]
 import warnings
-from dataclasses import replace
 from typing import Literal
 
+import torch
+from torch import nn
+from torch.func import grad, hessian
+from torchvision.models import resnet18
+
 import lesutil
-from lesutil.chapters import influence
-from lesutil.estimators.last_layer.single_precision import influence_in_float32
-from lesutil.models import plans
-from lesutil.models.features import accuracy, extract
-from lesutil.models.heads import TITLES, fixed_bodies, paper_recipe, pretrained_body, train_head
-from lesutil.models.stepwise import Preparation
-from lesutil.report.findings import elasticity_list
-from lesutil.report.galleries import moved_most
-from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
-from lesutil.report.run import start
+from lesutil import Recipe
+from lesutil.chapters import influence, influence_setup
+from lesutil.notebook import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    Profile,
+    extract,
+    literal,
+    seeded,
+    start,
+    train,
+)
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -56,102 +64,166 @@ linear_batch_size: Count = 50  # its batch size
 variations: bool | None = None  # also try other values of the settings that the paper leaves open; by default only in paper
 # fmt: on
 
-# %%
+# %% tags=["hide-input"]
 quick = {"seeds": 1, "body": "imagenet", "variations": False}
-run = start("influence", globals(), quick=quick, paper={"seeds": 3, "body": "fine_tuned", "variations": True})
+run = start(
+    "influence",
+    globals(),
+    quick=quick,
+    paper={"seeds": 3, "body": "fine_tuned", "variations": True},
+)
 source = run.images()
-sizes, widths = plans.drawn_sizes(source, per_class), plans.feature_counts(source, models)
-plans.require_heads(sizes, len(source.class_names), widths, run.device, results=seeds + 6 * variations)
+names = source.class_names
+influence_setup.require_sizes(run, source)
 draws = {s: source.draw(per_class, s) for s in range(seed, seed + seeds)}
-run.array("class_names", source.class_names)
-run.glue("m", len(draws[seed].train.labels))
-run.glue("data_name", source.name)
+run.array("class_names", names)
+# From here on, these use the run's device and its cache.
+train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one_out))
+warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # printed below, once
 
 # %% [markdown]
 # ## The estimate
 #
-# Each model is a linear softmax head $\theta$ on fixed features, trained on $m$ points to lower
+# Each model is a fixed **body**, which turns an image into features, and a linear **head** on those features. Only the head's
+# weights $\theta$ are trained. Training on the $m$ points $z_j$ lowers
 #
 # $$
 # \frac1m \sum_{j=1}^m l(\theta, z_j) + \frac\lambda2 \|\theta\|^2,
 # $$
 #
-# where $l$ is the cross-entropy. Call this objective's Hessian $H$. At a minimiser its gradient is zero. Drop the term
-# of $z_i$, and the gradient becomes $-\nabla l(\theta, z_i)/m$, so one Newton step with the old Hessian moves the weights by
-# $H^{-1} \nabla l(\theta, z_i)/m$. To first order, the loss at a test point $z$ follows:
+# where $l$ is the cross-entropy, and $\lambda$ weighs the penalty. Call this objective's Hessian $H$.
+#
+# What happens without $z_i$? At a minimiser the gradient is zero. Drop the term of $z_i$, and the gradient becomes
+# $-\nabla l(\theta, z_i)/m$. To undo that, the weights must move by about $H^{-1} \nabla l(\theta, z_i)/m$. Call the new weights
+# $\theta^{-i}$. To first order, the loss at a test point $z$ follows:
 #
 # $$
 # l(\theta, z) - l(\theta^{-i}, z) \approx -\frac1m \nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i).
 # $$
 #
-# This is the *influence estimate* {cite:p}`koh2017understanding`. It is the loss with $z_i$ minus the loss without it, so
-# a **negative value means that $z_i$ helped**. We use the exact Hessian; {doc}`computing` shows how that takes seconds.
+# This is the *influence estimate* [(Koh and Liang, 2017)](../book/bibliography.md#koh2017understanding). It is the loss with $z_i$ minus the loss without it, so
+# a **negative value means that $z_i$ helped**.
 #
-# ## Three models
-#
-# We draw {glue:text}`m` training images from {glue:text}`data_name`, and test images likewise. The three models differ in their
-# features: those of a pretrained ResNet-18, those of an untrained one, and the raw pixels.
+# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same
+# value. It also scales to thousands of weights, as [a later chapter](computing.ipynb) explains.
 
 # %%
-pretrained = None
-if "pretrained" in models:
-    pretrained = pretrained_body(body, source, body_epochs, run.device, run.cache)
-    if pretrained is None:
-        run.notice("The pretrained weights cannot be had, so the pretrained model is left out.")
+with seeded(seed, "example"):
+    x, y = torch.randn(21, 4).double(), torch.arange(21) % 3
+    small = nn.Linear(4, 3, bias=False).double()
+theta = small.weight.detach().flatten()
+
+
+def loss(theta, rows):
+    return nn.functional.cross_entropy(x[rows] @ theta.view(3, 4).T, y[rows])
+
+
+H = hessian(loss)(theta, slice(20)) + 0.1 * torch.eye(12).double()
+by_hand = -grad(loss)(theta, [20]) @ torch.linalg.solve(H, grad(loss)(theta, [0])) / 20
+
+result = leave_one_out(small, (x[:20], y[:20]), (x[20:], y[20:]), l2=0.1)
+torch.testing.assert_close(result.values[0, 0], by_hand)
+
+# %% [markdown]
+# ## The models
+#
+# The paper's three models differ in their bodies: a pretrained ResNet-18, an untrained one, and none at all.
 
 # %% tags=["remove-input"]
+pretrained = influence_setup.pretrained(run, source)
 bodies_used = {
-    "imagenet": "has ImageNet weights (timm/resnet18.a1_in1k) and sees images enlarged to 128 pixels, where the paper's was trained on CIFAR-10",
+    "imagenet": "has ImageNet weights (timm/resnet18.a1_in1k), and sees images enlarged to 128 pixels. The paper's was trained on CIFAR-10",
     "fine_tuned": "is an ImageNet ResNet-18 (microsoft/resnet-18) that we fine-tuned on the whole training set",
 }
-run.glue("body_used", "is left out" if pretrained is None else bodies_used[body])
+run.say(f"""
+    We draw {len(draws[seed].train.labels):,} training images from {literal(source.name)}, and test images likewise.
+    In this run the `pretrained` body {"is left out" if pretrained is None else bodies_used[body]}.
+""")
 
 # %% [markdown]
-# In this run the pretrained body {glue:text}`body_used`. The optimiser and its settings are the paper's. The scaling of
-# the pixels (ImageNet's channel means and deviations) and running the random body in eval mode are **our choices**.
+# **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of
+# 3 × 32 × 32 numbers each, and returns one row of features for each. Its head is trained by `usual`, unless you also add a line to
+# `recipes`. A recipe lists the optimiser, the learning rate, the epochs, the batch size and $\lambda$. To train the body too,
+# see the second exercise.
+
 
 # %%
-settings = {
-    "pretrained": (pretrained_lr, pretrained_epochs, pretrained_batch_size),
-    "random_features": (random_features_lr, random_features_epochs, random_features_batch_size),
-    "linear": (linear_lr, linear_epochs, linear_batch_size),
+def random_resnet():
+    network = resnet18()
+    network.fc = nn.Identity()
+    return network.eval()
+
+
+bodies = {
+    "pretrained ResNet-18": lambda: pretrained,
+    "random features": random_resnet,
+    "linear model": nn.Flatten,
 }
+
+usual = Recipe("adam", pretrained_lr, pretrained_epochs, pretrained_batch_size, l2)
 recipes = {
-    name: replace(paper_recipe(name, l2), lr=lr, epochs=epochs, batch_size=batch_size)
-    for name, (lr, epochs, batch_size) in settings.items()
+    "random features": Recipe(
+        "adam",
+        random_features_lr,
+        random_features_epochs,
+        random_features_batch_size,
+        l2,
+        schedule="thirds",
+    ),
+    "linear model": Recipe("adam", linear_lr, linear_epochs, linear_batch_size, l2),
 }
-heads = {}
-for s, draw in draws.items():
-    for name, features in fixed_bodies(models, pretrained, s).items():
-        heads.setdefault(name, []).append(train_head(features, draw, recipes[name], s, run.device, run.cache))
 
 # %% [markdown]
-# One call gives a model's whole matrix, every training image against every test image.
+# The recipes are the paper's. The scaling of the pixels (ImageNet's channel means and deviations) and running the random body in
+# eval mode are **our choices**. For each model and seed, we compute the features once and train a head on them.
+
 
 # %%
-warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # printed below, once
-options = {"l2": l2, "class_names": source.class_names, "device": run.device, "cache": run.cache}
-results = {}
-for name, trained in heads.items():
-    results[name] = [lesutil.leave_one_out(t.head, t.train, t.test, **options) for t in trained]
-    influence.keep_measurements(run, name, trained, results[name])
+def fit(build, recipe, s):
+    with seeded(s, "resnet"):
+        fixed = build()
+    sides = [side.examples(run.device) for side in (draws[s].train, draws[s].test)]
+    training, test = [(extract(fixed, x).flatten(1), y) for x, y in sides]
+    with seeded(s, "head"):
+        first = nn.Linear(training[0].shape[1], len(names))
+    head = train(first, training, recipe, seed=s)
+    return influence_setup.TrainedHead(first, head, training, test, recipe, s)
+
+
+heads = {
+    title: [fit(build, recipes.get(title, usual), s) for s in draws]
+    for title, build in influence_setup.chosen(bodies, models, pretrained).items()
+}
+
+# %% [markdown]
+# One call gives a model's whole matrix, every training image against every test image. Here is the first model's summary.
+
+
+# %%
+def estimate(t, l2=l2):
+    return leave_one_out(t.head, t.train, t.test, l2=l2, class_names=names)
+
+
+results = {title: [estimate(t) for t in each] for title, each in heads.items()}
 first = next(iter(results))
 results[first][0]
 
 # %% [markdown]
-# A result reports its own diagnostics, and warns if they show that the estimate may be far from a true refit. Here we
-# follow the paper and take it as it is; {doc}`accuracy` measures the error.
+# A result reports its own diagnostics, and warns if the estimate may be far from a true refit. Here we follow the paper and take
+# it as it is. [The chapter on accuracy](accuracy.ipynb) measures the error.
 
 # %% tags=["hide-input"]
+influence.keep_models(run, heads, results)
 here = run.snapshot()
 run.table("accuracies", influence.accuracy_rows(here, compare=source.is_cifar10))
 
 # %% [markdown]
 # ## Class against class
 #
-# Figure 4 averages the absolute change over all pairs of a training class and a test class.
+# We average the size of the change over all pairs of one training class and one test class. The models' changes differ in size
+# by orders of magnitude, so each map is divided by its own mean. Look for a bright diagonal, and for bright cells off it.
 
-# %%
+# %% tags=["hide-input"]
 run.figure(
     "absolute",
     influence.maps(here, "absolute"),
@@ -159,33 +231,33 @@ run.figure(
 )
 
 # %% [markdown]
-# Each panel has its own scale, so compare patterns across panels, not colours. The **diagonal ratio** is the mean over
-# pairs of the same class, divided by the mean over pairs of different classes. Its interval comes from resampling images.
+# The **diagonal ratio** sums a map up. It is the mean over pairs of the same class, divided by the mean over pairs of different
+# classes. Its interval comes from resampling images.
 #
-# A bright diagonal need not mean that a model has learnt which images are alike. Sharing a label already aligns two
-# gradients, so with $C$ classes the *labels alone* give a ratio of $C - 1$. What labels cannot give is a pattern *off* the
-# diagonal. The **resemblance** is how well two halves of the images agree on that pattern. This test is ours, not the
-# paper's. Shuffled labels fail it, as the last exercise of {doc}`the first chapter <start>` shows.
+# A bright diagonal need not mean that a model has learnt which images are alike. Two images with one label push the same
+# output up, whatever they show. With $C$ classes, that effect of the *labels alone* gives a ratio of $C - 1$.
+#
+# What labels cannot give is a pattern *off* the diagonal. So we split the images into two halves, and draw a map for each. The
+# **resemblance** is the correlation between the two maps, off their diagonals. This test is ours, not the paper's. Shuffled labels
+# fail it, as the last exercise of [the first chapter](start.ipynb) shows.
 
 # %% tags=["hide-input"]
 run.table("ratios", influence.ratio_rows(here))
-run.say(elasticity_list(influence.elasticities(here)))
+run.say(influence.findings(here))
 
 # %% [markdown]
-# Figure 5 keeps the sign.
+# Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it. Within a
+# cell, pairs of opposite sign cancel, so these means are smaller than those above.
 
-# %%
+# %% tags=["hide-input"]
 run.figure(
     "signed",
     influence.maps(here, "signed"),
     alt="Heat maps of the mean signed change in loss, on a scale centred on zero, one for each model.",
 )
-run.glue("signs", influence.signed_sentence(here))
+run.say(literal(influence.signed_sentence(here)))
 
 # %% [markdown]
-# Blue cells are classes that help, and red ones classes that harm. The blue cells number: {glue:text}`signs`. Within a
-# cell, pairs of opposite sign cancel, so these means are smaller than those above.
-#
 # ## The largest changes
 #
 # Stability bounds care about the worst pair, not the mean. The paper takes the *maximum* in each cell, and summarises that
@@ -198,23 +270,17 @@ run.table("maxima", influence.maxima_rows(here, compare=source.is_cifar10))
 # The gap between the first row and the next two is what a class-level notion of stability gains on the uniform one.
 # These numbers are changes in the loss, $\beta_m$; the theorems' $\beta$ is $m$ times as large.
 #
-# Which images are behind the maxima? Here are the three training images with the largest single effect, each with the test
-# images that it moves most.
+# Which images are behind the maxima? For each model, here is the training image with the largest single effect. The number over a
+# test image is the change in its loss: negative if the training image helps it.
 
-# %%
-values = results[first][0].values
-strongest = values.abs().amax(1).topk(min(3, len(values))).indices.tolist()
+# %% tags=["hide-input"]
 run.figure(
     "examples",
-    moved_most(values, draws[seed], strongest),
-    alt="Three training images, each followed by the six test images whose loss it changes most.",
+    influence.strongest_images(results, draws[seed]),
+    alt="For each model, one training image, followed by the test images whose loss it changes most.",
 )
-run.glue("first", TITLES[first])
 
 # %% [markdown]
-# The model is the {glue:text}`first`. The number over a test image is the change in its loss: negative if the training
-# image helps it.
-#
 # ## At the paper's scale
 #
 # The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
@@ -222,50 +288,31 @@ run.glue("first", TITLES[first])
 # for three epochs of SGD with flips, small shifts and label smoothing. That takes over half an hour on two cores. The run has
 # three seeds, with that one body.
 #
-# ```{note}
+# <div class="note">
+#
+# **Note**
+#
 # That body has already seen the training images of the head. Removing one from the head does not remove it from the
 # model, so these are sensitivities of the last layer alone.
-# ```
+#
+# </div>
 
 # %% tags=["hide-input"]
-varied = {}
-for name in [name for name in ("pretrained", "linear") if variations and name in heads]:
-    t = heads[name][0]
-    tried = {"ours": (t, l2), "Hessian damped by 1e-3": (t, 1e-3)}
-    for label, factor in {"a fifth of the epochs": 0.2, "four times the epochs": 4}.items():
-        recipe = replace(t.recipe, epochs=max(1, round(factor * t.recipe.epochs)))
-        tried[label] = (t.again(run.cache, recipe=recipe), l2)
-    for way in [Preparation((0, 1)), Preparation((-1, 1))] if name == "linear" else []:
-        train, test = (
-            (way(s.images).flatten(1).to(run.device), s.labels.to(run.device))
-            for s in (draws[seed].train, draws[seed].test)
-        )
-        tried[str(way)] = (t.again(run.cache, train=train, test=test), l2)
-    for label, (t, damping) in tried.items():
-        varied[name, label] = (
-            t,
-            lesutil.leave_one_out(t.head, t.train, t.test, l2=damping, device=run.device, cache=run.cache),
-        )
-    if rounded := influence_in_float32(heads[name][0].head, heads[name][0].train, heads[name][0].test, l2):
-        varied[name, influence.IN_FLOAT32] = (heads[name][0], rounded)
-influence.keep_variations(run, varied)
-if variations and "pretrained" in heads:
-    images, labels = source.test.examples(run.device)
-    whole_test_set = extract(pretrained, images, run.cache), labels
-    run.array("pretrained_whole_test_accuracy", [accuracy(t.head, whole_test_set) for t in heads["pretrained"]])
+influence_setup.vary(run, heads, draws[seed])
+influence_setup.score_on_whole_test_set(run, heads, bodies, source)
 
 # %% tags=["hide-input"]
 record = run.paper_record()
 run.figure(
     "absolute_paper",
     influence.maps(record, "absolute"),
-    alt="Figure 4 from the recorded run: mean absolute change by class.",
+    alt="Our version of the paper's Figure 4: the mean absolute change by class.",
     source=record,
 )
 run.figure(
     "signed_paper",
     influence.maps(record, "signed"),
-    alt="Figure 5 from the recorded run: mean signed change by class.",
+    alt="Our version of the paper's Figure 5: the mean signed change by class.",
     source=record,
 )
 run.table("ratios_paper", influence.ratio_rows(record))
@@ -295,14 +342,59 @@ run.table("maxima_paper", influence.maxima_rows(record, compare=True))
 run.table("variations_paper", influence.variation_rows(record))
 
 # %% [markdown]
-# We keep our first choices throughout, rather than pick the row that fits best. {doc}`replication` gives a verdict on each
-# number.
+# We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a
+# verdict on each number.
 #
 # ## Recap
 #
 # - The influence estimate turns $m$ retrainings into one linear solve.
 # - A bright diagonal can come from the labels alone. Whether sensitivity follows resemblance shows off the diagonal.
-# - These are estimates, taken at weights that are not a minimiser. {doc}`accuracy` asks what survives without them.
+# - These are estimates, taken at weights that are not a minimiser. [The chapter on accuracy](accuracy.ipynb) retrains instead.
+#
+# ## Exercises
+#
+# **1. Damping.** Keep the first model's weights, but put $\lambda = 1$ in the Hessian. Will the largest change rise or fall?
+
+# %% tags=["hide-cell"]
+before, after = (
+    float(s.values.abs().max())
+    for s in (results[first][0], estimate(heads[first][0], l2=1.0))
+)
+run.say(f"""
+    It goes from {before:.2g} to {after:.2g}. The formula divides by the curvature. Where the loss is nearly flat, the
+    penalty is almost all the curvature that there is.
+""")
+
+# %% [markdown]
+# **2. A trained body.** Build a small CNN, and train it whole on the training images before you fix its body. Will a head on it
+# beat a head on the same CNN untrained?
+
+
+# %% tags=["hide-cell"]
+def cnn():
+    layers = [
+        nn.Conv2d(3, 16, 3, stride=2),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, stride=2),
+        nn.ReLU(),
+    ]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten())
+
+
+def trained_cnn():  # add this to `bodies` to see it in every figure
+    whole = nn.Sequential(cnn(), nn.Linear(128, len(names)))
+    examples = draws[seed].train.examples(run.device)
+    return train(whole, examples, Recipe("adam", 3e-3, 8, 50), seed=seed)[0]
+
+
+plain, taught = (
+    fit(build, Recipe("adam", 0.01, 20, 50, l2), seed).accuracies()[1]
+    for build in (cnn, trained_cnn)
+)
+run.say(f"""
+    The test accuracy is {plain:.0f}% with the untrained body, and {taught:.0f}% with the trained one. A trained body has seen
+    the training images, and the estimate takes an image out of the head alone.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

@@ -16,11 +16,10 @@
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check, refute
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import counterexamples, kernel_fits, kernels
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -45,9 +44,9 @@ run = start("kernels", globals())
 #
 # ## Lemma 4.1
 #
-# :::{prf:lemma} 4.1
-# :label: lemma-4-1
-# :nonumber:
+# <div class="lemma" id="lemma-4-1">
+#
+# **Lemma 4.1**
 #
 # Let $l(g, z)$ be a convex and $\sigma$-Lipschitz function of the prediction $g(x)$, over all predictions that
 # $\mathcal{H}$ can make. Then, for every sample, index $i$ and point $z$,
@@ -58,15 +57,19 @@ run = start("kernels", globals())
 #
 # If the change is measured by another loss, which is $\sigma'$-Lipschitz and need not be convex, $\sigma\sigma'$
 # replaces $\sigma^2$.
-# :::
+#
+# </div>
 #
 # The appendix proves the lemma without restating it, so we inferred the statement from the proof. Its first step, which
-# we prove in place, is cited there from {cite:t}`bousquet2002stability`.
+# we prove in place, is cited there from [Bousquet and Elisseeff (2002)](../book/bibliography.md#bousquet2002stability).
 #
 # **Idea.** The penalty makes each objective grow quadratically away from its minimiser. One term of weight $1/m$ cannot
 # push the minimiser far up that slope.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # Put $h = f^{-i} - f$, and suppose that $h \ne 0$. For $0 < p < 1$, the convexity of the loss and an identity for the
 # squared norm give
 #
@@ -87,7 +90,8 @@ run = start("kernels", globals())
 #
 # So $\|h\| \le \sigma\kappa(x_i)/(2\lambda m)$. The prediction at $x$ moves by at most $\kappa(x)\|h\|$, and a loss by
 # at most its Lipschitz constant times that. ∎
-# :::
+#
+# </div>
 #
 # From here on, let $\bar\kappa = \sup_x \kappa(x)$ be finite. The constants are then
 #
@@ -106,14 +110,13 @@ run = start("kernels", globals())
 # $\lambda\|f\|^2 \le J(0) = 1$, and likewise for $f^{-i}$. So we can take $M_l = 1 + \bar\kappa/\sqrt\lambda$.
 #
 # The simulation draws points in the plane whose lengths are log-uniform on $[0.1, 2]$, with noisy labels, and uses
-# $K(x, x') = (1/4 + x^\top x')^2$. It fits {glue:text}`training_points` of them with $\lambda$ = {glue:text}`penalty`,
-# refits without each, and measures the change at those and at {glue:text}`fresh_points` fresh points. The duality gap
-# limits the solver's error, and the check allows for that much.
+# $K(x, x') = (1/4 + x^\top x')^2$. The duality gap limits the solver's error, and the check allows for that much.
 
-# %% tags=["remove-cell"]
-run.glue("training_points", kernel_fits.TRAINING_POINTS)
-run.glue("fresh_points", kernel_fits.FRESH_POINTS)
-run.glue("penalty", kernel_fits.PENALTY)
+# %% tags=["remove-input"]
+run.say(rf"""
+    It fits {kernel_fits.TRAINING_POINTS} points with $\lambda$ = {kernel_fits.PENALTY:g}, and refits without each. It measures
+    the change at those points and at {kernel_fits.FRESH_POINTS} fresh ones.
+""")
 
 # %%
 check(kernels.LEMMA_4_1)
@@ -123,22 +126,27 @@ check(kernels.LEMMA_4_1)
 #
 # The squared loss is Lipschitz only on a bounded range, so we must first bound the predictions.
 #
-# :::{prf:corollary} regularised least squares
-# :label: corollary-ridge
-# :nonumber:
+# <div class="corollary" id="corollary-ridge">
+#
+# **Corollary (regularised least squares)**
 #
 # Let $l(g, z) = (g(x) - y)^2$ with $|y| \le Y$, and minimise over the whole space. Then Lemma 4.1 holds with
 #
 # $$
 # \sigma = 2 Y \left(1 + \frac{\bar\kappa}{\sqrt{\lambda}}\right).
 # $$
-# :::
 #
-# :::{prf:proof}
+# </div>
+#
+# <div class="proof">
+#
+# **Proof**
+#
 # Comparing with $g = 0$ gives $\lambda\|f\|^2 \le Y^2$, and the same for $f^{-i}$. So both are also the minimisers over
 # the ball of radius $Y/\sqrt\lambda$, which we take as $\mathcal{H}$. There $|g(x)| \le \bar\kappa Y/\sqrt\lambda$, and
 # the slope $2|g(x) - y|$ of the loss is at most $\sigma$. ∎
-# :::
+#
+# </div>
 
 # %%
 check(kernels.LEAST_SQUARES)
@@ -151,12 +159,15 @@ run.figure(
 )
 run.metric("svm_tightest", kernels.SVM.verify().tightest, ".4f")
 run.metric("ridge_tightest", kernels.RIDGE.verify().tightest, ".4f")
+run.say(f"""
+    The SVM's dots reach {run.metrics["svm_tightest"]:.4f} of their bounds, and those of least squares
+    {run.metrics["ridge_tightest"]:.4f}.
+""")
 
 # %% [markdown]
 # Each dot is one removed point and one test point; the smallest changes, zeros included, are drawn on the floor of the
-# plot. For the SVM the dots reach {glue:text}`svm_tightest` of their bounds, so the lemma's constant leaves almost
-# nothing to spare. No uniform bound can go below the dashed line, yet most of the SVM's pairs have a bound far below
-# it. For least squares the closest pair reaches only {glue:text}`ridge_tightest`, because $\sigma$ allows for the worst
+# plot. For the SVM, the lemma's constant leaves almost nothing to spare. No uniform bound can go below the dashed line, yet
+# most of the SVM's pairs have a bound far below it. For least squares there is more room, because $\sigma$ allows for the worst
 # prediction of any function in the ball, and enters squared.
 #
 # ## If the divisor changes
@@ -164,22 +175,27 @@ run.metric("ridge_tightest", kernels.RIDGE.verify().tightest, ".4f")
 # Retraining on $m - 1$ points usually means dividing by $m - 1$. That also changes the weight of every other point, and
 # it needs another constant.
 #
-# :::{prf:corollary} the divisor m − 1
-# :label: corollary-retrained
-# :nonumber:
+# <div class="corollary" id="corollary-retrained">
+#
+# **Corollary (the divisor m − 1)**
 #
 # If $m \ge 2$ and $f^{-i}$ minimises the mean of the other $m - 1$ losses plus the penalty, then
 #
 # $$
 # |l(f, z) - l(f^{-i}, z)| \le \frac{\sigma^{2} \left(\kappa(x_i) + \bar\kappa\right) \kappa(x)}{2 \lambda m}.
 # $$
-# :::
 #
-# :::{prf:proof}
+# </div>
+#
+# <div class="proof">
+#
+# **Proof**
+#
 # The two objectives now differ by $1/m$ times the loss at $z_i$ less the mean of the other losses. Between $f$ and
 # $f^{-i}$, the first moves by at most $\sigma\kappa(x_i)\|h\|$ and the second by at most $\sigma\bar\kappa\|h\|$. The
 # rest of the proof is unchanged. ∎
-# :::
+#
+# </div>
 
 # %%
 check(kernels.RETRAINED)
@@ -200,28 +216,28 @@ refute(counterexamples.changed_divisor())
 # - A convex Lipschitz loss and a squared-norm penalty give $\beta(z_i, z) = \sigma^2\kappa(x_i)\kappa(x)/(2\lambda)$,
 #   for every sample.
 # - Local elasticity gains the factor $\mathbb{E}\kappa/\bar\kappa$.
-# - {doc}`certified` sharpens this argument, for a bound on real images.
+# - [The chapter on certificates](certified.ipynb) sharpens this argument, for a bound on real images.
 #
 # ## Exercises
 #
 # **1.** What does local elasticity gain for the Gaussian kernel, according to this lemma?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # Nothing. There $K(x, x) = 1$, so $\beta$ is constant and $B = M_\beta$. The lemma sees only the lengths of the two
 # points, and not the distance between them.
-# :::
+#
+# </details>
 #
 # **2.** If labels lie in $[0, Y]$, it is tempting to take $\sigma = 2Y$ for least squares. Fit $f(x) = wx$ with
 # $\lambda = 0.005$, when every example is $(1/2, 1)$. What is predicted at $x = 1$?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # The minimiser of $(w/2 - 1)^2 + \lambda w^2$ is $w = 0.5/0.255 \approx 1.96$. The prediction leaves $[0, 1]$. For the
 # label 0 the slope of the loss there is about 3.92, not 2.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,14 +9,15 @@
 # %% [markdown]
 # # Replication: a verdict on each claim
 #
-# This page sets every figure, table and number of Appendix B of {cite:t}`deng2021toward` beside our recorded `paper` runs.
-# It is generated from those records, so it is the same in every profile. The {doc}`status page <../book/status>` says what
-# made each of them.
+# This page sets every figure, table and number of Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) beside our recorded `paper` runs. In the
+# picture, each mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line
+# agrees exactly.
 
 # %% tags=["remove-input"]
-from lesutil.chapters import replication, verdicts
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.chapters import replication
+from lesutil.chapters.replication import verdicts
+from lesutil.chapters.replication_figure import ours_against_the_papers
+from lesutil.notebook import Profile, start
 
 # %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; this page only draws records
@@ -26,94 +27,146 @@ run = start("replication", globals())
 names = ("influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy")
 recorded = {name: run.committed(name) for name in names}
 claims = replication.claims(recorded)
-headlines = replication.headlines(recorded, claims) | replication.rerun_headlines(recorded)
-for name, text in (headlines | replication.evidence(recorded)).items():
-    run.glue(name, text)
-for kind, limits in {"points": verdicts.ACCURACY_POINTS, "factor": verdicts.SIZE_FACTORS}.items():
-    run.glue(f"near_{kind}", limits[0])
-    run.glue(f"far_{kind}", limits[1])
+groups, found = (
+    replication.claims_by_experiment(recorded),
+    replication.evidence(recorded),
+)
+headlines = replication.headlines(recorded, claims) | replication.rerun_headlines(
+    recorded
+)
+for name, text in headlines.items():
+    run.glue(name, text)  # for the book's first page
 for verdict in verdicts.VERDICTS:
-    run.metric(verdict.replace(" ", "_"), sum(claim.verdict == verdict for claim in claims))
+    run.metric(
+        verdict.replace(" ", "_"), sum(claim.verdict == verdict for claim in claims)
+    )
+run.figure(
+    "ours_against_the_paper",
+    ours_against_the_papers(claims),
+    alt="Our accuracies and sensitivities against the paper's, coloured by verdict.",
+    data=found["data"],
+    caption="""Our accuracies and sensitivities against the paper's, coloured by the verdict on their row. The marks far below the
+        line on the right are those of the paper's Table 2, which seems to leave out a factor.""",
+)
+run.say(f"Of the {headlines['counted']} claims that count, {headlines['tally']}.")
 
 # %% [markdown]
+# The page is generated from the records, so it is the same in every profile. [The status page](../book/status.md) says what made each.
+#
 # ## The rule
 #
 # One rule serves every row of a kind. **We set these rules after we had seen the results.** A distance is from the paper's
 # value to the range of our seeds, unless the rule names the median.
-#
-# | Kind of claim | Reproduced | Reproduced in kind |
-# |---|---|---|
-# | Accuracies, train and test both | within {glue:text}`near_points` points | within {glue:text}`far_points` points |
-# | The size of a sensitivity | our median is within a factor of {glue:text}`near_factor`, or the value lies inside a narrow range | within a factor of {glue:text}`far_factor` of a narrow range |
-# | A pair of Table 2 | as in kind, and both sizes reproduced | within is above between, beyond noise, in every seed |
-# | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
-#
-# A range is *narrow* if its ends differ by less than a factor of {glue:text}`far_factor`. A wider one takes in almost any
-# value, so a size that lies in or near it is **inconclusive**. Anything else is not reproduced. We do not count the formula for
-# $M_l$, nor the accuracies before training, which are those of guessing.
+
+# %% tags=["remove-input"]
+(near, far), (close, wide) = verdicts.ACCURACY_POINTS, verdicts.SIZE_FACTORS
+run.say(f"""
+    | Kind of claim | Reproduced | Reproduced in kind |
+    |---|---|---|
+    | Accuracies, train and test both | within {near} points | within {far} points |
+    | The size of a sensitivity | our median is within a factor of {close}, or the value lies inside a narrow range | within a factor of {wide} of a narrow range |
+    | A pair of Table 2 | as in kind, and both sizes reproduced | in every seed, an image matters more to its own fine class than to the other one with its label, by more than noise |
+    | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
+
+    A range is *narrow* if its ends differ by less than a factor of {wide}.
+""")
+
+# %% [markdown]
+# A wider range takes in almost any value, so a size that lies in or near it is **inconclusive**. Anything else is not reproduced. We do
+# not count the formula for the largest loss $M_l$, nor the accuracies before training, which are those of guessing.
 #
 # We had the paper's text but not its pictures, so a figure can be reproduced in kind at
 # best, and **the pattern that it shows is our inference**. We take it to be a diagonal (the ratio's interval lies above 1),
 # except for the linear model in Figure 4, whose printed maxima have none. For a signed figure it is that a class helps itself.
 # These verdicts say whether we get the paper's picture. They do not say that a model is locally elastic, since labels alone
-# also give a diagonal ({doc}`stability`).
+# also give a diagonal ([a control shows it](stability.ipynb)).
 #
 # ## The verdicts
 #
-# Of the {glue:text}`counted` rows that count, {glue:text}`tally`. Our values are medians, with the range over seeds in brackets: five seeds for the
-# two-layer network and three elsewhere. The seeds of the pretrained model share one body, which takes over half an
-# hour to train. The signed values of Table 2 are shown as help, which is
-# minus our usual sign. All of them are estimates, as the paper's are.
+# Our values are medians, with the range over seeds in brackets. There are five seeds for the two-layer network, and three elsewhere.
+# All of them are estimates, as the paper's are. Under each table are the causes that its last column names. Where we found no cause,
+# the note says so.
+#
+# ### Influence in the last layer
+#
+# These rows come from [the influence experiment](influence.ipynb). The seeds of the pretrained model share one body, which takes over
+# half an hour to train.
 
 # %% tags=["remove-input"]
-run.table("verdicts", replication.table_rows(claims))
+run.table("verdicts_influence", replication.table_rows(groups["influence"]))
+run.say(rf"""
+    **body.** Our pretrained model is less accurate than the paper's 93.1%. In per cent, it reaches {found["body_whole_accuracy"]} on all
+    10,000 test images, and {found["body_accuracy"]} on the 1,000 that a seed draws. Its body was fine-tuned for three epochs on a
+    CPU, on JPEG copies. We have not separated the effect of the copy from that of the short training.
+
+    The maxima follow how well the head fits. We trained it for a fifth of the epochs, for as many, and for four times as many. The
+    largest change was then {found["pretrained_by_epochs"]}, beside the paper's 3.05.
+
+    **linear.** The linear model's largest change runs from {found["linear_range"]} over our three seeds. So wide a range takes in most
+    of the paper's maxima, and confirms none of them. The pattern does differ. The paper's maxima are no larger on the diagonal than off
+    it: its means are 77 and 82. Ours are at least {found["linear_diagonal"]} times larger on the diagonal, in every seed and under every
+    scaling, damping and length of training that we tried. [Rerunning Adam](accuracy.ipynb) confirms our diagonal.
+
+    Rounding can give the paper's pattern. At $\lambda = 10^{{-7}}$ this Hessian is too ill-conditioned for float32. Solving it in that
+    precision gives means of {found["float32_diagonal_mean"]} on the diagonal and {found["float32_off_diagonal_mean"]} off it, with a
+    maximum of {found["float32_max"]} beside the paper's 314. These are rounding errors, so their sizes change with the machine. This is
+    a possible cause, and not a confirmed one. The paper does not state its precision. The same solve also blurs the pretrained model's
+    diagonal, which the paper does see.
+""")
 
 # %% [markdown]
-# ## Causes
+# ### One step of SGD
 #
-# The last column names one of these notes. Where we found no cause, the note says so.
+# These rows come from [the stepwise experiment](stepwise.ipynb).
+
+# %% tags=["remove-input"]
+run.table("verdicts_stepwise", replication.table_rows(groups["stepwise"]))
+run.say(f"""
+    **images.** The paper does not say how it scales or resizes its images. That alone moves the accuracies of the linear and
+    random-feature models by as much as our gaps. The random features end this run at {found["features_at_32"]}. With the images
+    enlarged to 224 pixels they end at {found["features_at_224"]}, beside the paper's 90.2 / 30.1.
+
+    **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which the
+    paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
+    {found["small_weights_10"]} at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has {found["small_weights_50"]}, still
+    far ahead of the paper's 37.6 / 24.3. We did not find the rest of the cause. The verdicts keep our first choice.
+""")
+
+# %% [markdown]
+# ### The two-layer network
 #
-# **body.** Our pretrained model's accuracy, in per cent, is {glue:text}`body_whole_accuracy` on all 10,000 test images and
-# {glue:text}`body_accuracy` on the 1,000 that a seed draws, short of the paper's 93.1.
-# Its body was fine-tuned for three epochs on a CPU, on JPEG copies; we
-# have not separated the effect of the copy from that of the short training. The maxima follow how well the head fits: with a
-# fifth of the epochs, as many and four times as many, the largest change is {glue:text}`pretrained_by_epochs`, beside the paper's 3.05
-# ({doc}`influence`).
+# These rows come from [the chapter on that network](two_layer.ipynb).
+
+# %% tags=["remove-input"]
+run.table("verdicts_two_layer", replication.table_rows(groups["two_layer"]))
+run.say(rf"""
+    **two layers.** These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies
+    from seed to seed. Training again without a point gives an $M_\beta$ of {headlines["rerun_M_beta"]}.
+""")
+
+# %% [markdown]
+# ### Classes that the model was never told
 #
-# **linear.** The linear model's largest change runs from {glue:text}`linear_range` over our three seeds. So wide a range takes in
-# most of the paper's maxima, and confirms none of them. The pattern does differ. The paper's maxima are no larger on the diagonal
-# than off it (its means are 77 and 82), while ours are at least {glue:text}`linear_diagonal` times larger in every seed and under every scaling, damping and
-# length of training that we tried. Rounding gives the paper's pattern. At $\lambda = 10^{-7}$ this Hessian is too ill-conditioned for
-# float32, and solving it in that precision gives means of {glue:text}`float32_diagonal_mean` on the diagonal and
-# {glue:text}`float32_off_diagonal_mean` off it, with a maximum of {glue:text}`float32_max` beside the paper's 314.
-# These are rounding errors, so their sizes change with the machine. This is a possible cause, not a
-# confirmed one: the paper does not state its precision, and the same solve also blurs the pretrained model's diagonal, which the
-# paper does see. Rerunning Adam confirms our diagonal ({doc}`accuracy`).
-#
-# **images.** The paper does not say how it scales or resizes its images. That alone moves the accuracies of the linear and
-# random-feature models by as much as our gaps: enlarged to 224 pixels, the random features end the stepwise run at
-# {glue:text}`features_at_224` in place of {glue:text}`features_at_32`, beside the paper's 90.2 / 30.1 ({doc}`stepwise`).
-#
-# **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which
-# the paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
-# {glue:text}`small_weights_10` at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has {glue:text}`small_weights_50`, still far
-# ahead of the paper's 37.6 / 24.3, and we did not find the rest of the cause. The verdicts keep our first choice.
-#
-# **two layers.** These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so
-# varies from seed to seed. Training again without a point gives an $M_\beta$ of {glue:text}`rerun_M_beta` ({doc}`two_layer`).
-#
-# **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by $m$, the absolute ones are
-# {glue:text}`table_2_times_m` times the paper's, so its table seems to leave out the factor $1/m$. The rule takes it as printed, so these
-# rows are reproduced in kind at best. Within is above between in {glue:text}`table_2_direction` estimates; where a row is not
-# reproduced, the interval from resampling images includes zero for at least one seed.
-#
+# These rows come from [our run of the paper's Table 2](fine_grained.ipynb). *Within* is the effect on a test image of the same fine
+# class, and *between* on one of the other fine class with the same label. Signed values are shown as help, which is minus our usual sign.
+
+# %% tags=["remove-input"]
+run.table("verdicts_table_2", replication.table_rows(groups["fine_grained"]))
+run.say(f"""
+    **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by the number of training images $m$,
+    the absolute ones are {found["table_2_times_m"]} times the paper's. So its table seems to leave out the factor $1/m$. The rule takes
+    it as printed, so these rows are reproduced in kind at best. The effect within a fine class is the larger one in
+    {found["table_2_direction"]} estimates. Where a row is not reproduced, the interval of the difference holds 0 for at least one seed.
+""")
+
+# %% [markdown]
 # ## What the paper leaves open
 #
 # | Setting | Our choice |
 # |---|---|
-# | The images | {glue:text}`data`; a seeded draw of each class |
+# | The images | a seeded draw of each class, from the copy that the picture names |
 # | Their preparation | 32 pixels, each channel standardised by ImageNet's mean and deviation, no augmentation |
-# | The pretrained body | ImageNet weights, with all but the first layer fine-tuned on all training images ({doc}`influence`) |
+# | The pretrained body | ImageNet weights, with all but the first layer fine-tuned on all training images |
 # | The random body | torchvision's initialisation, in eval mode |
 # | The penalty | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | exact, in float64, with no damping beyond $\lambda$ |
@@ -123,7 +176,7 @@ run.table("verdicts", replication.table_rows(claims))
 # | Stepwise: the ResNet's first weights | torchvision's initialisation |
 # | Stepwise: SGD | no momentum and no penalty |
 # | Stepwise: the random features' schedule | that of the influence experiment, stopped at the last probe |
-# | Table 2: both recipes | Adam from scratch, then the pretrained model's recipe for the last layer ({doc}`fine_grained`) |
+# | Table 2: both recipes | Adam from scratch, then the pretrained model's recipe for the last layer |
 
 # %% tags=["remove-input"]
 run.finish()

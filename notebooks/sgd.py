@@ -10,17 +10,16 @@
 # # Stochastic gradient descent: Propositions A.1 to A.3
 #
 # SGD has no minimiser to reason about. Instead we run it twice, with and without $z_i$, on the same random draws, and
-# follow the distance between the two runs. The method is that of {cite:t}`hardt2016train`. {cite:t}`deng2021toward`
+# follow the distance between the two runs. The method is that of [Hardt et al. (2016)](../book/bibliography.md#hardt2016train). [Deng et al. (2021)](../book/bibliography.md#deng2021toward)
 # adapt it to removing a point, and keep track of each point's own Lipschitz constant.
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check, refute
-from lesutil.report.parameters import Profile
-from lesutil.report.run import start
+from lesutil.notebook import Profile, start
 from lesutil.theory import counterexamples, coupled_runs, sgd
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
 
 # %% tags=["remove-input"]
@@ -44,16 +43,20 @@ run = start("sgd", globals())
 # that gradient has norm at most $L(z)$. We write $L_i = L(z_i)$ and $L = \sup_z L(z) < \infty$. Every result of
 # this chapter assumes this setting.
 #
-# :::{note}
+# <div class="note">
+#
+# **Note**
+#
 # These results concern the loss *averaged over the algorithm's draws*. A generalisation bound built on them speaks of
 # that average, not of a single run. It also needs a bounded loss, which for a convex loss calls for a bounded $\Theta$.
-# :::
+#
+# </div>
 #
 # ## The coupling
 #
-# :::{prf:lemma} the coupling
-# :label: lemma-coupling
-# :nonumber:
+# <div class="lemma" id="lemma-coupling">
+#
+# **Lemma (the coupling)**
 #
 # Let the second run use $j_s' = j_s$ when $j_s \ne i$, and otherwise a fresh uniform index other than $i$. Then it is
 # SGD on $S^{-i}$. With $u_s = \|\theta_s - \theta_s'\|$,
@@ -67,17 +70,22 @@ run = start("sgd", globals())
 # $$
 #
 # On a step with $j_s = i$, we have $u_s \le u_{s-1} + \gamma_s(L + L_i)$.
-# :::
+#
+# </div>
 #
 # **Idea.** The left side depends only on the law of each run, so we are free to make the runs agree as often as
 # possible.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # An index $j \ne i$ is taken either at once or on the second draw, with probability
 # $\frac1m + \frac1m \cdot \frac1{m-1} = \frac1{m-1}$, independently at each step. The display is the triangle
 # inequality, followed by the Lipschitz property. When $j_s = i$, the first run moves by at most $\gamma_s L_i$, and the
 # second by at most $\gamma_s L$. ∎
-# :::
+#
+# </div>
 
 # %%
 check(sgd.COUPLING)
@@ -85,20 +93,24 @@ check(sgd.COUPLING)
 # %% [markdown]
 # ## Proposition A.1: convex losses
 #
-# :::{prf:proposition} A.1
-# :label: proposition-a1
-# :nonumber:
+# <div class="proposition" id="proposition-a1">
+#
+# **Proposition A.1**
 #
 # Let each loss be convex, and $\gamma_s \le 2/\alpha$. With $\Gamma = \sum_{s \le T} \gamma_s$,
 #
 # $$
 # |\mathbb{E}\, l(\theta_T, z) - \mathbb{E}\, l(\theta_T', z)| \le \frac{\left(L + L_i\right) L(z)}{m} \Gamma.
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** A shared step never pulls the runs apart, and only one step in $m$ is not shared.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # On a shared step, let $u$ be the difference of the two iterates, and $g$ that of their gradients. By co-coercivity,
 # $\|g\|^2 \le \alpha\langle g, u\rangle$. So
 #
@@ -106,9 +118,10 @@ check(sgd.COUPLING)
 # \|u - \gamma_s g\|^2 \le \|u\|^2 - \gamma_s(2 - \gamma_s\alpha)\langle g, u\rangle \le \|u\|^2.
 # $$
 #
-# The other kind of step has probability $1/m$, whatever happened before. By {prf:ref}`the coupling <lemma-coupling>`,
+# The other kind of step has probability $1/m$, whatever happened before. By [the coupling](#lemma-coupling),
 # $\mathbb{E}u_s \le \mathbb{E}u_{s-1} + \gamma_s(L + L_i)/m$. Sum from $u_0 = 0$, and multiply by $L(z)$. ∎
-# :::
+#
+# </div>
 #
 # The enumerated checks follow every path of SGD on $[-1, 1]$. The simulations use the long-tailed data described at the
 # end of this chapter.
@@ -125,9 +138,9 @@ check(sgd.PROPOSITION_A1)
 # printed one in its step size and, for $\tilde l$, in its constant. Read literally, with steps along $\nabla l$ and a
 # change in $\tilde l$, the printed bound is false; [the errata](errata.ipynb) have a strongly convex counterexample.
 #
-# :::{prf:proposition} A.2
-# :label: proposition-a2
-# :nonumber:
+# <div class="proposition" id="proposition-a2">
+#
+# **Proposition A.2**
 #
 # Take a constant step size $\gamma$, and either
 #
@@ -145,11 +158,15 @@ check(sgd.PROPOSITION_A1)
 # $$
 # \mathbb{E} |\tilde l(\theta_T, z) - \tilde l(\theta_T', z)| \le \frac{\left(L + L_i\right) \left(L(z) + \mu r\right)}{m \mu}.
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** Now each step shrinks the distance, so old differences fade, and the bound does not grow with $T$.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # In case (a), $l - \frac\mu2\|\theta\|^2$ is convex and $(\alpha - \mu)$-smooth. Let $g$ be the difference of its
 # gradients at two points that differ by $u$. A step on one example turns $u$ into $(1 - \gamma\mu)u - \gamma g$. By
 # co-coercivity,
@@ -175,7 +192,8 @@ check(sgd.PROPOSITION_A1)
 #
 # The fixed point of this recursion is $(L + L_i)/(m\mu)$, and by induction $\mathbb{E}u_s$ never exceeds it. Multiply
 # by the Lipschitz constant on the ball: $L(z)$ for $l$, and $L(z) + \mu r$ for $\tilde l$. ∎
-# :::
+#
+# </div>
 #
 # The enumerated checks follow each run alone, so they test the weaker claim with the absolute value outside. The
 # simulation tests the coupled claim, in reading (a), for the logistic loss with a penalty included in $l$.
@@ -210,9 +228,9 @@ refute(counterexamples.independent_runs())
 # %% [markdown]
 # ## Proposition A.3: non-convex losses
 #
-# :::{prf:proposition} A.3
-# :label: proposition-a3
-# :nonumber:
+# <div class="proposition" id="proposition-a3">
+#
+# **Proposition A.3**
 #
 # Let each loss lie in $[0, 1]$, with $\alpha > 0$, and let $\gamma_s \le c_0/s$.
 # Put $q = \alpha c_0$ and $A = c_0 \left(L + L_i\right) L(z)$.
@@ -221,12 +239,16 @@ refute(counterexamples.independent_runs())
 # $$
 # |\mathbb{E}\, l(\theta_T, z) - \mathbb{E}\, l(\theta_T', z)| \le \frac{1 + \frac{1}{q}}{m - 1} A^{\frac{1}{q + 1}} T^{\frac{q}{q + 1}}.
 # $$
-# :::
+#
+# </div>
 #
 # **Idea.** A shared step can now stretch the distance. But the runs are identical until $z_i$ is first drawn, and by
 # then the steps are probably small.
 #
-# :::{prf:proof}
+# <div class="proof">
+#
+# **Proof**
+#
 # If $A = 0$, the loss at $z$ is constant, so let $A > 0$. Fix a whole number $t_0$ from 0 to $T$. With probability at
 # most $t_0/m$, index $i$ comes up in the first $t_0$ steps, and then the losses differ by at most 1. Otherwise
 # $u_{t_0} = 0$. Let $y_s$ be the mean of $u_s$ given this second event, which does not affect later draws.
@@ -256,10 +278,11 @@ refute(counterexamples.independent_runs())
 # $$
 #
 # Divide by $m$, and use $mq' = (m - 1)q$. ∎
-# :::
+#
+# </div>
 #
 # The paper also assumes convexity and decreasing steps; neither is used. Its choice of $t_0$ leaves a gap, which the
-# integral closes (see the {doc}`errata`).
+# integral closes (see the [errata](errata.ipynb)).
 
 # %%
 check(sgd.PROPOSITION_A3)
@@ -273,8 +296,8 @@ check(sgd.PROPOSITION_A3)
 # \frac{B}{M_\beta} = \frac{\mathbb{E}\, L(z)}{L}.
 # $$
 #
-# The paper's Figure 3 shows that real image classes have long tails. In its place we draw a population of our own. It
-# has {glue:text}`groups` groups, and group $k$ has a share proportional to $k^{-3/2}$. All inputs of a group have the
+# The paper's Figure 3 shows that real image classes have long tails. In its place we draw a population of our own. Its
+# group number $k$ has a share proportional to $k^{-3/2}$. All inputs of a group have the
 # same length, which is $L(z)$ for the logistic loss. We try three ways to give out the lengths.
 
 # %% tags=["hide-input"]
@@ -283,22 +306,21 @@ run.figure(
     figures.long_tail(),
     alt="Left: group shares that fall as a power of the rank. Right: rising, flat and falling Lipschitz constants by group.",
 )
-gains = {name: coupled_runs.average_over_worst(lengths) for name, lengths in coupled_runs.LENGTHS.items()}
+gains = {
+    name: coupled_runs.average_over_worst(lengths)
+    for name, lengths in coupled_runs.LENGTHS.items()
+}
 run.metric("rare_steep", gains["rare groups are steep"], ".2f")
 run.metric("common_steep", gains["common groups are steep"], ".2f")
+run.say(rf"""
+    There are {coupled_runs.GROUPS} groups. If the steep losses belong to the rare ones, $B/M_\beta$ is
+    {run.metrics["rare_steep"]:.2f}. If they belong to the common ones, it is {run.metrics["common_steep"]:.2f}. If all groups are
+    alike, it is 1. A long tail alone gains nothing: the large gradients must be *in* the tail.
 
-# %% tags=["remove-cell"]
-for name in ("groups", "examples", "steps", "runs"):
-    run.glue(name, getattr(coupled_runs, name.upper()))
-
-# %% [markdown]
-# If the steep losses belong to the rare groups, $B/M_\beta$ is {glue:text}`rare_steep`. If they belong to the common
-# groups, it is {glue:text}`common_steep`, and if all groups are alike, it is 1. A long tail alone gains nothing: the
-# large gradients must be *in* the tail.
-#
-# The simulations above use the first case, with inputs in uniformly random directions of $\mathbb{R}^3$. They train on
-# {glue:text}`examples` points for {glue:text}`steps` steps, and test on one point of each group. Each change is a mean
-# over {glue:text}`runs` coupled runs.
+    The simulations above use the first case, with inputs in uniformly random directions of $\mathbb R^3$. They train on
+    {coupled_runs.EXAMPLES} points for {coupled_runs.STEPS} steps, and test on one point of each group. Each change is a mean over
+    {coupled_runs.RUNS} coupled runs.
+""")
 
 # %% tags=["hide-input"]
 run.figure(
@@ -306,8 +328,13 @@ run.figure(
     figures.against_bounds(sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX),
     alt="Measured change against the bounds of Propositions A.1, A.2 and A.3. Every point is below the diagonal.",
 )
-nearest = [f"{runs.verify().tightest:.0%}" for runs in (sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX)]
-run.say(f"From left to right, the nearest dot reaches {nearest[0]}, {nearest[1]} and {nearest[2]} of its bound.")
+nearest = [
+    f"{runs.verify().tightest:.0%}"
+    for runs in (sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX)
+]
+run.say(
+    f"From left to right, the nearest dot reaches {nearest[0]}, {nearest[1]} and {nearest[2]} of its bound."
+)
 
 # %% [markdown]
 # Each dot is one removed point and one test point. All lie below the diagonal, with room to spare: the proofs assume
@@ -327,22 +354,22 @@ run.say(f"From left to right, the nearest dot reaches {nearest[0]}, {nearest[1]}
 #
 # **1.** Take $T = m$ steps of size $1/\sqrt m$ in Proposition A.1. Is $\beta$ bounded as $m$ grows?
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # No: $\Gamma = \sqrt m$, so $\beta$ grows like $\sqrt m$. Theorem 3.1 takes $\beta$ to be free of $m$.
-# {prf:ref}`Theorem 2 <theorem-2>` holds at each $m$ separately, and still gives a gap of order $1/\sqrt m$.
-# :::
+# [Theorem 2](finite_sample.ipynb#theorem-2) holds at each $m$ separately, and still gives a gap of order $1/\sqrt m$.
+#
+# </details>
 #
 # **2.** Show that Proposition A.1 is attained for $l = -z\theta$ on $\mathbb{R}$, with $|z| \le 1$.
 #
-# :::{admonition} Solution
-# :class: dropdown
+# <details><summary>Solution</summary>
 #
 # Let $z_i = -1$, and let all other points be 1. Without $z_i$ each step adds $\gamma_s$. With it, a step adds
 # $\gamma_s(1 - 2/m)$ on average. The mean losses at $z$ differ by $2|z|\Gamma/m$, which is the bound with
 # $L = L_i = 1$.
-# :::
+#
+# </details>
 
 # %% tags=["remove-input"]
 run.finish()

@@ -22,6 +22,7 @@
 # %% tags=["hide-input"]
 import math
 import warnings
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -32,15 +33,21 @@ from torchvision.models import resnet18
 
 import lesutil
 from lesutil.chapters import stability
-from lesutil.data.planting import plant_wrong_labels
-from lesutil.models import plans
-from lesutil.models.training import train
-from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile, Share
-from lesutil.report.run import start
-from lesutil.seeds import seeded
-from lesutil.theory import coupled_runs
+from lesutil.chapters.stability import coupled_runs, plant_wrong_labels
+from lesutil.notebook import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    Profile,
+    Share,
+    seeded,
+    start,
+    train,
+)
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# fmt: off
 profile: Profile = "quick"  # quick or paper; sets rows, seeds and per_class
 seed: Index = 0  # draws the images and the first weights, and is the first seed of the batches
 device: str = "auto"  # auto, cpu, cuda or cuda:N
@@ -57,26 +64,34 @@ lr: Positive | None = None  # the learning rate; by default 0.05 for sgd, and ot
 epochs: Count = 10  # passes over the training set
 batch_size: Count = 50  # examples in each step
 l2: NonNegative = 1e-4  # the penalty's weight, lambda
+# fmt: on
 
-# %%
+# %% tags=["hide-input"]
 quick = {"rows": 20, "seeds": 2, "per_class": 50}
 paper = {"rows": 300, "seeds": 3, "per_class": 100}
 run = start("stability", globals(), quick=quick, paper=paper)
 source = run.images()
 names = source.class_names
-plans.require_small_networks(source, per_class, pixels, batch_size, rows, run.device)
+stability.require_small_networks(
+    source, per_class, pixels, batch_size, rows, run.device
+)
 drawn = source.draw(per_class, seed)
 x, y = stability.shrunk(drawn.train, pixels, run.device)
 y, _ = plant_wrong_labels(y, label_noise, seed)
 test = stability.shrunk(drawn.test, pixels, run.device)
 run.array("class_names", names)
+train = run.bind(train)  # with the run's cache
+where = {"class_names": names, "device": run.device, "cache": run.cache}
+warnings.simplefilter(
+    "ignore", lesutil.UnsafeEstimateWarning
+)  # the page reports each doubt
 
 # %% [markdown]
 # ## The networks and their training
 #
 # Every layer is trained. The networks are small, since each is trained hundreds of times. They and their recipe are **our
-# choices**: the paper has no such experiment. GELU is a smooth version of ReLU. To try a network of your own, add it to
-# `builders`.
+# choices**: the paper has no such experiment. GELU is a smooth version of ReLU. **To add a model**, write a function
+# like `cnn`, and add the line `builders["my network"] = my_network` below that of `builders`.
 
 
 # %%
@@ -122,8 +137,7 @@ recipe = lesutil.Recipe(optimizer, rate, epochs, batch_size, l2, schedule=schedu
 
 # %%
 chosen, orders = stability.in_turn(y, rows), list(range(seed, seed + seeds))
-options = {"rows": chosen, "class_names": names, "device": run.device, "cache": run.cache}
-warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # the page reports each doubt
+options = dict(where, rows=chosen)
 
 
 def rerun(model, training, test, **changed):
@@ -153,15 +167,19 @@ if len(spare.labels) > len(names):
     other_x, other_y = stability.shrunk(spare, pixels, run.device)
     sides = [(other_x, plant_wrong_labels(other_y, label_noise, seed + 1)[0]), test]
     once = {"seeds": [seed + seeds], "rows": stability.in_turn(sides[0][1], rows)}
-    again = {title: rerun(untrained(title, seed + 1), *sides, **once) for title in models}
-    again[control] = rerun(untrained(first, seed + 1), *shuffled(sides, seed + 1), **once)
+    again = {
+        title: rerun(untrained(title, seed + 1), *sides, **once) for title in models
+    }
+    again[control] = rerun(
+        untrained(first, seed + 1), *shuffled(sides, seed + 1), **once
+    )
 
 # %% [markdown]
 # ## Cheap estimates of the same thing
 #
 # Let $T$ be the sum of the step sizes. We score three estimates, each averaged over the same orders of the batches.
 #
-# - **Influence** in the last layer, damped by $1/T$ for the reason given in {doc}`two_layer`.
+# - **Influence** in the last layer, damped by $1/T$ for the reason given in [the last chapter](two_layer.ipynb).
 # - **A Newton step** in the last layer, with $\lambda + 1/T$ as its penalty.
 # - **One SGD step** in every layer, at the trained weights. Over the whole training an image has a total step size
 #   of $T/m$, so that is the size that we give it.
@@ -175,21 +193,27 @@ T = sum(recipe.rate(step / steps) for step in range(steps))
 
 
 def estimates(model, order):
-    sides = (train(model, (x, y), recipe, seed=order, cache=run.cache), (x, y), test)
+    sides = (train(model, (x, y), recipe, seed=order), (x, y), test)
     last_layer = {"l2": l2 + 1 / T, **options}
     return {
         "influence": lesutil.leave_one_out(*sides, **last_layer),
         "Newton": lesutil.leave_one_out(*sides, method="newton", **last_layer),
-        "one SGD step": lesutil.sgd_step(*sides, lr=T / len(y), method="first-order", **options),
+        "one SGD step": lesutil.sgd_step(
+            *sides, lr=T / len(y), method="first-order", **options
+        ),
     }
 
 
 for title, model in models.items():
     each = [estimates(model, order) for order in orders]
-    means = {name: sum(found[name].values for found in each) / seeds for name in each[0]}
+    means = {
+        name: sum(found[name].values for found in each) / seeds for name in each[0]
+    }
     pairs = {name: (mean, results[title].values) for name, mean in means.items()}
     if seeds > 1:
-        one, others = (rerun(model, (x, y), test, seeds=part) for part in (orders[:1], orders[1:]))
+        one, others = (
+            rerun(model, (x, y), test, seeds=part) for part in (orders[:1], orders[1:])
+        )
         pairs["a rerun in another order"] = (one.values, others.values)
     stability.keep_scores(run, title, pairs)
 stability.keep_reruns(run, results, again, y[chosen], test[1])
@@ -210,7 +234,11 @@ run.say(stability.constants_sentence(here))
 # these three displays, with more rows.
 
 # %% tags=["hide-input"]
-run.figure("maps", stability.maps(here), alt="Class-level maps from this run's reruns, with the noise between seeds.")
+run.figure(
+    "maps",
+    stability.maps(here),
+    alt="Class-level maps from this run's reruns, with the noise between seeds.",
+)
 run.table("elasticity", stability.elasticity_rows(here))
 run.table("scores", stability.score_rows(here))
 
@@ -273,14 +301,14 @@ run.say(stability.score_sentences(record))
 # |---|---|
 # | $M_\beta$, $B$ or a bound, for a network whose layers were all trained | `rerun` |
 # | Rows that are worth rerunning | the best correlated estimate above, after checking it on a few reruns |
-# | Values for a last layer on fixed features | a Newton step, with `check` ({doc}`accuracy`) |
-# | What one update does, at some point in training | `sgd_step` ({doc}`stepwise`) |
+# | Values for a last layer on fixed features | a Newton step, with `check` ([how good it is](accuracy.ipynb)) |
+# | What one update does, at some point in training | `sgd_step` ([an example](stepwise.ipynb)) |
 #
 # ## Theory meets measurement
 #
 # ### Kernel methods
 #
-# {doc}`Lemma 4.1 <kernels>` proves that $\beta(z_i, z) \le \sigma^2 \kappa_i \kappa / (2\lambda)$. Here $\sigma$ bounds the
+# [Lemma 4.1](kernels.ipynb#lemma-4-1) proves that $\beta(z_i, z) \le \sigma^2 \kappa_i \kappa / (2\lambda)$. Here $\sigma$ bounds the
 # slope of the loss, $\lambda$ weighs the squared norm, and $\kappa_i$ and $\kappa$ are the lengths of the two points in the
 # kernel's space. We take a linear kernel on random points, so those are plain lengths.
 #
@@ -295,7 +323,7 @@ lengths = draws.uniform(0.3, 1, 2 * size)
 points *= (lengths / np.linalg.norm(points, axis=1))[:, None]
 signs = np.where(np.arange(2 * size) % 2, 1.0, -1.0)
 points[:, 0] = np.abs(points[:, 0]) * signs
-sides = (points[:size], signs[:size]), (points[size:], signs[size:])
+kernel_sides = (points[:size], signs[:size]), (points[size:], signs[size:])
 
 C = 1 / (2 * lam * size)  # scikit-learn's name for the same penalty
 ridge_slope = 2 * (1 + 1 / math.sqrt(lam))  # for labels and lengths of at most 1
@@ -307,7 +335,7 @@ machines = {
 }
 kernel_pairs = {}
 for title, (machine, loss, sigma) in machines.items():
-    changes = lesutil.rerun(machine, *sides, loss=loss).values.abs().numpy()
+    changes = lesutil.rerun(machine, *kernel_sides, loss=loss).values.abs().numpy()
     kappas = {"kappa_i": lengths[:size, None], "kappa": lengths[size:]}
     bound = lesutil.bounds.lemma_4_1(m=size, sigma=sigma, lam=lam, **kappas)
     kernel_pairs[title] = (size * changes, size * bound)
@@ -331,7 +359,7 @@ run.say(stability.keep_shares(run, kernel_pairs))
 #
 # ### SGD
 #
-# {doc}`Propositions A.1 to A.3 <sgd>` bound the *expected* change for SGD that draws one example at a time. We pair runs as
+# [Propositions A.1 to A.3](sgd.ipynb) bound the *expected* change for SGD that draws one example at a time. We pair runs as
 # their proofs do: where one run draws the removed point, the other draws a different one. The points have three dimensions
 # and many different lengths, and each value is a mean over several hundred pairs of runs.
 
@@ -342,18 +370,30 @@ sgd_pairs = {}
 
 rates = np.full(count, 0.5)
 changes, given = coupled_runs.coupled_changes(logistic, rates, seed)
-sgd_pairs["A.1, convex"] = changes, lesutil.bounds.proposition_a1(**given, step_sum=rates.sum())
+sgd_pairs["A.1, convex"] = (
+    changes,
+    lesutil.bounds.proposition_a1(**given, step_sum=rates.sum()),
+)
 
 rates = np.full(count, 1 / (logistic.most_curved + mu))
 changes, given = coupled_runs.coupled_changes(logistic, rates, seed, mu, radius=1.0)
-sgd_pairs["A.2, strongly convex"] = changes, lesutil.bounds.proposition_a2(**given, mu=mu)
+sgd_pairs["A.2, strongly convex"] = (
+    changes,
+    lesutil.bounds.proposition_a2(**given, mu=mu),
+)
 
-changes, given = coupled_runs.coupled_changes(sigmoid, c0 / np.arange(1, count + 1), seed)
-bound = lesutil.bounds.proposition_a3(**given, alpha=sigmoid.most_curved, c0=c0, steps=count)
+changes, given = coupled_runs.coupled_changes(
+    sigmoid, c0 / np.arange(1, count + 1), seed
+)
+bound = lesutil.bounds.proposition_a3(
+    **given, alpha=sigmoid.most_curved, c0=c0, steps=count
+)
 sgd_pairs["A.3, not convex"] = changes, bound
 
 # %% tags=["hide-input"]
-in_beta = {title: [given["m"] * part for part in pair] for title, pair in sgd_pairs.items()}
+in_beta = {
+    title: [given["m"] * part for part in pair] for title, pair in sgd_pairs.items()
+}
 run.figure(
     "propositions",
     stability.against_bounds(in_beta, r"mean $\beta$ of paired runs"),
@@ -370,7 +410,36 @@ run.say(stability.keep_shares(run, sgd_pairs))
 # - Reruns measure the change that the theorems are about, and need nothing of the algorithm but that it can be run again.
 # - A large $M_\beta / B$ and a bright diagonal can both come from labels alone. Resemblance shows off the diagonal.
 # - Score an estimate against a few reruns of your own algorithm before you rely on it.
-# - {doc}`../book/reruns` shows how to rerun your own training.
+# - [The manual](../book/reruns.md) shows how to rerun your own training.
+#
+# ## Exercises
+#
+# **1. Shorter training.** Train the first network for one epoch. Will an image matter more, or less?
+
+# %% tags=["hide-cell"]
+brief = lesutil.Training(models[first], replace(recipe, epochs=1))
+early = lesutil.rerun(brief, (x, y), test, seeds=orders, **dict(where, rows=chosen[:5]))
+one, full = (
+    len(y) * float(values.abs().mean())
+    for values in (early.values, results[first].values[:5])
+)
+run.say(rf"""
+    Over the first rows, the mean $\beta$ is {one:.2g} after one epoch, and {full:.2g} after {epochs}. Each epoch gives the image
+    one more step, until it is fitted and its gradient fades.
+""")
+
+# %% [markdown]
+# **2. A stronger penalty.** Multiply $\lambda$ by ten for `LinearSVC`. Use Lemma 4.1 to predict the largest change.
+
+# %% tags=["hide-cell"]
+stiffer = LinearSVC(C=C / 10, loss="hinge", fit_intercept=False, tol=1e-10)
+largest = size * float(
+    lesutil.rerun(stiffer, *kernel_sides, loss="hinge").values.abs().max()
+)
+run.say(rf"""
+    The bound falls tenfold, and this machine nearly attains it. The largest $\beta$ goes from
+    {kernel_pairs["LinearSVC"][0].max():.3g} to {largest:.3g}.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

@@ -19,17 +19,24 @@ from torch.nn.functional import avg_pool2d
 
 import lesutil
 from lesutil.chapters import start as figures
-from lesutil.report.findings import elasticity_sentence
-from lesutil.report.outputs import literal
-from lesutil.report.parameters import Count, Index, Positive, Profile
-from lesutil.report.run import start
+from lesutil.notebook import (
+    Count,
+    Index,
+    Positive,
+    Profile,
+    elasticity_sentence,
+    literal,
+    start,
+)
 
 # %% tags=["parameters", "hide-input"]
+# fmt: off
 profile: Profile = "quick"  # quick or paper; they are the same here
 seed: Index = 0  # draws the points and the images
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 per_class: Count = 30  # images of each class, for training and for test
 ridge: Positive = 1.0  # the penalty that keeps the model from fitting every point
+# fmt: on
 
 # %% tags=["remove-input"]
 run = start("start", globals())
@@ -123,7 +130,9 @@ class_map = shares.T @ values.abs() @ test_shares
 
 # %% tags=["remove-input"]
 run.figure(
-    "class_map", figures.class_map(class_map, names), alt="The mean size of the change in loss, by pair of classes."
+    "class_map",
+    figures.class_map(class_map, names),
+    alt="The mean size of the change in loss, by pair of classes.",
 )
 
 # %% [markdown]
@@ -182,7 +191,9 @@ run.say(literal(elasticity_sentence("these images", found)))
 # %% tags=["hide-cell"]
 ratios = [changes(*plane, width=w).abs() for w in (0.3, 3)]
 narrow, wide = (float(size.max() / size.mean(1).max()) for size in ratios)
-run.say(f"It goes from {narrow:.1f} to {wide:.1f}. A wide bump spreads a point's effect over the whole plane.")
+run.say(
+    f"It goes from {narrow:.1f} to {wide:.1f}. A wide bump spreads a point's effect over the whole plane."
+)
 
 # %% [markdown]
 # **2. Nothing to learn.** Shuffle the images against their labels. Which will survive: the diagonal, or the pattern off it?

@@ -13,7 +13,7 @@
 # locally elastic bound pays for $B$, the largest *average* sensitivity to one training point. That is a gain only if
 # $B$ is much smaller than $M_\beta$. Is it?
 #
-# Appendix B of {cite:t}`deng2021toward` asks this of a two-layer network. It answers with an *estimate* of each
+# Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) asks this of a two-layer network. It answers with an *estimate* of each
 # sensitivity. We repeat that estimate at its full size. Then we measure the same thing with no estimate, by training
 # the network again without the point, and compare the two.
 
@@ -22,19 +22,26 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import pandas as pd
 import torch
 
 import lesutil
-from lesutil.chapters import paper
+from lesutil import Recipe
+from lesutil.chapters import two_layer
 from lesutil.chapters import two_layer_reruns as truth
-from lesutil.chapters.two_layer import beta_distribution
-from lesutil.models import two_layer
-from lesutil.models.training import Recipe, train
-from lesutil.report.parameters import Count, Index, NonNegative, Positive, Profile
-from lesutil.report.run import start
+from lesutil.notebook import (
+    Count,
+    Index,
+    NonNegative,
+    Positive,
+    Profile,
+    number,
+    seeded,
+    start,
+    train,
+)
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# fmt: off
 profile: Profile = "quick"  # quick or paper; sets how much is rerun
 seed: Index = 0  # the first seed
 seeds: Count = 5  # how many seeds to run
@@ -50,21 +57,30 @@ batch_size: Count = 100  # examples in each step
 rerun_seeds: Count | None = None  # how many of the seeds to rerun: 1 in quick, all in paper
 likely_rows: Count | None = None  # rows to rerun that the estimates rank highest: 24 in quick, 300 in paper
 random_rows: Count | None = None  # rows to rerun that are drawn at random: 8 in quick, 100 in paper
-time_factors: list[Positive] | None = (
-    None  # training times to try, as multiples of epochs: 0.1, 1 in quick; up to 20 in paper
-)
+time_factors: list[Positive] | None = None  # training times to try, as multiples of epochs: 0.1, 1 in quick; up to 20 in paper
+# fmt: on
 
-# %%
-quick = {"rerun_seeds": 1, "likely_rows": 24, "random_rows": 8, "time_factors": [0.1, 1]}
+# %% tags=["hide-input"]
+quick = {
+    "rerun_seeds": 1,
+    "likely_rows": 24,
+    "random_rows": 8,
+    "time_factors": [0.1, 1],
+}
 full = {"likely_rows": 300, "random_rows": 100, "time_factors": [0.04, 0.2, 1, 5, 20]}
 run = start("two_layer", globals(), quick=quick, paper=full)
 sizes_of = {"train": m, "test": test_points or m}
 two_layer.require_sizes(*sizes_of.values(), inputs, hidden, run.device, seeds)
+# From here on, these use the run's device and its cache.
+train, rerun, measure_beta = map(
+    run.bind, (train, lesutil.rerun, two_layer.measure_beta)
+)
 
 # %% [markdown]
 # ## The network and its loss
 #
-# The network has $k$ hidden units, and its loss includes the penalty:
+# The network has $d$ inputs and $k$ hidden units. Its weights $\theta$ are $W$ and $a$. Its loss at an example $z = (x, y)$
+# includes a penalty, of weight $\lambda$:
 #
 # $$
 # f(x) = \frac1k \sum_{r=1}^k a_r \max(W_r^\top x, 0),
@@ -78,16 +94,26 @@ two_layer.require_sizes(*sizes_of.values(), inputs, hidden, run.device, seeds)
 # $[-1, 0.5]^d$. If every weight lies in $[-1, 1]$, each unit gives at most $d$, and so does their average. The error is
 # then at most $d + 1$, and each of the $kd + k$ weights adds at most $\lambda/2$. So the loss is at most $M_l$:
 
-# %%
+# %% tags=["hide-input"]
 bound = two_layer.loss_bound()
 sizes = {"d": inputs, "k": hidden, "lambda": l2}
 M_l = float(bound.subs({symbol: sizes[symbol.name] for symbol in bound.free_symbols}))
 run.metric("M_l", M_l, ".5f")
-bound
+run.say(
+    f"$$M_l = {two_layer.latex(bound)}.$$\n\nHere that is {M_l:.5f}. The paper has 121.00055."
+)
 
 # %% [markdown]
-# Here $M_l$ is {glue:text}`M_l`; the paper has 121.00055.
-#
+# `TwoLayer` is this network as a torch module. Here is the same function from scratch, as a check.
+
+# %%
+model = two_layer.TwoLayer(inputs, hidden, seed)
+with seeded(seed, "example"):
+    x = torch.rand(5, inputs).double()
+by_hand = torch.relu(x @ model.W.T) @ model.a / hidden
+torch.testing.assert_close(model(x)[:, 0], by_hand)
+
+# %% [markdown]
 # ## Training
 #
 # The paper says that the weights lie in $[-1, 1]$, but not how they are kept there. **Our choice** is to draw them from
@@ -97,19 +123,24 @@ bound
 recipe = Recipe("sgd", lr, epochs, batch_size, l2, loss="squared", clip_weights=1.0)
 networks, splits = {}, {}
 for s in range(seed, seed + seeds):
-    splits[s] = [two_layer.draw_examples(size, inputs, s, part, run.device) for part, size in sizes_of.items()]
+    splits[s] = [
+        two_layer.draw_examples(size, inputs, s, part, run.device)
+        for part, size in sizes_of.items()
+    ]
     untrained = two_layer.TwoLayer(inputs, hidden, s)
-    networks[s] = train(untrained, splits[s][0], recipe, seed=s, cache=run.cache)
+    networks[s] = train(untrained, splits[s][0], recipe, seed=s)
 
-# %%
+# %% tags=["hide-input"]
 untrained = two_layer.TwoLayer(inputs, hidden, seed)
-unclipped = train(untrained, splits[seed][0], replace(recipe, clip_weights=None), seed=seed, cache=run.cache)
+unclipped = train(
+    untrained, splits[seed][0], replace(recipe, clip_weights=None), seed=seed
+)
 run.metric("unclipped_weight", unclipped.largest_weight())
+run.say(
+    f"Without clipping, the largest weight ends at {unclipped.largest_weight():.3g}. Above 1, the derivation of $M_l$ no longer holds."
+)
 
 # %% [markdown]
-# Without clipping, the largest weight ends at {glue:text}`unclipped_weight`. For any weight above 1, the derivation of
-# $M_l$ no longer holds.
-#
 # ## The paper's estimate
 #
 # Removing a training point $z_i$ changes the loss at $z$ by about $\beta(z_i, z)/m$, where the influence estimate is
@@ -122,70 +153,54 @@ run.metric("unclipped_weight", unclipped.largest_weight())
 #
 # - $M_\beta$, its maximum;
 # - $B$, the largest over training points of its mean over test points, $\bar\beta(z_i)$;
-# - $D$, the mean of $\beta(z_i, z_i)$. The paper has no $D$, but the expected gap needs it (see the {doc}`errata`).
+# - $D$, the mean of $\beta(z_i, z_i)$. The paper has no $D$, but the expected gap needs it (see [the errata](errata.ipynb)).
 
 # %%
-betas = {s: two_layer.measure_beta(networks[s], *splits[s], l2, run.cache) for s in networks}
-measured = pd.DataFrame([beta.constants() for beta in betas.values()])
-measured["B_other_axis"] = [float(beta.test_means.max()) for beta in betas.values()]
-measured["M_beta_over_B"] = measured.M_beta / measured.B
-for name, values in measured.items():
-    run.metric(name, values.median())
-    run.array(name, values)
+betas = {s: measure_beta(networks[s], *splits[s], l2) for s in networks}
 
 # %% tags=["hide-input"]
-printed = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}
-labels = {"M_beta": "M_β", "B_other_axis": "B, averaging over training points", "M_beta_over_B": "M_β / B"}
-rows = [
-    {
-        "": labels.get(name, name),
-        "paper": printed.get(name),
-        "our median": v.median(),
-        "lowest": v.min(),
-        "highest": v.max(),
-    }
-    for name, v in measured.items()
-]
-run.table("constants", rows)
+run.table("constants", two_layer.keep_constants(run, betas.values()))
 eigenvalues = betas[seed].eigenvalues
 run.metric("negative_eigenvalues", int((eigenvalues < 0).sum()))
-run.metric("lowest_eigenvalue", eigenvalues.min(), ".1e")
-run.glue("parameter_count", len(eigenvalues))
-run.glue("seed_count", seeds)
-run.glue("B_against_M_l", "below" if run.metrics["B"] < M_l else "not below")
+run.metric("lowest_eigenvalue", eigenvalues.min())
+run.say(f"""
+    By this estimate, the worst case is {number(run.metrics["M_beta_over_B"])} times the average, as a median over
+    {seeds} seed{"s" * (seeds > 1)}. The paper's notation leaves open which argument of $\\beta$ is averaged, so the table gives both.
+
+    The influence formula assumes a minimum, where every eigenvalue of $H$ is positive. For the first seed,
+    {run.metrics["negative_eigenvalues"]} of the {len(eigenvalues):,} eigenvalues are negative, and the lowest is
+    {eigenvalues.min():.1e}.
+""")
 
 # %% [markdown]
-# Over {glue:text}`seed_count` seeds, the median $M_\beta$ is {glue:text}`M_beta` and the median $B$ is {glue:text}`B`,
-# beside the paper's 3464.97 and 22.91. By this estimate the worst case is {glue:text}`M_beta_over_B` times the average, and $B$ is
-# {glue:text}`B_against_M_l` $M_l$. The paper's notation leaves open which argument of $\beta$ is averaged, so the
-# table gives both.
+# <div class="warning">
 #
-# ```{warning}
-# The influence formula assumes a minimum, where $H$ is positive definite. SGD does not end at one. For the first seed,
-# {glue:text}`negative_eigenvalues` of the {glue:text}`parameter_count` eigenvalues of $H$ are negative, and the lowest
-# is {glue:text}`lowest_eigenvalue`. We invert this indefinite $H$ as it is. The results are estimates at one trained
-# network, while the theorems ask for a $\beta$ that holds for every training set.
-# ```
+# **Warning**
+#
+# SGD need not end at a minimum, and we invert $H$ as it is. The results are estimates at one trained network, while the theorems ask
+# for a $\beta$ that holds for every training set.
+#
+# </div>
 
-# %%
+# %% tags=["hide-input"]
 run.figure(
     "beta",
-    beta_distribution(betas[seed], M_l),
+    two_layer.beta_distribution(betas[seed], M_l),
     alt="Histograms of beta on a logarithmic axis: over pairs, as means over test points, and on the diagonal.",
 )
 
 # %% [markdown]
 # The figure shows the first seed, on a logarithmic axis. The pairs (every training point with up to 500 test points)
 # spread over many orders of magnitude, and $M_\beta$ is set by the single most extreme of all pairs. Averaging over test
-# points removes that tail: the orange curve ends at $B$. The green curve is what a point does to its own loss; its mean,
-# $D$, has a median over seeds of {glue:text}`D`. Like the paper, we take $M_\beta$ over test points only, so the green
+# points removes that tail: the orange curve ends at $B$. The green curve is what a point does to its own loss, and its mean
+# is $D$. Like the paper, we take $M_\beta$ over test points only, so the green
 # curve can run past it.
 #
 # ## What training really does
 #
 # The theorems are about the learning algorithm: run it with $z_i$, run it without, and compare the two losses. So let
 # us do that. A **rerun** starts from the same weights and takes the same batches, but the term of $z_i$ is left out of
-# its batch. (The chapter on {doc}`SGD <sgd>` pairs its runs in another way, by drawing a different point in its place.)
+# its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
 #
 # Rerunning every row would take over an hour a seed. We take the rows that estimates rank highest, and some at random.
 # A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**.
@@ -204,13 +219,14 @@ def measure_rows(s, recipe, rows, dampings):
     """These rows by reruns, by the paper's estimate, and damped by multiples of 1/T."""
     untrained = two_layer.TwoLayer(inputs, hidden, s)
     algorithm = lesutil.Training(untrained, recipe)
-    options = {"rows": rows, "seeds": [s], "device": run.device, "cache": run.cache}
-    results = {truth.RERUNS: lesutil.rerun(algorithm, *splits[s], **options)}
-    network = train(untrained, splits[s][0], recipe, seed=s, cache=run.cache)
+    results = {truth.RERUNS: rerun(algorithm, *splits[s], rows=rows, seeds=[s])}
+    network = train(untrained, splits[s][0], recipe, seed=s)
     estimate = partial(two_layer.influence, network, *splits[s], l2, rows=rows)
     results[truth.PAPER] = estimate()
     for factor in dampings:
-        results[f"damped by {factor:g}/T"] = estimate(damping=factor / training_time(recipe))
+        results[f"damped by {factor:g}/T"] = estimate(
+            damping=factor / training_time(recipe)
+        )
     return results
 
 
@@ -218,13 +234,13 @@ def measure_rows(s, recipe, rows, dampings):
 likely, by_seed = {}, []
 for s in list(networks)[:rerun_seeds]:
     damping = 1 / training_time(recipe)
-    damped = two_layer.measure_beta(networks[s], *splits[s], l2, run.cache, damping=damping)
+    damped = measure_beta(networks[s], *splits[s], l2, damping=damping)
     likely[s] = truth.likely_largest([damped, betas[s]], likely_rows)
     chosen = torch.cat([likely[s], truth.at_random(m, random_rows, s)])
     by_seed.append(measure_rows(s, recipe, chosen, dampings=[1]))
-truth.keep_reruns(run, by_seed, min(m, random_rows))
 
 # %% tags=["hide-input"]
+truth.keep_reruns(run, by_seed, min(m, random_rows))
 run.table("reruns", truth.score_rows(run.snapshot()))
 run.say(truth.score_sentence(run.snapshot()))
 
@@ -254,10 +270,12 @@ few = torch.cat([likely[seed][:8], truth.at_random(m, min(8, random_rows), seed)
 by_time = {}
 for factor in sorted(time_factors):
     longer = replace(recipe, epochs=max(1, round(factor * epochs)))
-    by_time[training_time(longer)] = measure_rows(seed, longer, few, dampings=[1, 0.1, 10])
-truth.keep_times(run, by_time)
+    by_time[training_time(longer)] = measure_rows(
+        seed, longer, few, dampings=[1, 0.1, 10]
+    )
 
 # %% tags=["hide-input"]
+truth.keep_times(run, by_time)
 run.say(truth.time_sentence(run.snapshot()))
 
 # %% [markdown]
@@ -298,7 +316,7 @@ run.say(truth.time_sentence(record))
 #
 # Does the paper's theorem still beat uniform stability on its own example? We put both sets of constants, as medians over
 # the seeds, through `lesutil.bounds.compare` at $\delta = 0.05$. For the reruns, $D$ is the mean over the random rows. A
-# star marks a formula whose conditions on $m$ fail here. {doc}`finite_sample` states each bound.
+# star marks a formula whose conditions on $m$ fail here. [The chapter on finite samples](finite_sample.ipynb) states each bound.
 
 # %% tags=["hide-input"]
 run.table("bounds", truth.bound_rows(record))
@@ -314,7 +332,47 @@ run.say(truth.bound_sentence(record))
 # - $M_l$ follows from the sizes alone, provided that the weights are clipped.
 # - The paper's estimate describes a minimiser. Reruns describe the algorithm, which stops after a finite time.
 # - Whether the locally elastic bound is the better one depends on $M_\beta$, so it matters how $M_\beta$ is measured.
-# - {doc}`stability` reruns networks that are trained on images.
+# - [The next chapter](stability.ipynb) reruns networks that are trained on images.
+#
+# ## Exercises
+#
+# **1. The same time, in smaller steps.** Train for 2 epochs, and then for 4 epochs at half the learning rate. By the explanation
+# above, how will the true sensitivities compare?
+
+# %% tags=["hide-cell"]
+means = []
+for stretch in (1, 2):
+    short = lesutil.Training(
+        two_layer.TwoLayer(inputs, hidden, seed),
+        replace(recipe, epochs=2 * stretch, lr=lr / stretch),
+    )
+    means.append(
+        m
+        * float(rerun(short, *splits[seed], rows=few, seeds=[seed]).values.abs().mean())
+    )
+run.say(
+    rf"Both have the same $T$, so they should be close. The mean $\beta$ is {means[0]:.3g} and {means[1]:.3g}."
+)
+
+# %% [markdown]
+# **2. A tighter limit on the loss.** Suppose that we knew the loss to be at most 4, in place of $M_l$. At the reruns' constants, which
+# formula gains more: that of Theorem 3.1, or uniform stability?
+
+# %% tags=["hide-cell"]
+constants = {name: run.metrics[f"rerun_{name}"] for name in ("M_beta", "B")}
+loose, tight = (
+    lesutil.bounds.compare(m=m, M_l=limit, **constants) for limit in (M_l, 4)
+)
+for name, title in {
+    "theorem_3_1": "Theorem 3.1",
+    "uniform_stability": "Uniform stability",
+}.items():
+    run.say(
+        f"{title} goes from {number(loose[name].value)} to {number(tight[name].value)}."
+    )
+run.say(
+    "Theorem 3.1 pays over four times as much for each unit of $M_l$, so a loose limit on the loss hides what it gains."
+)
 
 # %% tags=["remove-input"]
 run.finish()

@@ -17,9 +17,9 @@
 # lesutil run your_model -p data path/to/photos -p backbone resnet18 --out runs/photos
 # ```
 #
-# The figures land in `runs/photos/figures`, and the whole page in the executed notebook beside them. `data` may also be
+# The figures land in `runs/photos/figures`, and the whole page in `runs/photos/your_model.html`. `data` may also be
 # an archive or an `.npz`; `backbone` names a timm or torchvision classifier; and `-p weights my_checkpoint.pt` gives it
-# your own weights. {doc}`../book/data` has the details.
+# your own weights. [The manual](../book/data.md) has the details.
 
 # %% tags=["hide-input"]
 import warnings
@@ -30,17 +30,23 @@ import torch
 from sklearn.datasets import load_diabetes
 
 import lesutil
-from lesutil.chapters.your_model import check_figure, gallery, image_rows, ranked, search_figure, short_names, zero_head
-from lesutil.data.planting import found_so_far, plant_wrong_labels
-from lesutil.models.backbones import load_backbone
-from lesutil.models.features import extract
-from lesutil.report.findings import elasticity_sentence
-from lesutil.report.galleries import moved_most
-from lesutil.report.outputs import literal
-from lesutil.report.parameters import Count, Index, Positive, Probability, Profile
-from lesutil.report.run import start
+from lesutil.chapters import your_model
+from lesutil.chapters.your_model import gallery, image_rows, ranked
+from lesutil.notebook import (
+    Count,
+    Index,
+    Positive,
+    Probability,
+    Profile,
+    elasticity_sentence,
+    extract,
+    literal,
+    number,
+    start,
+)
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
+# fmt: off
 profile: Profile = "quick"  # quick or paper; sets m and check_rows
 seed: Index = 0  # for the draw of images and the planted labels
 device: str = "auto"  # auto, cpu, cuda or cuda:N
@@ -55,9 +61,18 @@ check_rows: Count | None = None  # training images to refit without, as a check 
 listed: Count = 7  # rows in each table of files
 planted: Probability = 0.05  # the share of labels made wrong, to test the search for them
 delta: Probability = 0.05  # the chance that a bound fails
+# fmt: on
 
-# %%
-run = start("your_model", globals(), quick={"m": 400, "check_rows": 10}, paper={"m": 2000, "check_rows": 40})
+# %% tags=["hide-input"]
+run = start(
+    "your_model",
+    globals(),
+    quick={"m": 400, "check_rows": 10},
+    paper={"m": 2000, "check_rows": 40},
+)
+extract, leave_one_out = map(
+    run.bind, (extract, lesutil.leave_one_out)
+)  # on the run's device, with its cache
 
 # %% [markdown]
 # ## What is measured
@@ -72,61 +87,80 @@ run = start("your_model", globals(), quick={"m": 400, "check_rows": 10}, paper={
 # where $l$ is the cross-entropy of the logits $W\phi(x) + b$. Let $\theta^{-i}$ be the minimiser without training
 # image $i$. For each test image $z$ we want $l(\theta, z) - l(\theta^{-i}, z)$, which is **negative when $i$ helps**.
 #
-# ```{warning}
+# <div class="warning">
+#
+# **Warning**
+#
 # Only the last layer counts as trained. If the backbone never saw your images, that is the whole story. If you
 # fine-tuned it on them, it is not: leaving an image out of the head does not take it out of the body. The values then
 # miss its effect through the features, a wrong label that the body has memorised can look right, and the bounds do not
 # apply, since $\phi$ depends on the training set. With a fine-tuned body, put in `train/` images that it has not seen.
-# ```
+#
+# </div>
 
 # %%
-network = load_backbone(backbone, weights, pixels=pixels)
+network = your_model.load_backbone(backbone, weights, pixels=pixels)
 if network.notice:
     run.notice(network.notice)
 images = run.images(pixels=network.pixels, limit=m, seed=seed)
-head = zero_head(network.body, images, run.device)
+head = your_model.zero_head(network.body, images, run.device)
 train, test = [
-    (extract(network.body, split.images.to(run.device), run.cache), split.labels.to(run.device))
-    for split in (images.train, images.test)
+    (extract(network.body, side.images.to(run.device)), side.labels.to(run.device))
+    for side in (images.train, images.test)
 ]
 
 # %% [markdown]
 # One call fits the head and estimates the change for every pair of a training and a test image. We use a Newton step
-# in place of the paper's influence estimate, for the reasons in {doc}`accuracy`.
+# in place of the paper's influence estimate, for the reasons in [the chapter on accuracy](accuracy.ipynb).
 
 # %%
-settings = {"l2": l2, "method": method, "device": run.device, "cache": run.cache}
-s = lesutil.leave_one_out(head, train, test, class_names=short_names(images.class_names), **settings)
+names = your_model.short_names(images.class_names)
+s = leave_one_out(head, train, test, l2=l2, method=method, class_names=names)
 s
 
 # %% tags=["remove-input"]
-warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # the later calls would repeat any warning above
-run.glue("backbone", network.name)
-run.glue("source", images.name)
-run.glue("available", images.train_available)
+warnings.simplefilter(
+    "ignore", lesutil.UnsafeEstimateWarning
+)  # the later calls would repeat any warning above
 run.metric("pixels", network.pixels)
 run.metric("m", len(train[1]))
 run.metric("test_images", len(test[1]))
 run.metric("test_accuracy", 100 * s.facts["test_accuracy"], ".1f")
 run.array("class_names", images.class_names)
 run.array("by_class", s.by_class())
-whole = {"values": s.values, "self_values": s.self_values, "train_files": images.train_files}
+whole = {
+    "values": s.values,
+    "self_values": s.self_values,
+    "train_files": images.train_files,
+}
 for name, values in {**whole, "train_labels": train[1], "test_labels": test[1]}.items():
     run.array(name, values, recorded=False)
+run.say(f"""
+    This run puts {literal(images.name)} through {literal(network.name)}, at {network.pixels} pixels. It takes {len(train[1]):,} of
+    the {images.train_available:,} training images, and {len(test[1]):,} test images; raise `m` for more. The head gets
+    {run.metrics["test_accuracy"]:.1f}% of the test images right.
+""")
 
 # %% [markdown]
-# This run puts {glue:text}`source` through {glue:text}`backbone`, at {glue:text}`pixels` pixels. It takes
-# {glue:text}`m` of the {glue:text}`available` training images and {glue:text}`test_images` test images; raise `m` for
-# more. The head gets {glue:text}`test_accuracy`% of the test images right. An image's *leverage* is the share of the
+# An image's *leverage* is the share of the
 # objective's curvature that it supplies alone. Near 1 the estimate is under strain, and the result carries a warning.
 #
 # ## The class-level map
 
 # %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.6), gridspec_kw={"wspace": 0.08})
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(8.4, 3.6), gridspec_kw={"wspace": 0.08}
+)
 s.plot(left)
 s.plot(right, signed=True)
-run.figure("class_map", figure, alt="Heat maps of the mean absolute and signed change in loss, by pair of classes.")
+plt.close(figure)
+
+# %% tags=["remove-input"]
+run.figure(
+    "class_map",
+    figure,
+    alt="Heat maps of the mean absolute and signed change in loss, by pair of classes.",
+)
 
 # %% [markdown]
 # Each cell averages over the pairs from one training class (across) and one test class (down). On the left, a bright
@@ -157,14 +191,23 @@ if elasticity.p_value is not None:
 
 # %%
 check = s.check(rows=check_rows)
-run.metric("check_error_percent", 100 * check.relative_error)
-run.figure("check", check_figure(check), alt="Estimated against refitted changes in loss, with the line of equality.")
 check
 
 # %% [markdown]
-# Each point is one pair, and an exact estimate lies on the dotted line. The relative error is
-# {glue:text}`check_error_percent`%. If that is too much for your purpose, raise `l2`, or set `method` to `retrain`.
-#
+# In the figure, each point is one pair. An exact estimate would lie on the dotted line.
+
+# %% tags=["hide-input"]
+run.metric("check_error_percent", 100 * check.relative_error)
+run.figure(
+    "check",
+    your_model.check_figure(check),
+    alt="Estimated against refitted changes in loss, with the line of equality.",
+)
+run.say(
+    f"The relative error is {number(100 * check.relative_error)}%. If that is too much, raise `l2`, or set `method` to `retrain`."
+)
+
+# %% [markdown]
 # ## The most helpful and most harmful images
 #
 # The mean of row $i$ is what training image $i$ does to the mean test loss.
@@ -172,21 +215,36 @@ check
 # %%
 effect = s.values.mean(1)
 helpful, harmful = ranked(-effect), ranked(effect)
-figure = gallery(images, {"Most helpful": helpful, "Most harmful": harmful}, effect)
-run.figure("helpful_harmful", figure, alt="The training images that lower the test loss most, and that raise it most.")
-extremes = torch.cat([helpful[:listed], harmful[:listed]])
-run.table("helpful_harmful", image_rows(images, extremes, {"change in mean test loss": effect}))
-run.metric("helpful_percent", 100 * len(helpful) / len(effect), ".0f")
 
 # %% [markdown]
-# Above each picture are its label and its effect, and the table says where to find it. Of all the training images,
-# {glue:text}`helpful_percent`% help. A mean can rest on a few test images, so look at which ones move before you delete
-# anything:
+# Above each picture are its label and its effect, and the table says where to find it.
 
-# %%
-figure = moved_most(s.values, images, [*helpful[:1].tolist(), *harmful[:1].tolist()])
+# %% tags=["hide-input"]
+figure = gallery(images, {"Most helpful": helpful, "Most harmful": harmful}, effect)
 run.figure(
-    "moved_most", figure, alt="The most helpful and most harmful image, with the test images that each moves most."
+    "helpful_harmful",
+    figure,
+    alt="The training images that lower the test loss most, and that raise it most.",
+)
+extremes = torch.cat([helpful[:listed], harmful[:listed]])
+run.table(
+    "helpful_harmful",
+    image_rows(images, extremes, {"change in mean test loss": effect}),
+)
+run.metric("helpful_percent", 100 * len(helpful) / len(effect), ".0f")
+run.say(f"Of all the training images, {len(helpful) / len(effect):.0%} help.")
+
+# %% [markdown]
+# A mean can rest on a few test images, so look at which ones move before you delete anything.
+
+# %% tags=["hide-input"]
+figure = your_model.moved_most(
+    s.values, images, [*helpful[:1].tolist(), *harmful[:1].tolist()]
+)
+run.figure(
+    "moved_most",
+    figure,
+    alt="The most helpful and most harmful image, with the test images that each moves most.",
 )
 
 # %% [markdown]
@@ -201,9 +259,18 @@ run.figure(
 
 # %%
 suspects = ranked(-s.self_values)
+
+# %% tags=["hide-input"]
 figure = gallery(images, {"Labels to look at first": suspects}, s.self_values)
-run.figure("suspects", figure, alt="The training images with the largest effect on their own loss.")
-run.table("suspects", image_rows(images, suspects[:listed], {"change in own loss": s.self_values}))
+run.figure(
+    "suspects",
+    figure,
+    alt="The training images with the largest effect on their own loss.",
+)
+run.table(
+    "suspects",
+    image_rows(images, suspects[:listed], {"change in own loss": s.self_values}),
+)
 
 # %% [markdown]
 # These are suspects, not verdicts: a rare or hard image with the right label scores high too, and even a clean data set
@@ -211,12 +278,16 @@ run.table("suspects", image_rows(images, suspects[:listed], {"change in own loss
 # again, and count how soon they turn up.
 
 # %%
-spoiled_labels, planted_rows = plant_wrong_labels(train[1], planted, seed)
-spoiled = lesutil.leave_one_out(head, (train[0], spoiled_labels), test, **settings)
-found = found_so_far(-spoiled.self_values, planted_rows)
-run.figure("search", search_figure(found), alt="Planted wrong labels found, against the number of images inspected.")
+spoiled_labels, planted_rows = your_model.plant_wrong_labels(train[1], planted, seed)
+spoiled = leave_one_out(head, (train[0], spoiled_labels), test, l2=l2, method=method)
+found = your_model.found_so_far(-spoiled.self_values, planted_rows)
 
 # %% tags=["remove-input"]
+run.figure(
+    "search",
+    your_model.search_figure(found),
+    alt="Planted wrong labels found, against the number of images inspected.",
+)
 count = len(planted_rows)
 further = min(3 * count, len(spoiled_labels))
 run.metric("planted", count)
@@ -224,11 +295,13 @@ run.metric("planted_found", int(found[count]))
 run.metric("planted_found_by_chance", count**2 / len(spoiled_labels), ".2g")
 run.metric("inspected_further", further)
 run.metric("planted_found_further", int(found[further]))
+run.say(f"""
+    We planted {count} wrong labels. The first {count} images of the list hold {int(found[count])} of them, where chance would give
+    {count**2 / len(spoiled_labels):.2g}. The first {further} images hold {int(found[further])}.
+""")
 
 # %% [markdown]
-# We planted {glue:text}`planted`. The same number of images from the top of the list holds {glue:text}`planted_found`
-# of them, where chance would give {glue:text}`planted_found_by_chance`; the first {glue:text}`inspected_further` hold
-# {glue:text}`planted_found_further`. The closer the solid curve is to the dashed one, the better the list. Planted labels
+# The closer the solid curve is to the dashed one, the better the list. Planted labels
 # are drawn at random, while real mistakes confuse similar classes, so expect real ones to be harder to find.
 #
 # ## The bounds
@@ -237,25 +310,31 @@ run.metric("planted_found_further", int(found[further]))
 # loss: 1 for a wrong answer, falling to 0 as the right logit's lead grows to 1. Its mean is at least the error rate.
 
 # %%
-bounds = lesutil.leave_one_out(head, train, test, eval_loss="ramp", **settings).bounds(delta=delta)
-bounds
+in_ramp = leave_one_out(head, train, test, l2=l2, method=method, eval_loss="ramp")
+bounds = in_ramp.bounds(delta=delta)
 
 # %% tags=["remove-input"]
-best = min((bound for bound in bounds.values() if bound.conditions_hold), key=lambda bound: bound.value)
+best = min(
+    (bound for bound in bounds.values() if bound.conditions_hold),
+    key=lambda bound: bound.value,
+)
 for name in ("M_beta", "B", "D"):
     run.metric(name, bounds.constants[name])
 run.metric("gap", bounds.gap)
 run.metric("best_bound", best.value)
 run.metric("uniform_bound", bounds["uniform_stability"].value)
-run.glue("vacuous", "says nothing at this sample size" if best.vacuous else "says something")
+run.table("bounds", your_model.bound_rows(bounds))
+run.say(rf"""
+    Each row bounds the gap between the test loss and the training loss. The gap that we observe is {number(bounds.gap)}.
+    Uniform stability pays for the worst pair, $M_\beta$ = {number(run.metrics["M_beta"])}. The locally elastic bounds pay mainly for
+    the worst average, $B$ = {number(run.metrics["B"])}. The best bound whose conditions hold is {number(best.value)}. The gap cannot
+    pass 1, so that bound {"says nothing at this sample size" if best.vacuous else "says something"}.
+""")
 
 # %% [markdown]
-# Each line bounds the gap between the test loss and the training loss, which is observed to be {glue:text}`gap`.
-# Uniform stability pays for the worst pair, $M_\beta$ = {glue:text}`M_beta`, and gives {glue:text}`uniform_bound`. The
-# locally elastic bounds pay mainly for the worst average, $B$ = {glue:text}`B`. The best bound whose conditions hold is
-# {glue:text}`best_bound`; as the gap cannot pass 1, it {glue:text}`vacuous`. None of this is a certificate. The theorems
+# None of this is a certificate. The theorems
 # ask for independent examples and for constants that hold on every training set, and ours are estimated on one.
-# {doc}`certified` has a case with proved constants.
+# [The chapter on certificates](certified.ipynb) has a case with proved constants.
 #
 # ## A table in place of images
 #
@@ -266,7 +345,11 @@ run.glue("vacuous", "says nothing at this sample size" if best.vacuous else "say
 X, y = (torch.tensor(part) for part in load_diabetes(return_X_y=True))
 X, y = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
 splits = (X[:300], y[:300]), (X[300:], y[300:])
-ridge = lesutil.leave_one_out(torch.nn.Linear(10, 1), *splits, l2=1e-2, loss="squared", method="newton", device=device)
+ridge = leave_one_out(
+    torch.nn.Linear(10, 1), *splits, l2=1e-2, loss="squared", method="newton"
+)
+
+# %% tags=["hide-input"]
 run.table("ridge_pairs", [pair._asdict() for pair in ridge.top(3)])
 
 # %% [markdown]
@@ -277,10 +360,40 @@ run.table("ridge_pairs", [pair._asdict() for pair in ridge.top(3)])
 #
 # - One call gives the effect of every training image on every test image, through the last layer.
 # - A bright diagonal can come from the labels alone. `elasticity` also tests for resemblance.
-# - On these images the estimate has a checked error of {glue:text}`check_error_percent`%.
-# - That matrix ranks the training images by help and harm, and their effects on themselves point to wrong labels.
+# - `check` measures the estimate's error against true refits.
+# - The matrix ranks the training images by help and harm, and their effects on themselves point to wrong labels.
 # - To measure a head that you trained yourself, pass your whole model to `lesutil.leave_one_out`: see
-#   {doc}`../book/library`. To measure the training of every layer, see {doc}`../book/reruns`.
+#   [the manual](../book/library.md). To measure the training of every layer, [use reruns](../book/reruns.md).
+#
+# ## Exercises
+#
+# **1. A stronger penalty.** Multiply `l2` by 100. Will the largest change rise or fall?
+
+# %% tags=["hide-cell"]
+stiff = leave_one_out(head, train, test, l2=100 * l2, method="newton")
+run.say(f"""
+    It goes from {s.values.abs().max():.2g} to {stiff.values.abs().max():.2g}, and the test accuracy from
+    {s.facts["test_accuracy"]:.1%} to {stiff.facts["test_accuracy"]:.1%}. The penalty holds the weights in place, against any one
+    image and against all of them.
+""")
+
+# %% [markdown]
+# **2. Delete the harmful images.** Remove up to five of the most harmful images at once, and refit. Predict the change in the
+# mean test loss from their single effects.
+
+# %% tags=["hide-cell"]
+gone = harmful[: min(5, len(effect) // 4)]
+keep = ~torch.isin(torch.arange(len(effect)), gone)
+same_l2 = (
+    l2 * len(keep) / int(keep.sum())
+)  # the other images keep their weight against the penalty
+cleaned = leave_one_out(
+    head, (train[0][keep], train[1][keep]), test, l2=same_l2, method="newton", rows=[0]
+)
+run.say(f"""
+    Adding up {len(gone)} single effects predicts {-effect[gone].sum():+.2g}, and the refit gives
+    {cleaned.facts["test_loss"] - s.facts["test_loss"]:+.2g}. We chose the images by these very test images, so expect less on new ones.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

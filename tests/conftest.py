@@ -36,7 +36,8 @@ def private_environment(tmp_path_factory, monkeypatch):
     """No test reads the user's cache or data. One that wants a download starts a server of its own."""
     monkeypatch.setenv("LESUTIL_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("LESUTIL_DATA", "digits")
-    monkeypatch.delenv("LESUTIL_OUT", raising=False)
+    for name in ("LESUTIL_OUT", "LESUTIL_REPOSITORY"):
+        monkeypatch.delenv(name, raising=False)
     with pretend_gpu(8e9) if EVERYWHERE_PRETEND else nullcontext():
         yield
 

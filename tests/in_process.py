@@ -13,8 +13,8 @@ from lesutil.report.run import Run
 from lesutil.runner.notebooks import find_notebook
 
 
-def run_here(name, parameters, out):
-    """The run's results.json. Figures are made but not rendered, which would take most of the time."""
+def run_here(name, parameters, out, look=lambda name, figure: None):
+    """The run's results.json. Figures go to `look` unrendered, as rendering would take most of the time."""
     namespace = {"In": [], "__name__": "__main__"}
     with (
         mock.patch.dict(os.environ, LESUTIL_OUT=str(out)),
@@ -22,7 +22,7 @@ def run_here(name, parameters, out):
         warnings.catch_warnings(),
         ExitStack() as stack,
     ):
-        stack.enter_context(mock.patch.object(Run, "figure", lambda _, name, figure, *a, **k: plt.close(figure)))
+        stack.enter_context(mock.patch.object(Run, "figure", lambda _, name, figure, *a, **k: look(name, figure)))
         for kind, source, tags in find_notebook(name).cells:
             if kind == "code":
                 namespace["In"].append(source)

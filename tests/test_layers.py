@@ -13,6 +13,7 @@ LAYERS = [
     ["legacy"],
     ["runner"],
     ["chapters"],
+    ["notebook"],
     ["report"],
     ["models"],
     ["estimators"],

@@ -19,6 +19,7 @@ jobs:
       HF_HOME: ${{ github.workspace }}/.downloads/hub
       PIP_NO_CACHE_DIR: "1" # it would hold a second copy of 3 GB of wheels
       TORCH_INDEX: ${{ vars.TORCH_INDEX }}
+      LESUTIL_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
     steps:
       - name: Make room for torch, whose CUDA build takes 6 of a runner's 14 free GB
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
@@ -33,6 +34,11 @@ jobs:
           path: .downloads
           key: downloads-${{ hashFiles('lesutil/data/cifar10.py', 'lesutil/data/weights.py') }}
       - run: .ci/run
+      - run: cp _build/ci/pdf/lesutil.pdf _build/ci/html/
+      - uses: actions/upload-artifact@v4
+        with:
+          name: notebooks
+          path: _build/ci/html/_sources/notebooks
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/ci/html
@@ -51,3 +57,22 @@ jobs:
     steps:
       - id: deployment
         uses: actions/deploy-pages@v5
+
+  # Colab opens notebooks from a branch on GitHub, and not from the published pages.
+  notebooks:
+    if: github.ref == 'refs/heads/main' && github.event_name != 'pull_request'
+    needs: check
+    runs-on: ubuntu-latest
+    concurrency: notebooks
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v6
+      - run: git switch --orphan notebooks
+      - uses: actions/download-artifact@v4
+        with:
+          name: notebooks
+      - run: |
+          git add ./*.ipynb
+          git -c user.name=github-actions -c user.email=github-actions@users.noreply.github.com commit -m "Notebooks of $GITHUB_SHA"
+          git push --force origin notebooks

@@ -1,6 +1,7 @@
 """The measurements and figures of the chapter that holds the estimates against true refits."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,20 +9,25 @@ import numpy as np
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
-from torch import Tensor
+from torch import Tensor, nn
 
 from lesutil.cache import Cache
+from lesutil.data.images import ImageData
 from lesutil.estimators.core import measure
-from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.from_values import from_values
+from lesutil.estimators.last_layer.leave_one_out import finished_head as finished_head
+from lesutil.estimators.reports import relative_error as relative_error
 from lesutil.estimators.reruns.pairs import Pairs
-from lesutil.estimators.reruns.recipe import Training
+from lesutil.estimators.reruns.recipe import Recipe, Training
 from lesutil.estimators.reruns.torch_runs import TorchRuns
 from lesutil.estimators.results import LeaveOneOut
 from lesutil.estimators.setup import measuring, prepare
-from lesutil.models.heads import TITLES, TrainedHead
-from lesutil.report.class_maps import class_map_panels
-from lesutil.report.findings import elasticity_cells, from_numbers, untested
+from lesutil.models import plans
+from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, pretrained_body, train_head
+from lesutil.models.resnet import random_body as random_body
+from lesutil.report.class_maps import relative_maps
+from lesutil.report.findings import elasticity_cells, elasticity_sentence, from_numbers, untested
+from lesutil.report.model_titles import keep_titles, kept_titles
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
@@ -29,6 +35,40 @@ from lesutil.report.tables import format_value
 
 _ELASTICITY = ("ratio", "low", "high", "labels_alone", "resemblance", "p_value")
 _TRENDS = {"mean": "mean", "B": "$B/m$", "M_beta": r"$M_\beta/m$"}
+
+
+def require_sizes(run: Run, source: ImageData) -> None:
+    given = run.parameters
+    for drawn, names in ((given["per_class"], given["models"]), (max(given["sizes_per_class"]), ["random_features"])):
+        sizes, widths = plans.drawn_sizes(source, drawn, given["per_class"]), plans.feature_counts(source, names)
+        plans.require_heads(sizes, len(source.class_names), widths, run.device)
+
+
+def papers_heads(run: Run, source: ImageData, drawn: ImageData) -> dict[str, TrainedHead]:
+    """By title, the models that the parameters name, trained as in the influence chapter."""
+    given, pretrained = run.parameters, None
+    if "pretrained" in given["models"]:
+        pretrained = pretrained_body(given["body"], source, given["body_epochs"], run.device, run.cache)
+        if pretrained is None:
+            run.notice("The pretrained weights cannot be had, so the pretrained model is left out.")
+    seed = given["seed"]
+    bodies = fixed_bodies(given["models"], pretrained, seed) or fixed_bodies(["random_features"], None, seed)
+    return {
+        TITLES[name]: train_head(body, drawn, paper_recipe(name, given["l2"]), seed, run.device, run.cache)
+        for name, body in bodies.items()
+    }
+
+
+def head_on(run: Run, body: nn.Module, drawn: ImageData, recipe: Recipe) -> TrainedHead:
+    return train_head(body, drawn, recipe, run.parameters["seed"], run.device, run.cache)
+
+
+def keys(run: Run, heads: Mapping[str, TrainedHead]) -> dict[str, str]:
+    return keep_titles(run, heads, TITLES)
+
+
+def _title(record: Record, name: object) -> str:
+    return (TITLES | kept_titles(record, TITLES))[str(name)]
 
 
 def first_of_each_class(labels: Tensor, count: int) -> Tensor:
@@ -81,7 +121,7 @@ def error_figure(record: Record) -> Figure:
             top.loglog(errors.l2, 100 * errors[f"{method}_error"], marker=marker, label=method)
             bottom.loglog(errors.l2, errors[f"{method}_largest"], marker=marker, label=method)
         bottom.loglog(errors.l2, errors.retrain_largest, "k+--", label="true refit")
-        top.set_title(TITLES[str(name)])
+        top.set_title(_title(record, name), parse_math=False)
         bottom.set_xlabel(r"penalty $\lambda$ (l2)")
     axes[0, 0].invert_xaxis()
     axes[0, 0].set_ylabel("error against refits (%)")
@@ -94,28 +134,27 @@ def error_sentence(record: Record) -> str:
     errors = frame(record, "errors")
     weakest = errors[errors.l2 == errors.l2.min()]
     parts = [
-        f"{TITLES[row['model']]}: influence is off by {row['influence_error']:.0%} and Newton by "
-        f"{row['newton_error']:.0%}, and the largest true change is "
-        f"{row['retrain_largest'] / row['influence_largest']:.1f} times influence's"
+        f"For the {_title(record, row['model'])}, influence is off by {row['influence_error']:.0%} and a Newton step "
+        f"by {row['newton_error']:.0%}. The largest true change is "
+        f"{row['retrain_largest'] / row['influence_largest']:.1f} times the largest by influence."
         for row in weakest.to_dict("records")
     ]
-    return f"At l2 = {errors.l2.min():g}, " + "; ".join(parts)
+    return " ".join([f"The weakest penalty is {errors.l2.min():g}.", *parts])
 
 
 def refit_maps(record: Record) -> Figure:
-    names = frame(record, "refits").model.unique()
-    matrices = {
-        f"{TITLES[name]}: {label}": record.floats(f"{name}_{method}_map")
-        for name in names
-        for method, label in (("influence", "influence"), ("retrain", "refits"))
-    }
-    return class_map_panels(matrices, record.arrays["class_names"], columns=2)
+    kinds = {"influence": "influence", "retrain": "refits"}
+    rows = [
+        {f"{_title(record, name)}: {label}": record.floats(f"{name}_{kind}_map") for kind, label in kinds.items()}
+        for name in frame(record, "refits").model.unique()
+    ]
+    return relative_maps(rows, record.arrays["class_names"])
 
 
 def comparison_rows(record: Record, name: str) -> list[dict[str, Any]]:
     return [
         {
-            "model": TITLES[row["model"]],
+            "model": _title(record, row["model"]),
             "values from": row["source"],
             "rows": row["rows"],
             "M_β": row["M_beta"],
@@ -133,23 +172,18 @@ def comparison_sentence(record: Record, name: str) -> str:
     for model, rows in frame(record, name).groupby("model", sort=False):
         estimate, truth = rows.iloc[0], rows.iloc[-1]
         parts.append(
-            f"{TITLES[str(model)]}: {_reading(_elasticity(record, truth))}, "
-            f"with M_β {format_value(truth.M_beta / estimate.M_beta)} times and "
-            f"B {format_value(truth.B / estimate.B)} times the estimate"
+            f"{elasticity_sentence(f'the {_title(record, model)}', _elasticity(record, truth))} "
+            f"The true worst case is {format_value(truth.M_beta / estimate.M_beta)} times the estimate, and the true "
+            f"worst average {format_value(truth.B / estimate.B)} times."
         )
-    return "; ".join(parts)
-
-
-def _reading(found: Elasticity) -> str:
-    tested = "resemblance is not tested" if found.p_value is None else found.verdict
-    return f"the diagonal is {found.diagonal} ({tested})"
+    return " ".join(parts)
 
 
 def control_sentence(record: Record) -> str:
-    controls = frame(record, "controls").to_dict("records")
-    return "; ".join(
-        f"{TITLES[row['model']]}, {row['response']:.1%} ({'smooth' if row['response'] < 0.1 else 'chaotic'})"
-        for row in controls
+    return " ".join(
+        f"For the {_title(record, row['model'])}, a hundredth of the weight has {row['response']:.1%} of the full "
+        f"effect, so its training is {'smooth' if row['response'] < 0.1 else 'chaotic'}."
+        for row in frame(record, "controls").to_dict("records")
     )
 
 
@@ -197,8 +231,8 @@ def scaling_sentence(record: Record) -> str:
     def verdict(slope: float) -> str:
         return "close to 1/m" if abs(slope + 1) <= 0.25 else "faster than 1/m" if slope < -1 else "not as fast as 1/m"
 
-    return "; ".join(
-        f"at l2 = {l2:g} the mean has slope {slope['mean']:+.2f} ({verdict(slope['mean'])}) and the worst case "
-        f"{slope['M_beta']:+.2f} ({verdict(slope['M_beta'])})"
+    return " ".join(
+        f"With the penalty {l2:g}, the mean change has the slope {slope['mean']:+.2f}, which is "
+        f"{verdict(slope['mean'])}. The worst case has {slope['M_beta']:+.2f}, which is {verdict(slope['M_beta'])}."
         for l2, slope in scaling_slopes(record).items()
     )

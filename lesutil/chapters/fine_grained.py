@@ -15,6 +15,10 @@ from lesutil.data.images import ImageData
 from lesutil.errors import InputError
 from lesutil.estimators.elasticity import resamples
 from lesutil.estimators.results import Sensitivity
+from lesutil.models import plans
+from lesutil.models.fine_grained import superclass_examples as superclass_examples
+from lesutil.models.fine_grained import with_fine_classes
+from lesutil.models.resnet import FEATURES
 from lesutil.report.class_maps import class_map_panels
 from lesutil.report.records import Record
 from lesutil.report.run import Run
@@ -37,6 +41,19 @@ def composition(column: int, class_names: Sequence[str]) -> tuple[str, ...]:
     if len(class_names) < len(CLASS_NAMES):
         raise InputError(f"Table 2 needs ten classes, and the data have {len(class_names)}. Name four in `classes`.")
     return tuple(class_names[CLASS_NAMES.index(name)] for name in names)
+
+
+def pools(run: Run, images: ImageData) -> list[ImageData]:
+    """The images of each composition that the parameters name. Sizes that cannot fit are refused."""
+    given = run.parameters
+    chosen = (
+        [given["classes"]] if given["classes"] else [composition(c, images.class_names) for c in given["compositions"]]
+    )
+    found = [with_fine_classes(images, names) for names in chosen]
+    sizes = max(plans.drawn_sizes(pool, given["per_class"], given["test_per_class"]) for pool in found)
+    plans.require_resnets(sum(sizes), 32, given["batch_size"], run.device)
+    plans.require_heads(sizes, 2, [FEATURES], run.device, results=len(found) * (given["seeds"] + 2))
+    return found
 
 
 def contrasts(values: Tensor, train_fine: Tensor, test_fine: Tensor, seed: int) -> Tensor:
@@ -202,6 +219,14 @@ def differences(record: Record) -> Figure:
     axes[0].set_ylim(len(titles) - 0.5, -0.5)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     return figure
+
+
+def reading(record: Record, kind: str) -> str:
+    found = findings(record)
+    return (
+        f"The {'help' if kind == 'signed' else 'change'} is greater within a fine class in {found[f'{kind}_within']} "
+        f"compositions. In {found[f'{kind}_noise']}, the interval of the difference holds 0, so we cannot tell."
+    )
 
 
 def findings(record: Record) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The tables of the influence chapter, made from a run's record so that a quick run and a recorded one look alike."""
+"""What the influence chapter keeps and shows. It draws from a record, so a quick run and a recorded one look alike."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,11 +7,21 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lesutil.chapters import paper
+from lesutil.data.images import ImageData
 from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.heads import TITLES, TrainedHead
-from lesutil.report.class_maps import class_map_panels
-from lesutil.report.findings import elasticity_cells, elasticity_sentence, keep_elasticity, kept_elasticity, untested
+from lesutil.report.class_maps import relative_maps
+from lesutil.report.findings import (
+    elasticity_cells,
+    elasticity_list,
+    elasticity_sentence,
+    keep_elasticity,
+    kept_elasticity,
+    untested,
+)
+from lesutil.report.galleries import moved_most_by
+from lesutil.report.model_titles import keep_titles, kept_titles
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -42,6 +52,14 @@ def maxima_statistics(class_maxima: Any) -> dict[str, float]:
         "off_diagonal_mean": np.nanmean(matrix[~diagonal]),
     }
     return {name: float(value) for name, value in statistics.items()}
+
+
+def keep_models(
+    run: Run, heads: Mapping[str, Sequence[TrainedHead]], results: Mapping[str, Sequence[Sensitivity]]
+) -> None:
+    """Both are by title, with an entry for each seed."""
+    for title, name in keep_titles(run, heads, TITLES).items():
+        keep_measurements(run, name, heads[title], results[title])
 
 
 def keep_measurements(run: Run, name: str, heads: Sequence[TrainedHead], results: Sequence[Sensitivity]) -> None:
@@ -86,14 +104,22 @@ def variation_rows(record: Record) -> list[dict[str, Any]]:
     return rows
 
 
-def models_in(record: Record) -> list[str]:
-    return [name for name in TITLES if f"{name}_absolute" in record.arrays]
+def models_in(record: Record) -> dict[str, str]:
+    return kept_titles(record, TITLES)
 
 
 def maps(record: Record, kind: str) -> Figure:
     """Figure 4 for "absolute", Figure 5 for "signed"."""
-    matrices = {TITLES[name]: record.floats(f"{name}_{kind}") for name in models_in(record)}
-    return class_map_panels(matrices, record.arrays["class_names"], signed=kind == "signed")
+    matrices = [(title, record.floats(f"{name}_{kind}")) for name, title in models_in(record).items()]
+    width = 2 if len(matrices) == 4 else 3
+    rows = [dict(matrices[first : first + width]) for first in range(0, len(matrices), width)]
+    return relative_maps(rows, record.arrays["class_names"], signed=kind == "signed")
+
+
+def strongest_images(results: Mapping[str, Sequence[Sensitivity]], drawn: ImageData) -> Figure:
+    """For each model's first seed, the training image with the largest single effect."""
+    rows = {title: int(each[0].values.abs().amax(1).argmax()) for title, each in results.items()}
+    return moved_most_by([(title, row, results[title][0].values[row]) for title, row in rows.items()], drawn)
 
 
 def elasticities(record: Record) -> dict[str, Elasticity]:
@@ -104,11 +130,16 @@ def elasticities(record: Record) -> dict[str, Elasticity]:
             return kept_elasticity(record, name)[0]
         return untested(record, [[record.floats(f"{name}_ratio{end}")[0] for end in ("", "_low", "_high")]])[0]
 
-    return {TITLES[name]: first(name) for name in models_in(record)}
+    return {title: first(name) for name, title in models_in(record).items()}
 
 
 def ratio_rows(record: Record) -> list[dict[str, Any]]:
     return [{"model": title, **elasticity_cells(found)} for title, found in elasticities(record).items()]
+
+
+def findings(record: Record) -> str:
+    """Markdown."""
+    return elasticity_list(elasticities(record))
 
 
 def ratio_sentence(record: Record) -> str:
@@ -119,21 +150,24 @@ def ratio_sentence(record: Record) -> str:
 def signed_sentence(record: Record) -> str:
     """How many of the cells on and off the diagonal of each signed map are negative."""
     parts = []
-    for name in models_in(record):
+    for name, title in models_in(record).items():
         helps = record.floats(f"{name}_signed") < 0
-        own = int(np.trace(helps))
-        others = f"{int(helps.sum()) - own} of {helps.size - len(helps)}"
-        parts.append(f"{TITLES[name]}, {own} of {len(helps)} on the diagonal and {others} off it")
-    return "; ".join(parts)
+        own, others = int(np.trace(helps)), helps.size - len(helps)
+        parts.append(
+            f"With the {title}, {own} of the {len(helps)} classes help themselves. Of the {others} pairs of different "
+            f"classes, {int(helps.sum()) - own} help."
+        )
+    return " ".join(parts)
 
 
 def accuracy_rows(record: Record, *, compare: bool) -> list[dict[str, Any]]:
     rows = []
-    for name in models_in(record):
-        row = {"model": TITLES[name]}
-        for split, printed in zip(("train", "test"), paper.INFLUENCE_ACCURACY[name], strict=True):
+    for name, title in models_in(record).items():
+        row = {"model": title}
+        for place, split in enumerate(("train", "test")):
             row[f"{split} accuracy (%)"] = spread(record.arrays[f"{name}_{split}_accuracy"])
-            row |= {f"paper's {split}": f"{printed}"} if compare else {}
+            if compare and name in TITLES:
+                row[f"paper's {split}"] = f"{paper.INFLUENCE_ACCURACY[name][place]}"
         rows.append(row)
     return rows
 
@@ -142,9 +176,9 @@ def maxima_rows(record: Record, *, compare: bool) -> list[dict[str, Any]]:
     rows = []
     for key, label in STATISTICS.items():
         row: dict[str, Any] = {"of the class-level maxima": label}
-        for name in models_in(record):
-            row[TITLES[name]] = spread(record.arrays[f"{name}_{key}"])
+        for name, title in models_in(record).items():
+            row[title] = spread(record.arrays[f"{name}_{key}"])
             if compare and name in paper.CLASS_MAXIMA:
-                row[f"paper's {TITLES[name]}"] = paper.CLASS_MAXIMA[name][key]
+                row[f"paper's {title}"] = paper.CLASS_MAXIMA[name][key]
         rows.append(row)
     return rows

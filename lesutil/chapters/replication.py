@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lesutil.chapters import accuracy, fine_grained, paper, stability, stepwise, two_layer_reruns
+from lesutil.chapters import verdicts as verdicts
 from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
 from lesutil.chapters.verdicts import (
     NOT_COUNTED,
@@ -22,6 +23,7 @@ from lesutil.report.findings import alike
 from lesutil.report.records import Record
 from lesutil.report.tables import format_value, spread
 
+_MARKS = dict(zip(VERDICTS, "✓≈?✗", strict=True))
 _TALLY = "{} are reproduced, {} are reproduced in kind, {} are inconclusive and {} are not reproduced"
 
 
@@ -31,17 +33,18 @@ class Claim(NamedTuple):
     ours: str
     verdict: str
     cause: str  # the name of the note on the page that discusses a miss; none if only a picture is lacking
+    numbers: tuple[tuple[float, Sequence[float]], ...] = ()  # each of the paper's, with our seeds'
+    is_accuracy: bool = False
 
 
 def _accuracy(item: str, printed: Sequence[float], train: Sequence[float], test: Sequence[float], cause: str) -> Claim:
     verdict = worst([judge_accuracy(printed[0], train), judge_accuracy(printed[1], test)])
-    return Claim(
-        f"{item}: train / test, %", "{} / {}".format(*printed), f"{spread(train)} / {spread(test)}", verdict, cause
-    )
+    texts = f"{item}: train / test, %", "{} / {}".format(*printed), f"{spread(train)} / {spread(test)}"
+    return Claim(*texts, verdict, cause, tuple(zip(printed, (train, test), strict=True)), is_accuracy=True)
 
 
 def _size(item: str, printed: float, ours: Sequence[float], cause: str) -> Claim:
-    return Claim(item, f"{printed:g}", spread(ours), judge_size(printed, ours), cause)
+    return Claim(item, f"{printed:g}", spread(ours), judge_size(printed, ours), cause, ((printed, ours),))
 
 
 def _picture(item: str, expected: str, ours: str, holds: bool, cause: str) -> Claim:
@@ -113,12 +116,17 @@ def _table_2(record: Record) -> Iterator[Claim]:
                 f"{spread(ours[0])} / {spread(ours[1])}; beyond noise in {agreeing} of {len(seeds)} seeds",
                 judge_pattern(agreeing == len(seeds), [judge_size(*pair) for pair in zip(printed, ours, strict=True)]),
                 "table 2",
+                tuple(zip(printed, ours, strict=True)),
             )
 
 
-def claims(recorded: Mapping[str, Record]) -> list[Claim]:
+def claims_by_experiment(recorded: Mapping[str, Record]) -> dict[str, list[Claim]]:
     parts = {"influence": _influence, "stepwise": _stepwise, "two_layer": _two_layer, "fine_grained": _table_2}
-    return [claim for notebook, part in parts.items() for claim in part(recorded[notebook])]
+    return {notebook: list(part(recorded[notebook])) for notebook, part in parts.items()}
+
+
+def claims(recorded: Mapping[str, Record]) -> list[Claim]:
+    return [claim for found in claims_by_experiment(recorded).values() for claim in found]
 
 
 def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
@@ -127,7 +135,7 @@ def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
             "item": c.item,
             "paper": c.printed,
             "ours": c.ours,
-            "verdict": c.verdict,
+            "verdict": f"{_MARKS.get(c.verdict, '–')} {c.verdict}",
             "cause": c.cause * (c.verdict != REPRODUCED),
         }
         for c in found

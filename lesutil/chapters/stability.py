@@ -1,6 +1,5 @@
 """The data, scores and figures of the chapter that reruns whole networks."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,18 +11,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from lesutil.data.images import Split
+from lesutil.data.planting import plant_wrong_labels as plant_wrong_labels
 from lesutil.estimators.elasticity import Elasticity
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.reports import correlation, relative_error
 from lesutil.estimators.results import LeaveOneOut
+from lesutil.models.plans import require_small_networks as require_small_networks
 from lesutil.report.class_maps import class_map_panels
 from lesutil.report.findings import elasticity_cells, elasticity_list, keep_elasticity, kept_elasticity
+from lesutil.report.model_titles import slug
 from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
 from lesutil.report.tables import format_value
 from lesutil.seeds import generator
+from lesutil.theory import coupled_runs as coupled_runs
 
 
 def shrunk(split: Split, pixels: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -69,11 +72,7 @@ def keep_reruns(
         if result.standard_errors is not None:
             numbers["noise_share"] = float(result.standard_errors.square().sum() / result.values.square().sum())
         for name, number in numbers.items():
-            run.metric(f"{_slug(title)}_{name}", number)
-
-
-def _slug(title: str) -> str:
-    return "_".join(re.findall(r"\w+", title.lower()))
+            run.metric(f"{slug(title)}_{name}", number)
 
 
 def keep_scores(run: Run, title: str, pairs: Mapping[str, tuple[Tensor, Tensor]]) -> None:
@@ -108,10 +107,8 @@ def maps(record: Record) -> Figure:
 def constants_rows(record: Record) -> list[dict[str, Any]]:
     rows = []
     for title in _titles(record):
-        numbers = {
-            name: record.metrics.get(f"{_slug(title)}_{name}", np.nan) for name in ("M_beta", "B", "noise_share")
-        }
-        accuracies = (record.metrics[f"{_slug(title)}_{side}_accuracy"] for side in ("train", "test"))
+        numbers = {name: record.metrics.get(f"{slug(title)}_{name}", np.nan) for name in ("M_beta", "B", "noise_share")}
+        accuracies = (record.metrics[f"{slug(title)}_{side}_accuracy"] for side in ("train", "test"))
         row = {
             "network": title,
             "train / test, %": "{:.0f} / {:.0f}".format(*accuracies),
@@ -204,7 +201,7 @@ def keep_shares(run: Run, pairs: Mapping[str, tuple[Any, Any]]) -> str:
     """Keep the largest ratio of a measured change to its own bound, and give a Markdown list of them."""
     lines = []
     for title, (measured, bound) in pairs.items():
-        run.metric(f"{_slug(title)}_share_of_bound", share := float((measured / bound).max()))
+        run.metric(f"{slug(title)}_share_of_bound", share := float((measured / bound).max()))
         verdict = "within the bound" if share <= 1 + 1e-6 else "**above the bound**"
         lines.append(f"- {literal(title)}: {verdict}. The largest change is {format_value(share)} times its bound.")
     return "\n".join(lines)

@@ -8,9 +8,11 @@ import torch
 
 from lesutil.chapters import paper
 from lesutil.estimators.from_values import from_values
+from lesutil.estimators.reports import relative_error as relative_error
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.stepwise import Trajectory
 from lesutil.report.findings import alike, elasticity_cells, keep_elasticity, kept_elasticity, untested
+from lesutil.report.model_titles import keep_titles, kept_titles
 from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
@@ -18,6 +20,45 @@ from lesutil.report.tables import spread
 
 SMALL_WEIGHTS = "smaller first weights"
 MODELS = {"resnet": "ResNet-18", "linear": "linear", "random_features": "random features"}
+
+
+def models_in(record: Record) -> dict[str, str]:
+    return kept_titles(record, MODELS)
+
+
+def keep_models(
+    run: Run,
+    trajectories: Mapping[str, Mapping[int, Trajectory]],
+    steps: Mapping[str, Mapping[int, Mapping[int, Sensitivity]]],
+    errors: Mapping[str, Sequence[float]],
+) -> None:
+    """All are by title. `errors` has an entry for each model whose values are first-order."""
+    for title, name in keep_titles(run, trajectories, MODELS).items():
+        keep_results(run, name, trajectories[title], steps[title])
+        rows = len(next(iter(trajectories[title].values())).train[1])
+        if title in errors:
+            run.array(f"{name}_first_order_error", errors[title])
+            run.metric(f"{name}_first_order_error", max(errors[title]))
+        run.metric(f"{name}_exact_rows", min(run.parameters["exact_rows"], rows) if title in errors else rows)
+
+
+def method_sentences(record: Record) -> str:
+    """Markdown: which models' values are not exact, and how far they are from exact rows."""
+    sentences = [
+        f"The values of the {literal(title)} are **first-order**. On {record.metrics[f'{name}_exact_rows']:.0f} rows "
+        f"of exact steps, their error is at most {100 * record.metrics.get(f'{name}_first_order_error', np.nan):.2g}%."
+        for name, title in models_in(record).items()
+        if f"{name}_first_order_error" in record.arrays
+    ]
+    return " ".join([*sentences, "All other values are exact." if sentences else "All values are exact."])
+
+
+def sign_sentence(record: Record) -> str:
+    found = findings(record)
+    return (
+        f"Over all the probes, a step lowers the mean loss of its own class in {found['helps']} of the cases. "
+        f"It raises that of another class in {found['harms']}."
+    )
 
 
 def spread_rows(count: int, total: int) -> list[int]:
@@ -63,12 +104,12 @@ def elasticities(record: Record, name: str) -> np.ndarray:
 def conclusions(record: Record) -> str:
     """Markdown: for each model at its last probe, the diagonal beside its control, and the test of resemblance."""
     lines = []
-    for name, title in MODELS.items():
+    for name, title in models_in(record).items():
         found, control = elasticities(record, name)[0, -1], record.floats(f"{name}_control_ratio")[-1]
-        side = "above" if found.ratio.low > control else "below" if found.ratio.high < control else "not told from"
+        side = "above" if found.ratio.low > control else "below" if found.ratio.high < control else "within noise of"
         line = f"{title}, epoch {record.arrays[f'{name}_epochs'][-1]}: the ratio, {_number(found.ratio)}, is {side} "
-        line += f"its control, {_number(control)}"
-        line += ", so the errors alone are enough to explain the diagonal." if side != "above" else "."
+        line += f"its control, {_number(control)}."
+        line += " So the diagonal needs no help from the images." * (side != "above")
         if found.verdict == "follows resemblance":
             line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
         elif found.verdict == "needs a second training":
@@ -82,10 +123,10 @@ def conclusions(record: Record) -> str:
 def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
     """A row for each model and epoch: accuracies over the seeds, and the first seed's ratio."""
     rows = []
-    for name, title in MODELS.items():
+    for name, title in models_in(record).items():
         for place, epoch in enumerate(record.arrays[f"{name}_epochs"]):
-            printed = paper.STEPWISE_ACCURACY[name].get(epoch)
-            if beside_paper and printed is None:
+            printed = paper.STEPWISE_ACCURACY.get(name, {}).get(epoch)
+            if beside_paper and printed is None and name in MODELS:
                 continue
             row: dict[str, Any] = {"model": title, "epoch": epoch}
             for column, split in enumerate(("train", "test")):
@@ -94,7 +135,7 @@ def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
                     row[f"paper's {split}"] = f"{printed[column]:.1f}"
             if not beside_paper:
                 row |= elasticity_cells(elasticities(record, name)[0, place])
-                row["errors alone"] = _number(record.floats(f"{name}_control_ratio")[place])
+                row["control"] = _number(record.floats(f"{name}_control_ratio")[place])
             rows.append(row)
     return rows
 
@@ -131,7 +172,7 @@ def variation_table(record: Record) -> list[dict[str, Any]]:
     """Training and test accuracy at the paper's epochs: the paper's, our first seed's, and each variation's."""
     varied = list(zip(record.arrays["variation_labels"], record.arrays["variation_accuracy"], strict=True))
     rows = []
-    for name, title in MODELS.items():
+    for name, title in ((name, title) for name, title in models_in(record).items() if name in MODELS):
         ours = zip(record.arrays[f"{name}_epochs"], record.arrays[f"{name}_accuracy"][0], strict=True)
         found: dict[str, dict[int, Sequence[float]]] = {
             "as in the paper": dict(paper.STEPWISE_ACCURACY[name]),
@@ -151,9 +192,9 @@ def variation_table(record: Record) -> list[dict[str, Any]]:
 
 def findings(record: Record) -> dict[str, str]:
     """The phrases with which the page reads out a record."""
-    ratios = {name: record.floats(f"{name}_ratio") for name in MODELS}
+    ratios = {name: record.floats(f"{name}_ratio") for name in models_in(record)}
     lows = np.concatenate([ratio[..., 1].ravel() for ratio in ratios.values()])
-    signed = np.concatenate([record.floats(f"{name}_signed") for name in MODELS])
+    signed = np.concatenate([record.floats(f"{name}_signed") for name in models_in(record)])
     on_diagonal = np.eye(signed.shape[1], dtype=bool)
     phrases = {
         "elastic": f"{(lows > 1).sum()} of the {len(lows)}",

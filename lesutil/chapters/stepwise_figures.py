@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable, Mapping
-from itertools import chain, zip_longest
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from plotly.graph_objects import Figure as PlotlyFigure
 from plotly.subplots import make_subplots
 
-from lesutil.chapters.stepwise import MODELS
-from lesutil.report.class_maps import class_map_panels
+from lesutil.chapters.stepwise import models_in
+from lesutil.report.class_maps import relative_maps
 from lesutil.report.records import Record
 from lesutil.report.style import COLOURS
 
@@ -20,27 +20,30 @@ _KINDS = ("absolute", "signed")
 
 
 def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None = None) -> Figure:
-    """Class-level maps with a column for each model: at these epochs, or else at the first and the last."""
-    columns = []
-    for name, title in MODELS.items():
+    """Class-level maps of each model on one scale: at these epochs, or else at the first and the last."""
+    chosen = {name: list((epochs or {}).get(name, ())) for name in models_in(record)}
+    count, rows = max(2, *map(len, chosen.values())), []
+    for name, title in models_in(record).items():
         maps = dict(zip(record.arrays[f"{name}_epochs"], record.floats(f"{name}_{kind}"), strict=True))
-        shown = [epoch for epoch in epochs[name] if epoch in maps] if epochs else []
-        columns.append([(f"{title}, epoch {e}", maps[e]) for e in shown or sorted({min(maps), max(maps)})])
-    by_rows = dict(panel for panel in chain(*zip_longest(*columns)) if panel)
-    return class_map_panels(by_rows, record.arrays["class_names"], signed=kind == "signed")
+        # Other probes fill a short row, so that the grid has no holes.
+        wanted = dict.fromkeys(e for e in (*chosen[name], min(maps), max(maps), 10, *maps) if e in maps)
+        rows.append({f"{title}, epoch {epoch}": maps[epoch] for epoch in sorted(list(wanted)[:count])})
+    if count == 2 and {len(row) for row in rows} == {2}:  # wide, and not tall
+        rows = [dict(column) for column in zip(*(row.items() for row in rows), strict=True)]
+    return relative_maps(rows, record.arrays["class_names"], signed=kind == "signed")
 
 
 def ratio_curves(record: Record) -> Figure:
     """The first seed's ratio with its interval and its control, and the other seeds as thin lines."""
     figure, ax = plt.subplots()
-    for (name, title), colour in zip(MODELS.items(), COLOURS, strict=False):
+    for (name, title), colour in zip(models_in(record).items(), cycle(COLOURS)):
         epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
-        ax.plot(epochs, first[:, 0], "o-", color=colour, label=title, markersize=4)
+        ax.plot(epochs, first[:, 0], "o-", color=colour, label=title.replace("$", r"\$"), markersize=4)
         ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)
         for other in others:
             ax.plot(epochs, other[:, 0], color=colour, linewidth=0.6)
         ax.plot(epochs, record.floats(f"{name}_control_ratio"), "--", color=colour, linewidth=1.2)
-    ax.plot([], [], "k--", linewidth=1.2, label="control: errors alone")
+    ax.plot([], [], "k--", linewidth=1.2, label="each model's control")
     ax.axhline(len(record.arrays["class_names"]) - 1, color="black", linestyle=":", linewidth=1, label="labels alone")
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
     ax.set_xticks(_all_epochs(record), map(str, _all_epochs(record)), fontsize="small")
@@ -55,13 +58,14 @@ def epoch_slider(record: Record) -> PlotlyFigure:
     """Every recorded map. At each stop, a model shows its latest probe, scaled by its largest entry."""
     # Plotly reads tags in text, and would merge classes of the same name.
     names = [html.escape(name, quote=False) for name in record.arrays["class_names"]]
+    titles = models_in(record)
     stops = [_stop(record, epoch) for epoch in _all_epochs(record)]
     figure = make_subplots(
-        2, 3, shared_xaxes=True, shared_yaxes=True, horizontal_spacing=0.02, vertical_spacing=0.04,
+        2, len(titles), shared_xaxes=True, shared_yaxes=True, horizontal_spacing=0.02, vertical_spacing=0.04,
         column_titles=list(stops[0][1].values()),
     )  # fmt: skip
     for place, (scaled, values) in enumerate(zip(stops[0][0]["z"], stops[0][0]["customdata"], strict=True)):
-        row, column = divmod(place, len(MODELS))
+        row, column = divmod(place, len(titles))
         bar = {"title": {"text": f"{_KINDS[row]} / largest", "side": "right"}, "len": 0.48, "y": 0.76 - 0.52 * row}
         figure.add_heatmap(
             z=scaled, customdata=values, zmin=-row, zmax=1, colorscale=("Viridis", "RdBu_r")[row],
@@ -70,7 +74,7 @@ def epoch_slider(record: Record) -> PlotlyFigure:
         )  # fmt: skip
     ticks = {"tickvals": list(range(len(names))), "ticktext": names}
     figure.update_xaxes(**ticks, tickangle=-90).update_yaxes(**ticks, autorange="reversed")
-    figure.update_xaxes(title="training class", row=2, col=2).update_yaxes(title="test class", col=1)
+    figure.update_xaxes(title="training class", row=2, col=len(titles) // 2 + 1).update_yaxes(title="test class", col=1)
     steps = [
         {"label": str(epoch), "method": "update", "args": list(stop)}
         for epoch, stop in zip(_all_epochs(record), stops, strict=True)
@@ -82,15 +86,16 @@ def epoch_slider(record: Record) -> PlotlyFigure:
 
 
 def _all_epochs(record: Record) -> list[int]:
-    return sorted({epoch for name in MODELS for epoch in record.arrays[f"{name}_epochs"]})
+    return sorted({epoch for name in models_in(record) for epoch in record.arrays[f"{name}_epochs"]})
 
 
 def _stop(record: Record, epoch: int) -> tuple[dict[str, Any], dict[str, str]]:
-    """What a stop of the slider changes: the six maps, and the three titles."""
-    places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in MODELS}
+    """What a stop of the slider changes: the maps and the titles."""
+    places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in models_in(record)}
     maps = [record.floats(f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
     titles = {
-        f"annotations[{column}].text": f"{MODELS[name]}<br>epoch {record.arrays[f'{name}_epochs'][place]}"
+        f"annotations[{column}].text": f"{html.escape(models_in(record)[name])}<br>"
+        f"epoch {record.arrays[f'{name}_epochs'][place]}"
         for column, (name, place) in enumerate(places.items())
     }
     scaled = [(values / (np.nanmax(np.abs(values)) or 1)).round(3).tolist() for values in maps]

@@ -1,13 +1,45 @@
-"""The figure of the paper's estimate on the two-layer network. The reruns are in `two_layer_reruns`."""
+"""The paper's estimate on the two-layer network. The reruns are in `two_layer_reruns`."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from sympy import latex
 
-from lesutil.models.two_layer import BETA_BINS, Beta
+from lesutil.chapters import paper
+from lesutil.models.two_layer import (
+    BETA_BINS,
+    Beta,
+    TwoLayer,
+    draw_examples,
+    influence,
+    loss_bound,
+    measure_beta,
+    require_sizes,
+)
+from lesutil.report.run import Run
+
+__all__ = ["TwoLayer", "draw_examples", "influence", "latex", "loss_bound", "measure_beta", "require_sizes"]
+_LABELS = {"M_beta": "M_β", "B_other_axis": "B, averaging over training points", "M_beta_over_B": "M_β / B"}
 
 
-def beta_distribution(beta: Beta, loss_bound: float) -> Figure:
+def keep_constants(run: Run, betas: Iterable[Beta]) -> list[dict[str, Any]]:
+    """Keep each seed's constants, with their medians as metrics. Returns them as a table, beside the paper's."""
+    measured = pd.DataFrame([{**beta.constants(), "B_other_axis": float(beta.test_means.max())} for beta in betas])
+    measured["M_beta_over_B"] = measured.M_beta / measured.B
+    printed, rows = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}, []
+    for name in measured.columns:
+        run.metric(name, (values := measured[name]).median())
+        run.array(name, values)
+        ours = {"our median": values.median(), "lowest": values.min(), "highest": values.max()}
+        rows.append({"": _LABELS.get(name, name), "paper": printed.get(name), **ours})
+    return rows
+
+
+def beta_distribution(beta: Beta, M_l: float) -> Figure:
     """How beta is spread over pairs, over training points' means and over the diagonal, with the constants marked."""
     figure, ax = plt.subplots()
     for label, counts in {
@@ -17,10 +49,10 @@ def beta_distribution(beta: Beta, loss_bound: float) -> Figure:
     }.items():
         ax.stairs(counts / counts.sum(), BETA_BINS, label=label, linewidth=1.5)
     constants = beta.constants()
-    for label, value in {"$B$": constants["B"], "$M_l$": loss_bound, r"$M_\beta$": constants["M_beta"]}.items():
+    for label, value in {"$B$": constants["B"], "$M_l$": M_l, r"$M_\beta$": constants["M_beta"]}.items():
         ax.axvline(value, color="black", linestyle=":", linewidth=1)
         ax.text(value, 1.02, label, transform=ax.get_xaxis_transform(), ha="center")
-    ax.set(xscale="log", xlim=(constants["B"] / 1e5, 5 * max(constants["M_beta"], loss_bound)))
+    ax.set(xscale="log", xlim=(constants["B"] / 1e5, 5 * max(constants["M_beta"], M_l)))
     ax.set(xlabel=r"$\beta$: $m$ times the change in loss", ylabel="share in each bin")
     ax.legend(loc="upper left")
     return figure

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from lesutil.cache import Cache
 from lesutil.data.images import ImageData, standardise
+from lesutil.estimators.arguments import checked_name
 from lesutil.models.features import accuracy, extract
 from lesutil.models.resnet import FEATURES, Resize, linear_head, random_body
 from lesutil.models.training import Recipe, train_snapshots
@@ -62,7 +63,7 @@ class Trajectory:
 
 
 def train_trajectory(
-    kind: Kind,
+    kind: str,
     images: ImageData,
     recipe: Recipe,
     epochs: Sequence[int],
@@ -77,16 +78,36 @@ def train_trajectory(
 
     With `small_weights`, the ResNet's convolutions start as a plain `nn.Conv2d` does, not as torchvision's do.
     """
-    inputs = [preparation(split.images.to(device)) for split in (images.train, images.test)]
-    classes = len(images.class_names)
+    kind, classes = checked_name(kind, "model", get_args(Kind)), len(images.class_names)
+    body: nn.Module | None = None
     model: nn.Module
     if kind == "resnet":
         model = nn.Sequential(random_body(seed, batch_norm=False), linear_head(FEATURES, classes, seed))
         if small_weights:
             _reset_convolutions(model, seed)
+    elif kind == "linear":
+        body, model = nn.Flatten(), linear_head(preparation(images.train.images[:1]).numel(), classes, seed)
     else:
-        inputs = [x.flatten(1) if kind == "linear" else extract(random_body(seed), x, cache) for x in inputs]
-        model = linear_head(inputs[0].shape[1], classes, seed)
+        body, model = random_body(seed), linear_head(FEATURES, classes, seed)
+    return follow(model, body, images, recipe, epochs, seed=seed, device=device, cache=cache, preparation=preparation)
+
+
+def follow(
+    model: nn.Module,
+    body: nn.Module | None,
+    images: ImageData,
+    recipe: Recipe,
+    epochs: Sequence[int],
+    *,
+    seed: int,
+    device: torch.device,
+    cache: Cache,
+    preparation: Preparation = STANDARDISED,
+) -> Trajectory:
+    """Train the model on the images, or on what a fixed body makes of them."""
+    inputs = [preparation(split.images.to(device)) for split in (images.train, images.test)]
+    if body is not None:
+        inputs = [extract(body, x, cache) for x in inputs]
     train, test = (inputs[0], images.train.labels.to(device)), (inputs[1], images.test.labels.to(device))
     return Trajectory(train_snapshots(model, train, recipe, epochs, seed=seed, cache=cache), train, test)
 

@@ -73,7 +73,7 @@ def alike(found: Elasticity) -> str:
 
 
 def elasticity_sentence(subject: str, found: Elasticity) -> str:
-    """`subject` is what was measured, as it would follow "For"."""
+    """What `elasticity()` found, as plain text. `subject` is what was measured, as it would follow "For"."""
     ratio = found.ratio
     diagonal = (
         f"For {subject}, the diagonal is {found.diagonal}: a ratio of {ratio:.1f}, beside {ratio.labels_alone:.1f}."
@@ -85,7 +85,8 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     if found.verdict != "follows resemblance":
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.2g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
-    return f"{diagonal} Off the diagonal, {passed}, most of all for {alike(found)}."
+    pairs = f", most of all for {alike(found)}" if found.pairs else ""
+    return f"{diagonal} Off the diagonal, {passed}{pairs}."
 
 
 def elasticity_list(found: Mapping[str, Elasticity]) -> str:

@@ -22,18 +22,23 @@ def show_image(ax: Axes, split: Split, row: int, class_names: Sequence[str], not
 
 def moved_most(values: Tensor, data: ImageData, rows: Sequence[int], shown: int = 6) -> Figure:
     """Each of these training images, then the test images whose loss it changes most, with the signed change."""
-    shown = min(shown, values.shape[1])
+    return moved_most_by([("training", row, values[row]) for row in rows], data, shown)
+
+
+def moved_most_by(lines: Sequence[tuple[str, int, Tensor]], data: ImageData, shown: int = 6) -> Figure:
+    """The same for lines that are each a note, a training row and its values."""
+    shown = min(shown, len(lines[0][2]))
     figure, axes = plt.subplots(
-        len(rows),
+        len(lines),
         shown + 2,
-        figsize=(WIDTH, 1.35 * len(rows)),
+        figsize=(WIDTH, 1.35 * len(lines)),
         squeeze=False,
         width_ratios=[1, 0.3, *[1] * shown],
     )
-    for line, row in zip(axes, rows, strict=True):
-        show_image(line[0], data.train, row, data.class_names, "(training)")
+    for line, (note, row, values) in zip(axes, lines, strict=True):
+        show_image(line[0], data.train, row, data.class_names, f"({note})")
         line[1].text(0.5, 0.5, "→", ha="center", va="center", fontsize="xx-large")
         line[1].set_axis_off()
-        for ax, column in zip(line[2:], values[row].abs().topk(shown).indices.tolist(), strict=True):
-            show_image(ax, data.test, column, data.class_names, f"{values[row, column]:+.2g}")
+        for ax, column in zip(line[2:], values.abs().topk(shown).indices.tolist(), strict=True):
+            show_image(ax, data.test, column, data.class_names, f"{values[column]:+.2g}")
     return figure

@@ -6,24 +6,34 @@ import json
 import re
 from typing import Any
 
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 _HIDDEN = "application/papermill.record/"  # the prefix under which myst-nb looks for glued values
 
 
+def show(bundle: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
+    """In a plain script, print the bundle's text."""
+    if get_ipython():
+        display(bundle, raw=True, metadata=metadata)
+    elif text := bundle.get("text/plain") or re.sub(r"\\(\W)", r"\1", bundle.get("text/markdown", "")):
+        print(text, end="\n\n")
+
+
 def glue(name: str, text: str) -> None:
     metadata = {"scrapbook": {"name": name, "mime_prefix": _HIDDEN}}
     # Quoted, since myst-nb evaluates the text: it would show 2,767 as (2, 767), and 0.10 as 0.1.
-    display({f"{_HIDDEN}text/plain": repr(text)}, raw=True, metadata=metadata)
+    show({f"{_HIDDEN}text/plain": repr(text)}, metadata)
 
 
 def show_image(png: bytes, alt: str) -> None:
     bundle = {"image/png": base64.b64encode(png).decode(), "text/plain": alt}
-    display(bundle, raw=True, metadata={"image/png": {"alt": alt}})
+    show(bundle, {"image/png": {"alt": alt}})
 
 
 def show_plotly(figure: Any, name: str, alt: str, caption: str) -> None:
     """JupyterLab draws the JSON with Plotly's extension; the book draws the HTML with its own copy of plotly.js."""
+    figure.update_layout(dragmode=False)  # so that a swipe scrolls the page
     plot = figure.to_html(
         full_html=False,
         include_plotlyjs=False,
@@ -35,10 +45,7 @@ def show_plotly(figure: Any, name: str, alt: str, caption: str) -> None:
         f'<div class="lesutil-slider" role="figure" aria-label="{html.escape(alt)}">{plot}</div>'
         f'<p class="lesutil-origin">{html.escape(caption)}</p>'
     )
-    display(
-        {"application/vnd.plotly.v1+json": json.loads(figure.to_json()), "text/html": page, "text/plain": alt},
-        raw=True,
-    )
+    show({"application/vnd.plotly.v1+json": json.loads(figure.to_json()), "text/html": page, "text/plain": alt})
 
 
 def literal(text: str) -> str:

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -125,9 +126,11 @@ def read_parameters(declared: Mapping[str, Parameter], given: Mapping[str, Any])
 def kernel_parameters(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """The checked parameters of the notebook that is running, from its globals."""
     history: Sequence[str] = namespace.get("In", [])
+    if not history and "__file__" in namespace:  # a plain script
+        history = re.split(r"^# %%.*\n", Path(namespace["__file__"]).read_text(encoding="utf-8"), flags=re.MULTILINE)
     positions = [i for i, cell in enumerate(history) if re.search(r"^profile\s*:", cell, re.MULTILINE)]
     if not positions:
-        raise InputError("Run the parameters cell first, in a Jupyter kernel. From a terminal, use `lesutil run`.")
+        raise InputError("Run the parameters cell first.")
     cell, *following = history[positions[-1] :]
     injected = [source for source in following[:1] if source.startswith("# Parameters\n")]  # papermill's cell
     assigned = re.findall(r"^([^\s#=:][^=:\n]*?)\s*[:=]", "\n".join([cell, *injected]), re.MULTILINE)

@@ -2,12 +2,14 @@
 
 import datetime
 import html
+import inspect
 import math
 import os
 import sys
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import torch
-from IPython.display import display
 from matplotlib.figure import Figure
 
 from lesutil.cache import Cache, default_cache_folder
@@ -80,6 +81,11 @@ class Run:
             self.notice(self.data.notice)
         return self.data
 
+    def bind(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, with this run's `device` and `cache` filled in if it takes them."""
+        ours, taken = {"device": self.device, "cache": self.cache}, inspect.signature(function).parameters
+        return partial(function, **{name: value for name, value in ours.items() if name in taken})
+
     def committed(self, name: str) -> Record:
         """A committed record. For a page that reads no images, such records are its data."""
         self._without_images = "committed records"
@@ -94,15 +100,15 @@ class Run:
         print(text, file=sys.stderr)
 
     def glue(self, name: str, value: Any, spec: str = "") -> None:
-        """Make a number or a computed phrase available to the prose, as {glue:text}`name`."""
+        """Make a number or a computed phrase available to the book's other pages, as {glue:text}."""
         outputs.glue(name, format(value, spec) if spec else format_value(value))
 
     def say(self, text: str) -> None:
         """Show Markdown, such as a sentence with a computed number. Pass a user's own words through `literal` first."""
-        display({"text/markdown": textwrap.dedent(text).strip()}, raw=True)
+        outputs.show({"text/markdown": textwrap.dedent(text).strip()})
 
     def metric(self, name: str, value: Any, spec: str = "") -> None:
-        """Keep a number in results.json, and glue it. One that is not finite shows as a dash and is not kept."""
+        """Keep a number in results.json, unless it is not finite."""
         number = value if isinstance(value, int) else float(value)
         if math.isfinite(number):
             self.metrics[name] = number
@@ -134,16 +140,16 @@ class Run:
         figure.set_layout_engine("none")
         box = figure.get_tightbbox().padded(0.1)
         for suffix in ("png", "pdf"):
-            with self._files.writing(f"figures/{name}.{suffix}") as partial:
-                figure.savefig(partial, format=suffix, bbox_inches=box)
+            with self._files.writing(f"figures/{name}.{suffix}") as unfinished:
+                figure.savefig(unfinished, format=suffix, bbox_inches=box)
         plt.close(figure)
         outputs.show_image((self.folder / f"figures/{name}.png").read_bytes(), alt)
         self._caption(name, caption or outputs.literal(alt))
 
     def slider(self, name: str, figure: Any, alt: str, *, source: Record | None = None) -> None:
         """Show a Plotly figure whose slider steps are precomputed, and save it as JSON."""
-        with self._files.writing(f"figures/{name}.json") as partial:
-            figure.write_json(partial)
+        with self._files.writing(f"figures/{name}.json") as unfinished:
+            figure.write_json(unfinished)
         outputs.show_plotly(figure, name, alt, self._data_caption(source))
         self._caption(name, outputs.literal(alt))
 
@@ -152,7 +158,7 @@ class Run:
         frame = pd.DataFrame(rows, dtype=object)
         self._files.write(f"tables/{name}.csv", table_csv(frame))
         self._files.write(f"tables/{name}.tex", table_latex(frame))
-        display({"text/html": table_html(frame), "text/plain": frame.to_string(index=False)}, raw=True)
+        outputs.show({"text/html": table_html(frame), "text/plain": frame.to_string(index=False)})
 
     def snapshot(self) -> Record:
         """This run so far, in the form of a record, so that the same code can draw either."""
@@ -182,7 +188,7 @@ class Run:
     def finish(self) -> None:
         """Write results.json, record.json and arrays.npz, and say on the page what made it."""
         record = self.snapshot()
-        with self._files.writing("arrays.npz") as partial, partial.open("wb") as file:
+        with self._files.writing("arrays.npz") as unfinished, unfinished.open("wb") as file:
             np.savez_compressed(file, **self._arrays)  # type: ignore[arg-type]
         self._files.write("record.json", record.as_json(arrays=True))
         self._files.write("results.json", record.as_json(arrays=False))
@@ -210,4 +216,4 @@ def _recorded_time(notebook: str, profile: str) -> str:
 
 def _show_origin(label: str, record: Record) -> None:
     line = f"{label}: {record.origin()}."
-    display({"text/html": f'<p class="lesutil-origin">{html.escape(line)}</p>', "text/plain": line}, raw=True)
+    outputs.show({"text/html": f'<p class="lesutil-origin">{html.escape(line)}</p>', "text/plain": line})

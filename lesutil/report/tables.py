@@ -4,6 +4,7 @@ import math
 import re
 from numbers import Integral, Real
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ import pandas as pd
 _NAMES = "alpha beta gamma delta varepsilon eta kappa lambda mu xi rho sigma tau chi psi omega Delta Gamma Lambda"
 _SYMBOLS = {letter: f"\\{name}" for letter, name in zip("αβγδεηκλμξρστχψωΔΓΛ", _NAMES.split(), strict=True)}
 _SYMBOLS |= {"−": "-", "′": "'", "≤": r"\le", "≥": r"\ge", "≈": r"\approx", "√": r"\surd", "∞": r"\infty"}
+_SYMBOLS |= {"✓": r"\surd", "✗": r"\times"}
+_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 
 
 def format_value(value: Any) -> str:
@@ -51,6 +54,7 @@ def table_latex(frame: pd.DataFrame) -> str:
     shown = cells.style.format(escape="latex").format_index(escape="latex", axis="columns")
     # Braces keep a row that starts with [ or * from being read as an argument of the line break before it.
     latex = re.sub(r"^(?=[\[*])", "{}", shown.hide().to_latex(hrules=True), flags=re.MULTILINE)
+    latex = re.sub(f"[{_RAISED}]+", lambda found: rf"\textsuperscript{{{normalize('NFKC', found[0])}}}", latex)
     return re.sub(f"[{''.join(_SYMBOLS)}]", lambda found: rf"\ensuremath{{{_SYMBOLS[found[0]]}}}", latex)
 
 

@@ -28,6 +28,9 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     book.add_argument("--only", nargs="+", default=[], metavar="PAGE", help="build only these pages")
     book.add_argument("--out", type=_folder, default="_build", metavar="DIR", help="the book goes in DIR/html")
 
+    pdf = command("pdf", "print the built book as one PDF, with Chromium")
+    pdf.add_argument("--out", type=_folder, default="_build", metavar="DIR", help="from DIR/html, into DIR/pdf")
+
     sweep = command("sweep", "run one notebook at every point of a grid, through Dask")
     _add_notebook(sweep)
     sweep.add_argument(

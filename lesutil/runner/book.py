@@ -19,6 +19,7 @@ from lesutil.errors import InputError
 from lesutil.files import atomic_path, naming
 from lesutil.report.folder import RunFolder
 from lesutil.runner.book_runs import run_notebooks
+from lesutil.runner.colab import download
 from lesutil.runner.contents import Contents
 from lesutil.runner.errors import Failure
 from lesutil.runner.notebooks import Notebook
@@ -55,7 +56,7 @@ def build_book(root: Path, out: Path, settings: Mapping[str, Any], only: Sequenc
         complaints = _run_sphinx(stage, " ".join(notices))
         for notebook in notebooks:  # what each page's download button gives
             with atomic_path(stage.parent / "html/_sources/notebooks" / f"{notebook.name}.ipynb") as partial:
-                nbformat.write(notebook.node(), partial)
+                nbformat.write(download(notebook), partial)
         _publish(stage.parent / "html", site)
     _judge(complaints, contents.pages, partial=bool(only))
     return site.path / "index.html"

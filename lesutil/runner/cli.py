@@ -70,7 +70,7 @@ def _run(arguments: Namespace) -> None:
     parameters = notebook.checked(_given(arguments))
     out = arguments.out or Path("runs", notebook.name)
     print(f"Running {notebook.name}", file=sys.stderr)
-    execute(notebook, parameters, out, terminal=sys.stderr)
+    execute(notebook, parameters, out, terminal=sys.stderr, has_page=True)
     print(out / "results.json" if (out / "results.json").exists() else out)
 
 
@@ -79,6 +79,12 @@ def _book(arguments: Namespace) -> None:
 
     settings = {"profile": arguments.profile, "data": arguments.data, "device": arguments.device}
     print(build_book(source_root(), arguments.out, settings, arguments.only))
+
+
+def _pdf(arguments: Namespace) -> None:
+    from lesutil.runner.pdf import print_book
+
+    print(print_book(source_root(), arguments.out))
 
 
 def _sweep(arguments: Namespace) -> None:
@@ -113,6 +119,7 @@ _COMMANDS = {
     "list": (_list, "run"),
     "run": (_run, "run"),
     "book": (_book, "book"),
+    "pdf": (_pdf, "pdf"),
     "sweep": (_sweep, "sweep"),
     "record": (_record, "run"),
 }

@@ -4,10 +4,11 @@ from importlib.util import find_spec
 
 from lesutil.errors import InputError
 
-_RUN = ("papermill", "jupytext", "ipykernel", "pandas", "pydantic", "yaml")
+_RUN = ("papermill", "jupytext", "ipykernel", "pandas", "pydantic", "yaml", "sphinx-mathjax-offline")
 _MODULES = {
     "run": _RUN,
-    "book": (*_RUN, "jupyter_book", "sphinx_proof", "sphinx-mathjax-offline", "plotly"),
+    "book": (*_RUN, "jupyter_book", "sphinx_proof", "plotly"),
+    "pdf": ("playwright", "bs4", "yaml"),
     "sweep": (*_RUN, "distributed"),
 }
 

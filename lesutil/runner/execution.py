@@ -19,6 +19,7 @@ from lesutil.runner.cleaning import clean_outputs
 from lesutil.runner.errors import Failure
 from lesutil.runner.kernel import run_cells
 from lesutil.runner.notebooks import Notebook
+from lesutil.runner.page import standalone_page
 
 
 def execute(
@@ -29,8 +30,9 @@ def execute(
     terminal: TextIO | None = None,
     environment: Mapping[str, str] | None = None,
     is_cancelled: Callable[[], bool] = lambda: False,
+    has_page: bool = False,
 ) -> NotebookNode:
-    """Run with checked parameters, and leave the executed copy and the results in `out`.
+    """Run with checked parameters, and leave the executed copy and the results in `out`, and its page if asked.
 
     Section headings, progress bars and warnings go to `terminal` as they come. A run that is refused or interrupted
     leaves `out` as it was.
@@ -59,6 +61,9 @@ def execute(
             _save(node, folder, copy)
             raise
         _save(node, folder, copy)
+        if has_page and (out / "record.json").exists():
+            page = standalone_page(node, notebook.title, read_results(notebook, out))
+            folder.write(f"{notebook.name}.html", page)
     return node
 
 

@@ -64,7 +64,7 @@ class Notebook:
         """The files that a run will write, as far as its code spells their names out."""
         calls = re.findall(r"""\brun\.(figure|slider|table)\(\s*["']([^"']+)["']""", "\n".join(self.code))
         shown = (pattern.format(name) for kind, name in calls for pattern in _SAVED_AS[kind])
-        return [f"{self.name}.ipynb", *RESULTS, "arrays.npz", *shown]
+        return [f"{self.name}.ipynb", f"{self.name}.html", *RESULTS, "arrays.npz", *shown]
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return read_parameters(self.parameters, given)
@@ -82,7 +82,7 @@ class Notebook:
     def node(self) -> NotebookNode:
         """A new Jupyter notebook with these cells and no outputs."""
         cells = [
-            getattr(nbformat.v4, f"new_{kind}_cell")(source, id=f"cell-{i}", metadata={"tags": list(tags)})
+            getattr(nbformat.v4, f"new_{kind}_cell")(source, id=f"cell-{i}", metadata=_metadata(tags))
             for i, (kind, source, tags) in enumerate(self.cells)
         ]
         return nbformat.v4.new_notebook(cells=cells, metadata=nbformat.from_dict({"kernelspec": _KERNEL}))
@@ -91,6 +91,16 @@ class Notebook:
         twin = self.path.with_suffix(".ipynb")
         if not twin.exists() or Notebook.read(twin).cells != self.cells:
             raise Failure(f"{self.path} and {twin.name} are out of step. Run: jupytext --sync {self.path}")
+
+
+def _metadata(tags: tuple[str, ...]) -> dict[str, Any]:
+    """JupyterLab folds what the book folds."""
+    folds = {
+        "source_hidden": bool({"hide-input", "remove-input", "hide-cell", "remove-cell"} & set(tags))
+        and "parameters" not in tags,
+        "outputs_hidden": "hide-cell" in tags,
+    }
+    return {"tags": list(tags), **({"jupyter": folds} if any(folds.values()) else {})}
 
 
 def notebook_paths() -> dict[str, Path]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 import shutil
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ from typing import Any
 import nbformat
 from docutils import nodes
 from myst_nb.ext.glue.roles import PasteTextRole
+from pybtex.plugin import register_plugin
+from pybtex.style.formatting.plain import Style
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
-_SCRIPTS = {"sphinx-mathjax-offline": "static/mathjax/tex-svg-full.js", "plotly": "package_data/plotly.min.js"}
+from lesutil.runner.page import SCRIPTS
 
 
 def setup(app: Sphinx) -> None:
     app.add_role_to_domain("glue", "text", _PasteText(), override=True)
+    register_plugin("pybtex.style.formatting", "author_year_labels", _Bibliography, force=True)
     app.connect("builder-inited", _copy_scripts)
     app.connect("doctree-read", _describe_figures, priority=100)  # before Sphinx rewrites the images' paths
     app.connect("doctree-read", _name_statements)
@@ -34,10 +38,21 @@ class _PasteText(PasteTextRole):
         return super().run()
 
 
+class _Bibliography(Style):
+    """Citations give an author and a year, so the entries' labels do too."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.format_labels = self._labels
+
+    def _labels(self, entries: Sequence[Any]) -> list[str]:
+        return [f"{entry.persons['author'][0].rich_last_names[0]} {entry.fields['year']}" for entry in entries]
+
+
 def _copy_scripts(app: Sphinx) -> None:
     static = Path(app.outdir, "_static")
     static.mkdir(parents=True, exist_ok=True)
-    for package, script in _SCRIPTS.items():
+    for package, script in SCRIPTS.items():
         shutil.copyfile(str(files(package) / script), static / Path(script).name)
 
 

@@ -9,8 +9,10 @@ from nbformat import NotebookNode
 
 from lesutil.report import records
 from lesutil.runner.book_runs import BookRun
+from lesutil.runner.colab import colab_address
 from lesutil.runner.contents import Contents
 from lesutil.runner.generated import parameter_tables, run_table
+from lesutil.runner.myst import to_myst
 from lesutil.runner.notebooks import Notebook
 
 
@@ -42,4 +44,11 @@ def _page(run: BookRun) -> NotebookNode:
         cell.execution_count, cell.outputs = done.execution_count, done.outputs
         for output in cell.outputs:
             output.get("data", {}).pop("application/vnd.plotly.v1+json", None)  # JupyterLab's form of a slider
+    for cell in page.cells:
+        cell.metadata.pop("jupyter", None)
+        if cell.cell_type == "markdown":
+            cell.source = to_myst(cell.source)
+    if address := colab_address(run.notebook.name):
+        button = f"\n\n{{bdg-link-primary}}`Open in Colab <{address}>`\n"
+        page.cells[0].source = page.cells[0].source.replace("\n", button, 1)
     return page

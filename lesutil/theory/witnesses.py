@@ -61,7 +61,7 @@ def _coin(name: str, zero: float) -> Witness:
 
 @cache
 def witnesses() -> tuple[Witness, ...]:
-    memoriser = Witness("memoriser", 1, M_beta=SIZE, D=SIZE)
+    memoriser = Witness("full memoriser", 1, M_beta=SIZE, D=SIZE)
     return (
         _coin("fair coin", 0.5),
         _coin("biased coin", 6e-6),

@@ -1,14 +1,20 @@
 """The built book as a reader meets it: opened from its files in Chromium, with no network."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
+from pypdf import PdfReader
+
+from lesutil.report import records
+from lesutil.runner.page import standalone_page
 
 pytestmark = pytest.mark.browser
 
@@ -129,6 +135,65 @@ def test_a_phones_menus_open_and_lead_somewhere(tab, scheme, menu, link, target)
     tab.locator(f"button.{menu}-toggle").click()
     tab.locator("dialog[open]").get_by_role("link", name=link).click(timeout=20_000)
     tab.wait_for_url(f"**/*{target}", timeout=20_000)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_on_a_phone_a_figure_enlarges_and_a_wide_table_scrolls(tab, scheme):
+    tab.set_viewport_size(PHONE)
+    tab.emulate_media(color_scheme=scheme)
+    visit(tab, "notebooks/replication.html")
+    image, table = tab.locator("article img").first, tab.locator(".lesutil-table").first
+    small = image.bounding_box()["width"]
+    image.click()
+    assert image.bounding_box()["width"] > 2 * small and tab.evaluate(SIDEWAYS) <= 0
+    assert table.evaluate("e => e.offsetHeight > e.clientHeight"), "no scrollbar shows"
+    table.hover()
+    tab.mouse.wheel(200, 0)
+    tab.wait_for_function("e => e.scrollLeft > 0", arg=table.element_handle(), timeout=20_000)
+
+
+def test_a_proofs_checks_open_from_one_line(tab):
+    tab.goto((SITE / "notebooks/deviation.html").as_uri())
+    checks = tab.locator(".lesutil-checks").first
+    folded = checks.bounding_box()["height"]
+    checks.locator("summary").first.click()
+    assert folded < 60 < checks.bounding_box()["height"]
+
+
+@pytest.mark.parametrize("name", ["book/parameters.html", "book/status.html"])
+def test_the_generated_tables_fit_a_desktop(tab, name):
+    visit(tab, name)
+    wide = "all => all.filter(t => t.scrollWidth > t.closest('article').clientWidth).map(t => t.innerText.slice(0, 80))"
+    assert tab.locator("article table").evaluate_all(wide) == []
+
+
+def test_a_runs_own_page_works_with_no_network(tab, tmp_path):
+    folder = SITE.parent / "runs/finite_sample"
+    node, record = nbformat.read(folder / "finite_sample.ipynb", 4), records.read(folder / "record.json")
+    (tmp_path / "page.html").write_text(standalone_page(node, "A title", record), encoding="utf-8")
+    assert visit(tab, tmp_path / "page.html") == []
+    assert tab.locator(".math").count() > 100 and not tab.locator(".math:not(:has(mjx-container))").count()
+    assert not tab.locator(BROKEN_MATHS).count() and tab.locator(".slider-rail-touch-rect").count() == 2
+    assert not re.search(r"\$|\*\*|\]\(", " ".join(tab.locator("body > p, div > p").all_inner_texts()))
+
+
+def test_the_pdf_has_every_chapter_with_its_proofs_and_figures():
+    pdf = PdfReader(SITE.parent / "pdf/lesutil.pdf")
+    titles = [entry.title for entry in pdf.outline if not isinstance(entry, list)]
+    assert len(titles) == len(PAGES) + 1 and "The main theorem" in titles
+    pages = [parsed(SITE / name) for name in PAGES]
+    images = sum(x["/Subtype"] == "/Image" for page in pdf.pages for x in objects(page))
+    assert images >= len({image["src"] for page in pages for image in page.select("article img")})
+    first = pdf.get_destination_page_number(
+        next(e for e in pdf.outline if getattr(e, "title", "") == "The main theorem")
+    )
+    assert "Proof" in "".join(page.extract_text() for page in pdf.pages[first : first + 3])
+    links = [link.get_object().get("/A", {}).get("/URI", "") for page in pdf.pages for link in page.get("/Annots", ())]
+    assert links and not any(link.startswith("file:") for link in links)
+
+
+def objects(page):
+    return [each.get_object() for each in page["/Resources"].get("/XObject", {}).values()]
 
 
 def test_a_planted_wide_table_is_caught(tab):

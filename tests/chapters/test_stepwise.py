@@ -53,13 +53,13 @@ def test_each_stop_of_the_slider_shows_the_latest_probe(record):
 
 
 def test_panels_show_the_first_and_last_epochs(record):
-    titles = [ax.get_title() for ax in panels(record, "signed").axes]
+    titles = [ax.get_title().partition("\n")[0] for ax in panels(record, "signed").axes if ax.images]
     assert titles == [
         "ResNet-18, epoch 0",
-        "linear, epoch 0",
-        "random features, epoch 5",
         "ResNet-18, epoch 10",
+        "linear, epoch 0",
         "linear, epoch 10",
+        "random features, epoch 5",
     ]
 
 

@@ -48,9 +48,9 @@ def test_exact_steps_are_for_fast_cards_and_a_slow_one_says_how_long(
     def stop(*_, **__):
         raise Started
 
-    monkeypatch.setattr(stepwise, "train_trajectory", stop)
+    monkeypatch.setattr(stepwise, "follow", stop)
     with pretend_gpu(16e9, capability), pytest.raises(Started) as stopped:
         run_here("stepwise", {"profile": "paper", "resnet_method": given}, tmp_path)
-    assert stopped.traceback[-2].frame.f_globals["resnet_method"] == method
+    assert stopped.traceback[-2].frame.f_locals["model"].method == method
     said = capsys.readouterr().err
     assert re.search(rf"slow at float64.*exact steps will take about [\d.]+ ({time})", said) if time else not said

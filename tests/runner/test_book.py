@@ -15,11 +15,13 @@ CHAPTER = """\
 # %% [markdown]
 # # A chapter
 #
-# :::{prf:lemma} A.4
-# :label: lemma-a4
-# :nonumber:
-# It holds.
-# :::
+# <div class="lemma" id="lemma-a4">
+#
+# **Lemma A.4**
+#
+# It holds, as [Deng et al. (2021)](../book/bibliography.md#deng2021toward) say.
+#
+# </div>
 #
 # The mean $x^2$ is {glue:text}`mean`. See {doc}`../book/status`.
 
@@ -129,10 +131,18 @@ def test_the_download_is_the_clean_notebook(built):
     assert not any(cell.get("outputs") for cell in cells)
 
 
-def test_a_prose_edit_costs_no_execution(root, write_pair, capsys):
+def test_a_figure_has_a_number_and_the_bibliography_has_years(built):
+    assert re.findall(r"<strong>Figure (\d)\.", page(built, "notebooks/chapter")) == ["1", "2", "3"]
+    assert "Deng 2021" in page(built, "book/bibliography")
+
+
+def test_a_prose_edit_costs_no_execution_and_nor_does_a_public_address(root, write_pair, capsys, monkeypatch):
+    monkeypatch.setenv("LESUTIL_REPOSITORY", "https://github.com/a/b")
     write_pair(root / "notebooks/chapter.py", CHAPTER.replace("The mean", "The edited mean"))
     build_book(root, root / "_build", SETTINGS)
     assert "The edited mean" in page(root, "notebooks/chapter")
+    assert "github/a/b/blob/notebooks/chapter.ipynb" in page(root, "notebooks/chapter")
+    assert "git+https://github.com/a/b" in (root / "_build/html/_sources/notebooks/chapter.ipynb").read_text()
     assert "demonstration on scikit-learn" in capsys.readouterr().err
 
 
@@ -171,6 +181,11 @@ def test_a_partial_build_excuses_only_what_was_left_out(root, write_pair):
     write_pair(root / "notebooks/chapter.py", CHAPTER.replace("`mean`", "`absent`"))
     with pytest.raises(Failure, match="absent"):
         build_book(root, root / "_build", SETTINGS, only=["chapter"])
+
+
+def test_a_pdf_needs_a_built_book(lesutil, tmp_path):
+    status, said = lesutil("pdf", "--out", tmp_path / "none")
+    assert status == 2 and "Run `lesutil book` first" in said and not (tmp_path / "none").exists()
 
 
 def test_a_pair_out_of_step_fails_the_build(root):

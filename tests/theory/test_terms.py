@@ -13,7 +13,7 @@ from lesutil.theory.expressions import expression
 from lesutil.theory.results import RESULTS
 from lesutil.theory.sharpness import parity_gaps
 
-COIN, MEMORISER, PARITY = "fair coin", "memoriser", "parity cells"
+COIN, MEMORISER, PARITY = "fair coin", "full memoriser", "parity cells"
 NEEDED_ON = {
     "Theorem 3.1": [COIN, None, None, None],
     "Uniform stability": [COIN, None, MEMORISER],

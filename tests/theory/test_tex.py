@@ -65,7 +65,10 @@ def test_each_statement_shows_the_formula_that_is_checked(chapter, name):
 
 @pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.name)
 def test_each_result_is_stated_and_then_checked_on_its_page(result):
-    after_statement = page(result.page).split(f":label: {result.anchor}\n")[1].split(":label:")[0]
-    assert "{prf:proof}" in after_statement
+    after_statement = page(result.page).split(f' id="{result.anchor}">\n')[1]
+    if result.anchor == "theorem-a1":  # stated first, and proved last
+        after_statement = after_statement.partition("## The proof of Theorem 3.1")[2]
+    after_statement = after_statement.split(' id="')[0]
+    assert '<div class="proof">' in after_statement
     module = {"certified": "certificate_checks"}.get(result.page, result.page)
     assert f"check({module}." in after_statement

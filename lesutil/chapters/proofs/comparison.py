@@ -1,6 +1,7 @@
 """The bounds of `lesutil.bounds.compare` as a table, and as curves against m under two sliders."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ _SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _DELTAS = (0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
 
 
+def size_text(m: int) -> str:
+    if m < 10**7:
+        return f"{m:,}"
+    digits, power = f"{Decimal(m):.1e}".split("e+")
+    return f"{digits} × 10{power.translate(str.maketrans('0123456789', '⁰¹²³⁴⁵⁶⁷⁸⁹'))}"
+
+
 def bound_rows(bounds: Mapping[str, Bound]) -> list[dict[str, Any]]:
     return [
         {
@@ -42,7 +50,7 @@ def bound_rows(bounds: Mapping[str, Bound]) -> list[dict[str, Any]]:
             "value": bound.value,
             "conditions hold": bound.conditions_hold,
             "vacuous": bound.vacuous,
-            "applies from m": float(bound.smallest_m),
+            "applies from m": size_text(bound.smallest_m),
         }
         for name, bound in bounds.items()
     ]

@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from IPython.display import display
-
+from lesutil.report.outputs import show
 from lesutil.theory.checks import Check, Result, Step
 from lesutil.theory.counterexamples import Counterexample
 from lesutil.theory.tex import LINE_WIDTH, RELATIONS, display_tex, tex, width
@@ -15,10 +14,12 @@ _CARD = "border-left: 3px solid #009E73; margin: 1.2em 0; padding: 0 0 0 0.8em"
 
 
 def check(result: Result) -> None:
-    """Run every check of a result, and show it. A check that fails stops the notebook."""
+    """Run every check of a result, and show them folded into one line. A check that fails stops the notebook."""
     cards = "".join(_card(item) for item in result.checks)
     closing = f"<p><b>argued</b> · Left to the written proof: {html.escape(result.argued)}.</p>"
-    _show(cards + closing, f"{result.name}: all {len(result.checks)} checks pass")
+    counts = ", ".join(f"{n} {label}" for label, n in Counter(item.label for item in result.checks).items())
+    line = f"✓ {result.name}: every check passes ({counts})"
+    _show(f'<details class="lesutil-checks"><summary>{html.escape(line)}</summary>{cards}{closing}</details>', line)
 
 
 def results_table(results: Iterable[Result]) -> None:
@@ -98,4 +99,4 @@ def _table(heads: list[str], rows: list[list[str]]) -> str:
 
 
 def _show(page: str, text: str) -> None:
-    display({"text/html": page, "text/plain": text}, raw=True)
+    show({"text/html": page, "text/plain": text})

@@ -1,0 +1,77 @@
+"""How the stepwise chapter describes a model, and the settings that the paper leaves open."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from lesutil.chapters import paper
+from lesutil.chapters.stepwise import MODELS, SMALL_WEIGHTS, keep_variations
+from lesutil.data.images import ImageData
+from lesutil.estimators.arguments import checked_name
+from lesutil.float64_speed import is_slow_at_float64
+from lesutil.models import plans, stepwise
+from lesutil.models.stepwise import Preparation, Trajectory
+from lesutil.models.training import Recipe
+from lesutil.report.run import Run
+from lesutil.seeds import seeded
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Callable[[int], nn.Module]  # what is trained, from a seed
+    recipe: Recipe
+    probes: Sequence[int]  # the epochs at which a step is measured
+    per_class: int = 20
+    seeds: int = 1
+    method: str = "exact"
+    body: Callable[[int], nn.Module] | None = None  # turns the images into fixed features first
+
+    def __post_init__(self) -> None:
+        checked_name(self.method, "method", ("exact", "first-order"))
+
+
+def trained(run: Run, model: Model, images: ImageData, seed: int) -> Trajectory:
+    with seeded(seed, "model"):
+        network, body = model.network(seed), model.body(seed) if model.body else None
+    drawn = images.draw(model.per_class, seed)
+    return stepwise.follow(
+        network, body, drawn, model.recipe, model.probes, seed=seed, device=run.device, cache=run.cache
+    )
+
+
+def resnet_method(run: Run) -> str:
+    """The one that was asked for, or else exact steps where they are affordable."""
+    is_fast = run.device.type == "cuda" and not is_slow_at_float64(run.device)
+    affordable = "exact" if run.parameters["profile"] == "paper" and is_fast else "first-order"
+    run.parameters["resnet_method"] = run.parameters["resnet_method"] or affordable
+    return run.parameters["resnet_method"]
+
+
+def require_sizes(run: Run, models: Mapping[str, Model], images: ImageData) -> None:
+    largest = max(plans.drawn_sizes(images, model.per_class) for model in models.values())
+    plans.require_matrices(largest, sum(model.seeds * len(model.probes) for model in models.values()))
+    if resnet := models.get(MODELS["resnet"]):
+        (m, tests), probes = plans.drawn_sizes(images, resnet.per_class), resnet.seeds * len(resnet.probes)
+        plans.require_resnets(resnet.seeds * (m + tests), 32, resnet.recipe.batch_size, run.device, copies=probes)
+        checked = len(resnet.probes) * min(run.parameters["exact_rows"], m)
+        plans.forecast_exact_steps((probes * m if resnet.method == "exact" else checked) * tests, run.device)
+
+
+def vary(run: Run, models: Mapping[str, Model], images: ImageData) -> None:
+    """Train the paper's three networks with other preparations of the images, and other first weights."""
+    seed, varied = run.parameters["seed"], dict[tuple[str, str], Trajectory]()
+    preparations = {
+        "resnet": [Preparation((-1, 1))],
+        "linear": [Preparation((-1, 1)), Preparation((0, 1))],
+        "random_features": [Preparation(side=96), Preparation(side=224)],
+    }
+    train = run.bind(stepwise.train_trajectory)
+    for name in [name for name, title in MODELS.items() if run.parameters["variations"] and title in models]:
+        model, listed = models[MODELS[name]], list(paper.STEPWISE_ACCURACY[name])
+        given = (name, images.draw(model.per_class, seed), model.recipe)
+        for way in preparations[name]:
+            varied[name, str(way)] = train(*given, [10] if name == "resnet" else listed, seed=seed, preparation=way)
+        if name == "resnet":
+            varied[name, SMALL_WEIGHTS] = train(*given, listed, seed=seed, small_weights=True)
+    keep_variations(run, varied)
