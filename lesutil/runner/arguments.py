@@ -40,6 +40,11 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     cluster.add_argument("--scheduler", metavar="ADDRESS", help="a running Dask scheduler (default: start one here)")
     cluster.add_argument("--workers", type=int, metavar="N", help="workers to start (default: one a GPU, or a core)")
     sweep.add_argument("--out", type=_folder, required=True, metavar="DIR", help="where the results go")
+    _add_view(sweep)
+
+    plot = command("plot", "draw a finished sweep again")
+    plot.add_argument("out", type=_folder, metavar="DIR", help="the sweep's folder")
+    _add_view(plot)
 
     record = command("record", "run the paper profile on CIFAR-10, and write the records that the book draws")
     record.add_argument(
@@ -60,6 +65,13 @@ def _add_notebook(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", action="append", default=[], metavar="YAML", help="parameters as YAML")
     parser.add_argument("-f", action="append", default=[], type=Path, metavar="FILE", help="parameters in a YAML file")
     parser.add_argument("--profile", metavar="quick|paper", help="the scale (default: quick)")
+
+
+def _add_view(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--metrics", nargs="+", default=[], metavar="NAME", help="a panel for each")
+    parser.add_argument("--x", metavar="NAME", help="the parameter on the horizontal axis")
+    parser.add_argument("--by", nargs="*", metavar="NAME", help="a line for each setting of these parameters")
+    parser.add_argument("--log", default="", choices=["x", "y", "xy"], help="logarithmic axes; xy also fits a slope")
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:

@@ -94,7 +94,29 @@ def _sweep(arguments: Namespace) -> None:
 
     notebook = find_notebook(arguments.notebook)
     fixed, grid = notebook.checked(_given(arguments)), read_grid(notebook, arguments.grid)
-    sweep(notebook, fixed, grid, arguments.out, scheduler=arguments.scheduler, workers=arguments.workers)
+    sweep(
+        notebook,
+        fixed,
+        grid,
+        arguments.out,
+        scheduler=arguments.scheduler,
+        workers=arguments.workers,
+        view=_view(arguments),
+    )
+
+
+def _plot(arguments: Namespace) -> None:
+    from lesutil.report.folder import RunFolder
+    from lesutil.runner.sweep_plot import write_plot
+
+    with (folder := RunFolder(arguments.out)).held():
+        print(write_plot(folder, _view(arguments)))
+
+
+def _view(arguments: Namespace) -> Any:
+    from lesutil.runner.sweep_plot import View
+
+    return View(arguments.metrics, arguments.x, arguments.by, arguments.log)
 
 
 def _record(arguments: Namespace) -> None:
@@ -121,5 +143,6 @@ _COMMANDS = {
     "book": (_book, "book"),
     "pdf": (_pdf, "pdf"),
     "sweep": (_sweep, "sweep"),
+    "plot": (_plot, "run"),
     "record": (_record, "run"),
 }

@@ -62,8 +62,10 @@ def execute(
             raise
         _save(node, folder, copy)
         if has_page and (out / "record.json").exists():
-            page = standalone_page(node, notebook.title, read_results(notebook, out))
-            folder.write(f"{notebook.name}.html", page)
+            if folder.foreign([page := f"{notebook.name}.html"]):  # users export notebooks to this very name
+                print(f"lesutil: {out / page} is yours, so the run's page is not written.", file=terminal)
+            else:
+                folder.write(page, standalone_page(node, notebook.title, read_results(notebook, out)))
     return node
 
 

@@ -64,7 +64,7 @@ class Notebook:
         """The files that a run will write, as far as its code spells their names out."""
         calls = re.findall(r"""\brun\.(figure|slider|table)\(\s*["']([^"']+)["']""", "\n".join(self.code))
         shown = (pattern.format(name) for kind, name in calls for pattern in _SAVED_AS[kind])
-        return [f"{self.name}.ipynb", f"{self.name}.html", *RESULTS, "arrays.npz", *shown]
+        return [f"{self.name}.ipynb", *RESULTS, "arrays.npz", *shown]
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return read_parameters(self.parameters, given)

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from lesutil.runner.errors import Failure
 from lesutil.runner.execution import read_results
 from lesutil.runner.grid import Grid, grid_points
 from lesutil.runner.notebooks import Notebook
-from lesutil.runner.sweep_report import REPORT_FILES, PointResult, write_report
-from lesutil.runner.sweep_worker import Outcome, run_point
+from lesutil.runner.sweep_plot import PLOTS, View, write_plot
+from lesutil.runner.sweep_report import POINTS, SEEDS, PointResult, write_tables
+from lesutil.runner.sweep_worker import Outcome, run_point, thread_settings
 
 _CONNECT_SECONDS = 10
 
@@ -35,23 +37,25 @@ def sweep(
     *,
     scheduler: str | None = None,
     workers: int | None = None,
+    view: View | None = None,
 ) -> None:
-    """Leave each point's run in out/points, and the table and the plot in `out`. Fails at the end if a point did."""
+    """Leave each point's run in out/points, and the tables and the plot in `out`. Fails at the end if a point did."""
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be at least 1, not {workers}.")
+    (view := view or View()).check(list(grid))
     points, report, results = grid_points(grid), RunFolder(out), {}
     folders = {name: RunFolder(out / "points" / name) for name in points}
     with report.held(), settling():
-        report.require_free(REPORT_FILES)
+        report.require_free([POINTS, SEEDS, *PLOTS])
         for folder in folders.values():
             folder.require_free(notebook.outputs)
         if not scheduler and "data" not in grid:
             settle_data([notebook], fixed)
         device = notebook.device({**fixed, **next(iter(points.values()))})
         with _connect(scheduler) if scheduler else _start_cluster(workers, device, len(points)) as client:
+            submit = partial(client.submit, run_point, notebook, threads=thread_settings(), pure=False)
             waiting = {
-                client.submit(run_point, notebook, {**fixed, **point}, reuse.kept_key(folders[name]), pure=False): name
-                for name, point in points.items()
+                submit({**fixed, **point}, reuse.kept_key(folders[name])): name for name, point in points.items()
             }
             print(f"Sweeping {notebook.name} over {len(points)} points", file=sys.stderr)
             try:
@@ -63,7 +67,12 @@ def sweep(
             finally:
                 client.cancel(list(waiting))  # each worker then ends its kernel
         report.clear()
-        print(write_report([results[name] for name in points], grid, report))
+        write_tables([results[name] for name in points], report)
+        print(out / POINTS)
+        try:
+            write_plot(report, view)
+        except InputError as error:
+            raise InputError(f"{error} The results are saved, and `lesutil plot` draws them.") from None
     if failed := [name for name in points if results[name].error]:
         raise Failure(f"{len(failed)} of {len(points)} points failed: {', '.join(failed)}. A rerun tries only those.")
 

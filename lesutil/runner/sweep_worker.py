@@ -23,6 +23,7 @@ from lesutil.runner.execution import execute, read_results
 from lesutil.runner.notebooks import Notebook
 from lesutil.sources import source_root
 
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _ENDING = (Status.closing, Status.closed)
 _thread = threading.local()
 _thread_numbers = itertools.count()
@@ -35,7 +36,15 @@ class Outcome:
     skipped: bool = False
 
 
-def run_point(notebook: Notebook, parameters: Mapping[str, Any], finished_key: str | None) -> Outcome:
+def thread_settings() -> dict[str, str]:
+    """What the user has set. As in the libraries themselves, OpenMP's setting stands in for the other two."""
+    given = {name: os.environ.get(name) or os.environ.get(_THREADS[0]) for name in _THREADS}
+    return {name: value for name, value in given.items() if value}
+
+
+def run_point(
+    notebook: Notebook, parameters: Mapping[str, Any], finished_key: str | None, threads: Mapping[str, str]
+) -> Outcome:
     """Run, unless `finished_key` is this run's key. Only the worker can tell: the code and the data are its own."""
     with tempfile.TemporaryDirectory(dir=get_worker().local_directory) as scratch:
         folder, error = RunFolder(Path(scratch)), ""
@@ -44,7 +53,7 @@ def run_point(notebook: Notebook, parameters: Mapping[str, Any], finished_key: s
             key = reuse.run_key(notebook, parameters, data, source_root())
             if key == finished_key:
                 return Outcome(skipped=True)
-            environment = _this_share(notebook.device(parameters))
+            environment = {**_this_share(notebook.device(parameters)), **threads}
             execute(notebook, parameters, folder.path, environment=environment, is_cancelled=_is_cancelled)
             reuse.keep_key(folder, key, read_results(notebook, folder.path), data)
         except (InputError, Failure, OSError) as fault:
@@ -68,14 +77,14 @@ def _this_share(device: str) -> dict[str, str]:
     gpus = [visible.split(",")[number] if visible else str(number) for number in numbers]
     worker = get_worker()
     threads = {**get_client().nthreads(), worker.address: worker.state.nthreads}
-    return share(threads, worker.address, _thread.number, CPU_COUNT, gpus)
+    # Dask's nanny sets one thread by itself, which is not the user's wish.
+    own = {name: value for name, value in thread_settings().items() if not (worker.nanny and value == "1")}
+    return share(threads, worker.address, _thread.number, CPU_COUNT, gpus) | own
 
 
 def share(threads: Mapping[str, int], worker: str, thread: int, cores: int, gpus: Sequence[str]) -> dict[str, str]:
     """The environment that gives one thread of one worker its part of a machine's cores, and one of its GPUs."""
     here = {address: n for address, n in threads.items() if get_address_host(address) == get_address_host(worker)}
     place = sum(n for address, n in here.items() if address < worker) + thread % here[worker]
-    environment = dict.fromkeys(
-        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(max(1, cores // sum(here.values())))
-    )
+    environment = dict.fromkeys(_THREADS, str(max(1, cores // sum(here.values()))))
     return {**environment, "CUDA_VISIBLE_DEVICES": gpus[place % len(gpus)]} if gpus else environment

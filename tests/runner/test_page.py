@@ -39,10 +39,13 @@ def test_a_page_needs_no_other_file_and_carries_plotly_only_for_a_slider():
     assert ["plotly.js" in each.text + "".join(s.string for s in each("script")) for each in (plain, slider)] == [0, 1]
 
 
-def test_a_run_leaves_its_page(lesutil, light, tmp_path):
+def test_a_run_leaves_its_page_unless_the_reader_has_one(lesutil, light, tmp_path):
     assert lesutil("run", light, "-p", "x", "4", "--out", tmp_path / "out")[0] == 0
     found = BeautifulSoup((tmp_path / "out/light.html").read_bytes(), "html.parser")
     assert found.h1.text == "A light notebook" and "x4.0" in found.select(".about")[0].text
+    (tmp_path / "out/light.html").write_text("mine")
+    status, said = lesutil("run", light, "--out", tmp_path / "out")
+    assert status == 0 and "is yours" in said and (tmp_path / "out/light.html").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,9 @@ import pytest
 from dask.system import CPU_COUNT
 
 from lesutil import device
-from lesutil.report.records import Record
 from lesutil.runner import sweep, sweep_worker
 from lesutil.runner.grid import grid_points, read_grid
 from lesutil.runner.notebooks import Notebook
-from lesutil.runner.sweep_report import PointResult, draw
 from lesutil.runner.sweep_worker import share
 
 
@@ -37,6 +35,7 @@ def test_a_grid_reads_lists_and_drops_repeats(light):
         (["--grid", "x=1,000,2,000"], "thousands separator"),
         (["--grid", *(f"{name}={','.join(map(str, range(101)))}" for name in ("x", "epochs"))], "10,201 points"),
         (["--grid", "x=1", "--workers", "0"], "at least 1"),
+        (["--grid", "x=1", "--by", "y"], "parameter of the grid"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_it_starts(lesutil, light, tmp_path, words, cause):
@@ -63,19 +62,13 @@ def test_each_machine_shares_out_its_cores_and_gpus():
     assert alone["OMP_NUM_THREADS"] == "16" and "CUDA_VISIBLE_DEVICES" not in alone
 
 
-def test_the_plot_shows_the_metrics_that_vary_with_names_as_text():
-    grid = {"data": ["$a_$", "b"], "seed": [0, 1]}
-    results = [
-        PointResult(name, point, Record("n", {}, {"fixed": 1, "B": i}, {}), "")
-        for i, (name, point) in enumerate(grid_points(grid).items())
-    ]
-    figure = draw(results, grid)
-    figure.draw_without_rendering()  # would fail on the name, read as maths
-    (ax,) = figure.axes
-    assert ax.get_title() == "B" and [list(line.get_ydata()) for line in ax.lines] == [[0, 2], [1, 3]]
+@pytest.fixture
+def unset_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
-def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, tmp_path):
+def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
     out, log = tmp_path / "out", tmp_path / "log"
     log.mkdir()
     words = ["sweep", light, "-p", "log", log, "--workers", "2", "--out", out]
@@ -83,7 +76,7 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert status == 1 and "1 of 2 points failed: x=0.0" in printed and "Traceback" not in printed
     failed, done = table(out)
     assert (failed["status"], failed["inverse"]) == ("failed", "") and "ZeroDivisionError" in failed["error"]
-    assert (done["status"], done["x"], done["inverse"]) == ("ok", "2.0", "0.5")
+    assert (done["status"], done["x"], done["inverse"]) == ("ok", "2.0", "0.5") and done["threads"] == "7"
     assert (out / "sweep.png").exists() and (out / "points/x=0.0/light.ipynb").exists()
 
     assert lesutil(*words, "--grid", "x=2,4")[0] == 0
@@ -91,7 +84,7 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert sorted(path.name.split("-")[0] for path in log.iterdir()) == ["0.0", "2.0", "4.0"]
 
 
-def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, cluster, wait_for):
+def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, unset_threads, cluster, wait_for):
     address, (victim, _) = cluster
     log = tmp_path / "log"
     log.mkdir()
