@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 from lesutil.errors import InputError
 
-_RUN = ("papermill", "jupytext", "ipykernel", "pandas", "pydantic", "yaml", "sphinx-mathjax-offline")
+_RUN = ("papermill", "jupytext", "ipykernel", "pandas", "pydantic", "yaml")
 _MODULES = {
     "run": _RUN,
-    "book": (*_RUN, "jupyter_book", "sphinx_proof", "plotly"),
+    "book": (*_RUN, "jupyter_book", "sphinx_proof", "sphinx-mathjax-offline", "plotly"),
     "pdf": ("playwright", "bs4", "yaml"),
     "sweep": (*_RUN, "distributed"),
 }

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -64,6 +65,8 @@ def execute(
         if has_page and (out / "record.json").exists():
             if folder.foreign([page := f"{notebook.name}.html"]):  # users export notebooks to this very name
                 print(f"lesutil: {out / page} is yours, so the run's page is not written.", file=terminal)
+            elif not find_spec("sphinx-mathjax-offline"):  # an install of the first release lacks it
+                print("lesutil: for the run's HTML page, install the extra [run] again.", file=terminal)
             else:
                 folder.write(page, standalone_page(node, notebook.title, read_results(notebook, out)))
     return node
