@@ -75,9 +75,8 @@ def alike(found: Elasticity) -> str:
 def elasticity_sentence(subject: str, found: Elasticity) -> str:
     """What `elasticity()` found, as plain text. `subject` is what was measured, as it would follow "For"."""
     ratio = found.ratio
-    diagonal = (
-        f"For {subject}, the diagonal is {found.diagonal}: a ratio of {ratio:.1f}, beside {ratio.labels_alone:.1f}."
-    )
+    reading = found.diagonal + ", or near it" * found.diagonal.startswith("what")
+    diagonal = f"For {subject}, the diagonal is {reading}: a ratio of {ratio:.1f}, against {ratio.labels_alone:.1f}."
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
     if found.verdict == "needs a second training":

@@ -76,7 +76,7 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert status == 1 and "1 of 2 points failed: x=0.0" in printed and "Traceback" not in printed
     failed, done = table(out)
     assert (failed["status"], failed["inverse"]) == ("failed", "") and "ZeroDivisionError" in failed["error"]
-    assert (done["status"], done["x"], done["inverse"]) == ("ok", "2.0", "0.5") and done["threads"] == "7"
+    assert (done["status"], done["x"], done["inverse"]) == ("ok", "2.0", "0.5") and float(done["threads"]) == 7
     assert (out / "sweep.png").exists() and (out / "points/x=0.0/light.ipynb").exists()
 
     assert lesutil(*words, "--grid", "x=2,4")[0] == 0
