@@ -244,7 +244,7 @@ run.say(
 run.say(literal(accuracy.control_sentence(run.snapshot())))
 
 # %% [markdown]
-# We call a training *chaotic* if that share is above 10%. Its reruns then measure the optimiser's instability, more than the image
+# We call a training *chaotic* if a hundredth of an image's weight has over 10% of the full effect. Its reruns then measure the optimiser's instability, more than the image
 # that was removed.
 #
 # ## 4. Does the change fall as 1/m?
@@ -349,7 +349,7 @@ run.say(f"""
     {literal(accuracy.scaling_sentence(record))}
 
     A single slope can hide a bend. With the weaker penalty, the head gets every training image right at
-    {accuracy.perfect_fits(record)}. While it can do that, each image keeps weights of its own. Nothing then forces its effect to
+    {accuracy.perfect_fits(record)}. While it can do that, it has enough freedom to fit each image separately. Nothing then forces its effect to
     shrink as others are added.
 """)
 
@@ -389,7 +389,7 @@ def influence_error(rows, width=512):
 
 whole = influence_error(kept)
 run.say(
-    f"The error goes from {whole:.0%} to {influence_error(kept, 3):.0%}. With few weights, no image has a direction to itself."
+    f"The error goes from {whole:.0%} to {influence_error(kept, 3):.0%}. With few weights, images share their directions, which tends to lower the leverage."
 )
 
 # %% [markdown]

@@ -37,13 +37,15 @@ run = start("computing", globals())
 #
 # **Few examples: Woodbury's identity.** The $\operatorname{diag}(p_i)$ terms and the penalty are block diagonal, with one block
 # $L_c L_c^\top$ for each class. The $p_i p_i^\top$ terms have rank $m$ in all. Put $Z_c = X L_c^{-\top}$, let $Q_c$ be the
-# diagonal matrix of the $p_{ic}/\sqrt m$, and let $U = [Q_1 Z_1, \dots, Q_C Z_C]$. Then $H = L (I - U^\top U) L^\top$, and
+# diagonal matrix of the $p_{ic}/\sqrt m$, and let $U = [Q_1 Z_1, \dots, Q_C Z_C]$. Let $L$ have the blocks $L_c$ on its diagonal.
+# Then $H = L (I - U^\top U) L^\top$, and
 #
 # $$
 # H^{-1} = L^{-\top} \left(I + U^\top S^{-1} U\right) L^{-1}, \qquad S = I - U U^\top.
 # $$
 #
-# That takes $C$ factorisations of size $d$ and one of size $m$. For the whole matrix, write $U_c = Q_c Z_c$ and, with primes for
+# That takes $C$ factorisations of size $d$ and one of size $m$. We want the *values*: the influence estimates for all pairs of
+# a training and a test point. Write $U_c = Q_c Z_c$ and, with primes for
 # the test side, $T_c = R'_c Z'_c$, where $R'_c$ is the diagonal matrix of the $r'_{jc}$. A training residual $r_{ic}$ equals
 # $p_{ic}$ in every class but the row's own, $y_i$, where it is $\rho_i = (p_{iy_i} - 1)/p_{iy_i}$ times as large. So split each
 # row of two sums into the term of its own class, $O$, and the others, $E$:
@@ -95,7 +97,8 @@ run = start("computing", globals())
 #
 # **First order.** The values are $-\gamma\, \nabla l(z_i) \cdot \nabla l(z)$, a sum over the parameters, so `sgd_step` adds
 # them up one layer at a time. Let a linear or convolutional layer have inputs $a_s$ at $S$ positions, and let $g_t$ be the
-# gradient of the loss in its outputs at $T$ positions. If tap $k$ reads position $s(k, t)$, and $a = 0$ in the padding, the
+# gradient of the loss in its outputs at $T$ positions. A *tap* is one position within the kernel; a linear layer has one.
+# If tap $k$ reads position $s(k, t)$, and $a = 0$ in the padding, the
 # gradient in that tap's weights is $\sum_t g_t\, a_{s(k,t)}^\top$. For two examples, the layer therefore contributes
 #
 # $$
@@ -147,7 +150,7 @@ run.say(f"""
 
 # %% [markdown]
 # - **Rates.** The *matmul share* is the
-#   operations that a route executes, over its time, as a share of that rate. GPU times are not measured; a test checks
+#   operations that a route executes, over its time, as a share of the machine's GFLOP/s given above. GPU times are not measured; a test checks
 #   that no method reads values back to the host once a row.
 # - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use those data, through
 #   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian

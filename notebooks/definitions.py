@@ -15,8 +15,8 @@
 #
 # This part of the book proves every result of their Appendix A, and runs checks under each proof. The results and the
 # main lines of argument are theirs; the wording is ours. One step needs a new argument, and a few need small repairs;
-# the [errata](errata.ipynb) explain them. All twelve numbered statements stand: Lemma A.4 and Corollary A.1 on a bounded space,
-# and Proposition A.2 in the readings that we spell out.
+# the [errata](errata.ipynb) explain them. All twelve numbered statements stand, but three need care. Lemma A.4 and Corollary A.1
+# need a bounded space. Proposition A.2 holds in the two readings that we spell out.
 #
 # <div class="note">
 #
@@ -66,7 +66,7 @@ run = start("definitions", globals())
 #
 # </div>
 #
-# Write $\bar\beta(x) = \mathbb{E}_z\, \beta(x, z)$ for the mean effect of removing $x$. Three numbers sum up $\beta$:
+# Write $\bar\beta(x) = \mathbb{E}_z\, \beta(x, z)$ for the mean effect of removing $x$, which is a whole example, like $z$. Three numbers sum up $\beta$:
 #
 # | Constant | Definition | In words |
 # |---|---|---|
@@ -178,7 +178,8 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 # | **simulated** | real fits and runs, or a known law, in floating point | it holds on those examples |
 # | **argued** | nothing is executed | it rests on the written proof |
 #
-# A certificate may assume that sizes, constants and scales are positive or non-negative, as their meaning requires, and
+# (Later chapters also use *certificate* for a proved bound on a model.)
+# A symbolic certificate may assume that sizes, constants and scales are positive or non-negative, as their meaning requires, and
 # that $x$, $x_1, x_2, x_3$ and $V$ are real. All else that it assumes is listed after "Given". The formula on the page
 # is typeset from the text that is checked, and `lesutil.bounds` evaluates that same text. The tests alter each
 # constant, sign and exponent of each symbolic claim, and require the check to fail; they tighten every other check

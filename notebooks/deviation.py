@@ -10,7 +10,7 @@
 # # Lemma A.4: the bad events are rare
 #
 # The good event $E_{-k}$ of [the martingale argument](martingale.ipynb) asks an average of $\beta(x, z_j)$ to be near its mean for *every* $x$ at
-# once. Hoeffding's inequality handles one $x$. How do we get infinitely many? By checking a finite net of points, and
+# once. Hoeffding's inequality handles one $x$. How do we get infinitely many? By checking a *net*, which is a finite set with a point near every $x$, and
 # letting continuity do the rest. The paper sketches this; here every constant is worked out.
 
 # %% tags=["hide-input"]

@@ -266,7 +266,8 @@ run.figure(
 sizes = fine_grained.findings(recorded)
 run.say(f"""
     **The scale.** In the first seed our mean absolute values are {sizes["size"]}, and the paper's are 1.5 to 4.7. Those are hard to
-    read as changes in loss. Removing any one of 2,000 images would move a typical test loss by twice the loss of a coin toss.
+    read as changes in loss. If they were, removing one of 2,000 images would typically move a test loss by 1.5 or more. A coin toss has a
+    loss of only 0.69.
     Without the factor $1/m$, ours would be {sizes["size_times_m"]}. So we read the paper's table as leaving that factor out,
     although it does not say so.
 """)

@@ -234,12 +234,13 @@ run.figure(
 # The **diagonal ratio** sums a map up. It is the mean over pairs of the same class, divided by the mean over pairs of different
 # classes. Its interval comes from resampling images.
 #
-# A bright diagonal need not mean that a model has learnt which images are alike. Two images with one label push the same
+# A bright diagonal need not mean that a model has learnt which images are alike. Two images with the same label push the same
 # output up, whatever they show. With $C$ classes, that effect of the *labels alone* gives a ratio of $C - 1$.
 #
 # What labels cannot give is a pattern *off* the diagonal. So we split the images into two halves, and draw a map for each. The
-# **resemblance** is the correlation between the two maps, off their diagonals. This test is ours, not the paper's. Shuffled labels
-# fail it, as the last exercise of [the first chapter](start.ipynb) shows.
+# **resemblance** is the correlation between the two maps, off their diagonals, after we take out how sensitive each class is as a
+# whole. This test is ours, not the paper's. Shuffled labels
+# should fail it on fixed features, but for chance. The last exercise of [the first chapter](start.ipynb) tries this.
 
 # %% tags=["hide-input"]
 run.table("ratios", influence.ratio_rows(here))
@@ -267,7 +268,7 @@ run.say(literal(influence.signed_sentence(here)))
 run.table("maxima", influence.maxima_rows(here, compare=source.is_cifar10))
 
 # %% [markdown]
-# The gap between the first row and the next two is what a class-level notion of stability gains on the uniform one.
+# Uniform stability pays for the first row. A bound that averages over classes would pay only for one of the next two.
 # These numbers are changes in the loss, $\beta_m$; the theorems' $\beta$ is $m$ times as large.
 #
 # Which images are behind the maxima? For each model, here is the training image with the largest single effect. The number over a

@@ -101,7 +101,7 @@ run = start("kernels", globals())
 # D = \frac{\sigma^2\, \mathbb{E}\kappa^2}{2\lambda} \le B.
 # $$
 #
-# So the gain over uniform stability is $B/M_\beta = \mathbb{E}\kappa/\bar\kappa$.
+# So $B/M_\beta = \mathbb{E}\kappa/\bar\kappa$. The smaller this is, the more we gain over uniform stability.
 #
 # ## Support vector machines
 #
@@ -166,7 +166,8 @@ run.say(f"""
 
 # %% [markdown]
 # Each dot is one removed point and one test point; the smallest changes, zeros included, are drawn on the floor of the
-# plot. For the SVM, the lemma's constant leaves almost nothing to spare. No uniform bound can go below the dashed line, yet
+# plot. For the SVM, the lemma's constant leaves almost nothing to spare. The dashed line is the largest measured change.
+# No uniform bound can go below it, yet
 # most of the SVM's pairs have a bound far below it. For least squares there is more room, because $\sigma$ allows for the worst
 # prediction of any function in the ball, and enters squared.
 #

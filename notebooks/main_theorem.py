@@ -48,9 +48,9 @@
 # | $M$, $\tilde M$ | short for $2 \left(M_\beta + B + M_l\right)$ and $2 \left(2 B + \eta + M_l\right)$ |
 # | $C'$ | a constant of the paper's proof; ours allows $C' = 1$ |
 #
-# The proof has two halves: the gap is small on average, and it stays near its average. The second half is
-# [the martingale argument](martingale.ipynb). The first needs a repair, which adds a term. We show that the theorem has enough
-# slack to absorb it, and so holds exactly as stated.
+# The paper's proof has two halves: the gap is small on average, and it stays near its average. The second half is
+# [the martingale argument](martingale.ipynb). The first needs a repair, which adds a term. To get the theorem exactly as stated, we take another
+# route. It uses McDiarmid's inequality and [Theorem 1](finite_sample.ipynb#theorem-1), and not the martingale chapter.
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs.display import check, refute
@@ -196,7 +196,7 @@ check(main_theorem.CONCENTRATION)
 # **Case 1: $\eta > M_\beta$.** Replacing one point moves $mR$ by at most $2B$, its own loss by at most $M_l$, and the
 # other losses by at most $2M_\beta$ in all. So it moves $m\Delta$ by at most $\tilde M$. By McDiarmid's inequality,
 # $\Delta$ reaches $\mathbb{E}\Delta + \varepsilon/2$ with probability at most $e^{-t}$. The other half of $\varepsilon$
-# covers the diagonal: $2tm \ge 1$ gives $\varepsilon \ge \tilde M/m$, and $D \le \eta \le \tilde M/2$. Hence
+# covers the extra term $D/m$ of the expected gap: $2tm \ge 1$ gives $\varepsilon \ge \tilde M/m$, and $D \le \eta \le \tilde M/2$. Hence
 # $\mathbb{E}\Delta \le 2B/m + \varepsilon/2$.
 #
 # **Case 2: $\eta \le M_\beta$.** Put $w^2 = \sqrt{2t/m} = \varepsilon/\tilde M$. As
@@ -207,7 +207,8 @@ check(main_theorem.CONCENTRATION)
 # \eta^2 \ge 32 M_\beta^2 w^2.
 # $$
 #
-# Take $\delta = 2e^{-t}$ in Theorem 1, with $b$ and $\eta_m$ as defined there. By
+# Take $\delta = 2e^{-t}$ in Theorem 1, where $b = \min(M_l, M_\beta/m)$ and $\eta_m = \sqrt{2bBt} + bt/3$.
+# This $\eta_m$ is not the slack $\eta$. By
 # [its corollary](finite_sample.ipynb#corollary-recovery), its bound is below $2B/m + \varepsilon$ if
 #
 # $$
@@ -249,10 +250,10 @@ check(main_theorem.LEMMA_A1)
 # probability $2e^{-t} = \delta$. If $\eta > M_\beta$, we are done. Otherwise we must check its condition.
 #
 # Put $y = (2M/\tilde M)\sqrt{2t/m}$ and $a = \eta^2/(128M_\beta^2)$, so that $a \le 2$. The left side of the lemma's
-# condition equals $y + y^2/2 - t/m$. The third assumption says $y \le a$, so that side is at most $a + a^2/2 \le 2a$.
-# By the first assumption, the right side is at least $4a - 2a = 2a$.
+# condition equals $y + y^2/2 - t/m$. The theorem's third condition says $y \le a$, so that side is at most $a + a^2/2 \le 2a$.
+# By its first condition, the right side is at least $4a - 2a = 2a$.
 #
-# The left sides of all three assumptions tend to 0 as $m$ grows, with the constants fixed. So they hold for all large
+# The left sides of all three conditions tend to 0 as $m$ grows, with the constants fixed. So they hold for all large
 # $m$. ∎
 #
 # </div>
@@ -268,7 +269,7 @@ check(main_theorem.THEOREM_3_1)
 #
 # $M_\beta$ has left the formula, but not the theorem. Take $10^9$ equally likely cells. On a sample of size $n$, let
 # the loss be $1 - \min(1, 1000/n)$ on the cells seen, and 1 elsewhere. This is locally elastic at every size, with
-# $\beta = 1001$ on the diagonal and 1 off it, so $B$ is barely above 1. At $m = 1000$ the training loss is 0, and the
+# $\beta = 1001$ when the test point is in the removed point's cell, and 1 otherwise, so $B$ is barely above 1. At $m = 1000$ the training loss is 0, and the
 # risk is almost 1. With $\eta = 1$ and $\delta = 0.05$:
 
 # %%

@@ -75,8 +75,8 @@ run = start("martingale", globals())
 #
 # **Proof**
 #
-# Let $F_k = \sum_{j \ne k} l(\mathcal{A}_{S^{-k}}, z_j)$ for the summed loss, and $m R(S^{-k})$ minus that sum for the
-# gap. Put $y = \frac1m \sum_{j \ne k} \beta(z_k, z_j)$. Then $y \le M_\beta$ always, and $y \le B + \eta$ on $E_{-k}$.
+# Let $F_k = \sum_{j \ne k} l(\mathcal{A}_{S^{-k}}, z_j)$ when $F$ is the summed loss. When $F = m\Delta$, let $F_k$ be
+# $m R(S^{-k})$ minus that sum. This is the companion; do not confuse it with $\mathcal{F}_k$. Put $y = \frac1m \sum_{j \ne k} \beta(z_k, z_j)$. Then $y \le M_\beta$ always, and $y \le B + \eta$ on $E_{-k}$.
 #
 # Removing $z_k$ drops one loss, which lies in $[0, M_l]$. By H2 it moves the other losses by at most $y$ in all, and
 # $m R$ by at most $B$. So $F - F_k$ lies in $[-y,\, M_l + y]$ for the summed loss, and in $[-M_l - B - y,\, B + y]$ for
@@ -260,7 +260,7 @@ run.figure(
 
 # %% [markdown]
 # The figure is for the summed loss of the memoriser on three cells. Both curves are 0 at $\xi = 0$, which is why the
-# closest case above comes so near its bound. Elsewhere the lemma has room to spare: it knows the range of each
+# folded check above reports a case so near its bound. Elsewhere the lemma has room to spare: it knows the range of each
 # difference, but not its variance.
 #
 # ## Lemma A.6: both parts together

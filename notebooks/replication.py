@@ -55,7 +55,8 @@ run.say(f"Of the {headlines['counted']} claims that count, {headlines['tally']}.
 #
 # ## The rule
 #
-# One rule serves every row of a kind. **We set these rules after we had seen the results.** A distance is from the paper's
+# A claim is *reproduced* if our numbers are close to the paper's. It is *reproduced in kind* if only the pattern or the rough size
+# agrees. Claims of the same type share one rule. **We set these rules after we had seen the results.** A distance is from the paper's
 # value to the range of our seeds, unless the rule names the median.
 
 # %% tags=["remove-input"]
@@ -65,7 +66,7 @@ run.say(f"""
     |---|---|---|
     | Accuracies, train and test both | within {near} points | within {far} points |
     | The size of a sensitivity | our median is within a factor of {close}, or the value lies inside a narrow range | within a factor of {wide} of a narrow range |
-    | A pair of Table 2 | as in kind, and both sizes reproduced | in every seed, an image matters more to its own fine class than to the other one with its label, by more than noise |
+    | A pair of Table 2 | the rule on the right holds, and both values meet the rule for a size | in every seed, an image matters more to its own fine class than to the other one with its label, by more than noise |
     | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
 
     A range is *narrow* if its ends differ by less than a factor of {wide}.
@@ -97,7 +98,7 @@ run.table("verdicts_influence", replication.table_rows(groups["influence"]))
 run.say(rf"""
     **body.** Our pretrained model is less accurate than the paper's 93.1%. In per cent, it reaches {found["body_whole_accuracy"]} on all
     10,000 test images, and {found["body_accuracy"]} on the 1,000 that a seed draws. Its body was fine-tuned for three epochs on a
-    CPU, on JPEG copies. We have not separated the effect of the copy from that of the short training.
+    CPU, on a JPEG copy of CIFAR-10. We have not separated the effect of the compression from that of the short training.
 
     The maxima follow how well the head fits. We trained it for a fifth of the epochs, for as many, and for four times as many. The
     largest change was then {found["pretrained_by_epochs"]}, beside the paper's 3.05.
@@ -164,7 +165,7 @@ run.say(f"""
 #
 # | Setting | Our choice |
 # |---|---|
-# | The images | a seeded draw of each class, from the copy that the picture names |
+# | The images | a seeded draw of each class, from the copy of CIFAR-10 that is named under Figure 1 |
 # | Their preparation | 32 pixels, each channel standardised by ImageNet's mean and deviation, no augmentation |
 # | The pretrained body | ImageNet weights, with all but the first layer fine-tuned on all training images |
 # | The random body | torchvision's initialisation, in eval mode |

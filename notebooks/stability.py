@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Is the algorithm itself locally elastic?
 #
-# The paper's pictures of local elasticity are estimates, made in a network's last layer. Its theorems are about something
+# The paper's pictures of local elasticity are estimates in a network's last layer, or the effects of one SGD step. Its theorems are about something
 # else: the change when the *whole training* runs without a point. Here we measure that change, by training small networks
 # again and again. We ask three questions.
 #
@@ -180,7 +180,8 @@ if len(spare.labels) > len(names):
 # Let $T$ be the sum of the step sizes. We score three estimates, each averaged over the same orders of the batches.
 #
 # - **Influence** in the last layer, damped by $1/T$ for the reason given in [the last chapter](two_layer.ipynb).
-# - **A Newton step** in the last layer, with $\lambda + 1/T$ as its penalty.
+# - **A Newton step** in the last layer, with $\lambda + 1/T$ as its penalty. It is influence, corrected for the curvature
+#   that the removed image supplied.
 # - **One SGD step** in every layer, at the trained weights. Over the whole training an image has a total step size
 #   of $T/m$, so that is the size that we give it.
 #
@@ -251,7 +252,7 @@ run.table("constants_paper", stability.constants_rows(record))
 run.say(stability.constants_sentence(record))
 
 # %% [markdown]
-# The larger this ratio, the more a locally elastic bound can gain on a uniform one. Compare it with the control's. The
+# The larger $M_\beta / B$ is, the more a locally elastic bound can gain on a uniform one. Compare it with the control's. The
 # bound does not ask *why* the average is small, so a large ratio is no evidence that a network has learnt anything.
 #
 # ## 2. Does sensitivity follow resemblance?
@@ -268,7 +269,7 @@ run.figure(
 )
 
 # %% [markdown]
-# A bright diagonal alone proves little. Two images with one label push the same output up, whatever they show. In a model
+# A bright diagonal alone proves little. Two images with the same label push the same output up, whatever they show. In a model
 # that knows nothing else, that makes the diagonal $C - 1$ times as bright as the rest, for $C$ classes. The table calls this
 # *labels alone*. Our control shows what is left of it after training on nothing but noise.
 #
@@ -437,7 +438,7 @@ largest = size * float(
     lesutil.rerun(stiffer, *kernel_sides, loss="hinge").values.abs().max()
 )
 run.say(rf"""
-    The bound falls tenfold, and this machine nearly attains it. The largest $\beta$ goes from
+    The bound falls tenfold. If `LinearSVC` stays near its bound, its changes fall about as much. The largest $\beta$ goes from
     {kernel_pairs["LinearSVC"][0].max():.3g} to {largest:.3g}.
 """)
 

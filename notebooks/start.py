@@ -172,7 +172,7 @@ s = lesutil.rerun(model, (x, y), test, loss="squared", rows=rows)
 torch.testing.assert_close(s.values, values[rows])
 
 # %% [markdown]
-# They agree. Now a caution. Two images with one label move each other whatever they show, so even noise has a bright
+# They agree. Now a caution. Two images with the same label push the same output up, whatever they show, so even noise has a bright
 # diagonal. `elasticity` therefore also tests the pattern *off* the diagonal. That test is ours, and not the paper's.
 
 # %%

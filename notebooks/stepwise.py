@@ -10,8 +10,8 @@
 # # One step of SGD
 #
 # Take one step of SGD on a cat. Does the loss move more at other cats than at trucks? The figure answers for three models,
-# through their training. A solid line is how many times more a step moves its own class. Its dashed line is what the same
-# model's prediction errors would give, with no help from the images.
+# through their training. A solid line is how many times more a step moves its own class. Its dashed line is a control: the same ratio,
+# computed from the labels and the model's predicted probabilities alone.
 
 # %% tags=["remove-input"]
 from dataclasses import replace

@@ -202,11 +202,13 @@ run.figure(
 # us do that. A **rerun** starts from the same weights and takes the same batches, but the term of $z_i$ is left out of
 # its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
 #
+# A *row* is one training point's effect on all the test points.
 # Rerunning every row would take over an hour a seed. We take the rows that estimates rank highest, and some at random.
 # A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**.
 #
 # Beside the paper's estimate we try a **damped** one. Let $T$ be the *training time*, the sum of all the step sizes. The
-# damped estimate replaces $H$ by its Gauss–Newton part, which is never negative, plus $\lambda + 1/T$ on the diagonal.
+# damped estimate replaces $H$ by its Gauss–Newton part, plus $\lambda + 1/T$ on the diagonal. That part leaves out the second
+# derivatives of $f$, so it has no negative eigenvalue.
 # The next section says why.
 
 
@@ -356,7 +358,8 @@ run.say(
 
 # %% [markdown]
 # **2. A tighter limit on the loss.** Suppose that we knew the loss to be at most 4, in place of $M_l$. At the reruns' constants, which
-# formula gains more: that of Theorem 3.1, or uniform stability?
+# formula falls by the larger amount: [Theorem 3.1](main_theorem.ipynb#theorem-a1), or
+# [uniform stability](finite_sample.ipynb#theorem-uniform)?
 
 # %% tags=["hide-cell"]
 constants = {name: run.metrics[f"rerun_{name}"] for name in ("M_beta", "B")}

@@ -77,7 +77,7 @@ extract, leave_one_out = map(
 # %% [markdown]
 # ## What is measured
 #
-# The backbone, less its last layer, is a fixed map $\phi$ from an image to features. On those we train a new linear
+# The *backbone* is the classifier that you name. Without its last layer it is the *body*, a fixed map $\phi$ from an image to features. On those we train a new linear
 # head $\theta = (W, b)$, to the exact minimum of
 #
 # $$
@@ -94,7 +94,7 @@ extract, leave_one_out = map(
 # Only the last layer counts as trained. If the backbone never saw your images, that is the whole story. If you
 # fine-tuned it on them, it is not: leaving an image out of the head does not take it out of the body. The values then
 # miss its effect through the features, a wrong label that the body has memorised can look right, and the bounds do not
-# apply, since $\phi$ depends on the training set. With a fine-tuned body, put in `train/` images that it has not seen.
+# apply, since $\phi$ depends on the training set. With a fine-tuned body, train the head on images that the body has not seen.
 #
 # </div>
 
@@ -167,7 +167,7 @@ run.figure(
 # diagonal means that an image matters most to its own class. On the right, blue is help and red is harm; red off the
 # diagonal marks classes that compete. A class with no image in one split leaves a blank line.
 #
-# Even images of pure noise give a bright diagonal, because two images with one label push the same output up. So
+# Even images of pure noise give a bright diagonal, because two images with the same label push the same output up. So
 # `elasticity` sets the diagonal beside what the labels alone would give. It also makes a test of our own: do two halves of
 # the images agree on which *different* classes move each other? That needs four classes or more.
 
@@ -301,7 +301,7 @@ run.say(f"""
 """)
 
 # %% [markdown]
-# The closer the solid curve is to the dashed one, the better the list. Planted labels
+# The dashed curve is a perfect list, with every planted label first. The closer the solid curve is to it, the better our list. Planted labels
 # are drawn at random, while real mistakes confuse similar classes, so expect real ones to be harder to find.
 #
 # ## The bounds
