@@ -103,7 +103,8 @@ warnings.simplefilter(
 # %%
 heads = accuracy.papers_heads(run, source, draw)
 # recipe = lesutil.Recipe("adam", 3e-4, 50, 50, l2)
-# heads["small images"] = accuracy.head_on(run, nn.Sequential(nn.AvgPool2d(4), nn.Flatten()), draw, recipe)
+# body = nn.Sequential(nn.AvgPool2d(4), nn.Flatten())
+# heads["small images"] = accuracy.head_on(run, body, draw, recipe)
 
 # %% [markdown]
 # ## 1. The error, as the penalty weakens

@@ -283,9 +283,9 @@ run.figure(
 )
 found = run.metrics
 run.say(f"""
-    With {100 * (1 - delta):g}% confidence, the error rate is at most **{min(certificate, 1):.3f}**, which
+    With {100 * (1 - delta):g}% confidence, the error rate is at most **{page.at_most(certificate)}**, which
     {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. The proved
-    $B/M_\\beta$ is at most {root_nu:.3f}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the
+    $B/M_\\beta$ is at most {page.at_most(root_nu)}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the
     test images show {found["measured_gap"]:.4f}. As a check, we trained again without each of five points. The largest
     change in a loss was {found["refit_ratio"]:.3f} of its proved bound.
 """)
@@ -511,7 +511,7 @@ shared = certificates.class_mean_terms(
 )
 run.say(f"""
     A union bound gives each plan $\\delta/100$. Hoeffding's term grows only with the root of a logarithm, but the remainder grows
-    tenfold. The limit would rise from {certificate:.3f} to {sum(shared.values()):.3f}.
+    tenfold. The limit would rise from {page.at_most(certificate)} to {page.at_most(sum(shared.values()))}.
 """)
 
 # %% [markdown]

@@ -168,6 +168,7 @@ def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
         "estimated_M_beta": f"{small.metrics['M_beta']:,.0f}",
         "rerun_ratio": f"{small.metrics['rerun_M_beta_over_B']:.0f}",
         "theorem_wins": two_layer_reruns.wins(small, "rerun_"),
+        "wins_with_own": two_layer_reruns.wins(small, "rerun_", "own_beta"),
         "network_ratios": " and ".join(ratios[:-1]),
         "control_ratio": ratios[-1],
         "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",

@@ -152,7 +152,8 @@ class Setup:
         """The mean loss and, for a classifier, the share of right answers, from the outputs of the trained model."""
         facts = {}
         for side, outputs in ((self.train, train_outputs), (self.test, test_outputs)):
-            facts[f"{side.name}_loss"] = float(self.measured.checked(outputs, side.targets(self.measured)).mean())
+            targets = self.measured.targets(side.labels, side.name).to(outputs.device)
+            facts[f"{side.name}_loss"] = float(self.measured.checked(outputs, targets).mean())
             if self.classes is not None and self.loss.kind != "squared":
                 right = count_right(outputs.reshape(len(side), -1), getattr(self.classes, side.name))
                 facts[f"{side.name}_accuracy"] = right / len(side)

@@ -6,6 +6,7 @@ import pytest
 
 from lesutil.chapters import paper, replication
 from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
+from lesutil.chapters.proofs.certified import at_most
 from lesutil.chapters.stepwise import SMALL_WEIGHTS
 from lesutil.report import records
 from lesutil.runner.arguments import RECORDED
@@ -15,6 +16,7 @@ RERUN_SENTENCES = [
     "M_β of {rerun_M_beta}, where its estimate gives {estimated_M_beta}",
     "{rerun_ratio} times the largest average",
     "beats uniform stability in {theorem_wins} seeds",
+    "it wins in {wins_with_own}",
     "in {resembling} small networks",
     "({alike})",
     "shows {control_verdict}",
@@ -59,3 +61,7 @@ def test_the_readme_quotes_the_records(recorded):
         assert sentence.format(**replication.rerun_headlines(recorded)) in readme
     assert f"{figures['understated']} times" in readme
     assert f"reaches {median(recorded['influence'].arrays['pretrained_whole_test_accuracy']):.1f}% on test" in readme
+    two, ten = (at_most(recorded["certified"].metrics[f"pretrained_{k}_certified"]) for k in ("two", "all"))
+    assert f"below {two} for two classes and {ten} for ten" in readme
+    ours, dattri, _ = records.load("benchmarks").arrays["influence"]["rows"]
+    assert f"take {ours['seconds']:.2f} s (dattri: {dattri['seconds']:.1f} s)" in readme

@@ -28,7 +28,7 @@ def describe_surface():
 def describe_name(name):
     """A function's arguments, or a class's bases and then each of its members."""
     found = pkgutil.resolve_name(name)
-    if isinstance(found, property):
+    if not callable(found):
         return {name: []}
     if not inspect.isclass(found):
         arguments = inspect.signature(found).parameters.values()

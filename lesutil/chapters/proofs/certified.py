@@ -1,5 +1,6 @@
 """Every certificate for one task, kept in the run's record, and what the chapter draws from such a record."""
 
+import math
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -23,6 +24,11 @@ BEST, WORST_CASE = "Class means, Theorem 5′(b)", "Class means, Theorem 5′(b)
 _FROM_BETA, _SOFTMAX = "Class means, Theorem 5′(a)", "Softmax regression, Theorem 5"
 _RIVALS = ("Rademacher", "PAC-Bayes", "Occam", "Held-out fifth")
 _BLOCK = 5000  # images to a cache entry, so that an interrupted run resumes
+
+
+def at_most(limit: float) -> str:
+    """A limit on a share. It is rounded up, so that it still holds."""
+    return f"{math.ceil(1000 * min(limit, 1)) / 1000:.3f}"
 
 
 def training_features(body: nn.Module, data: ImageData, run: Run) -> Tensor:
@@ -136,10 +142,7 @@ def limit_rows(record: Record, first: int | None = None) -> list[dict[str, Any]]
     tasks = dict(islice(_limits(record), first))
     return [
         {"limit (test error)": title}
-        | {
-            task: f"{min(limits[title].value, 1):.3f} ({limits[title].test_error:.3f})"
-            for task, limits in tasks.items()
-        }
+        | {task: f"{at_most(limits[title].value)} ({limits[title].test_error:.3f})" for task, limits in tasks.items()}
         for title in record.arrays["titles"]
     ]
 
@@ -155,7 +158,7 @@ def plan_rows(record: Record) -> list[dict[str, Any]]:
         "softmax inside grid",
     )
     return [
-        {"task": task} | dict(zip(heads, [*plan, *inside], strict=True))
+        {"task": task} | dict(zip(heads, [*map(int, plan[:2]), *plan[2:], *inside], strict=True))
         for task, plan, inside in zip(*(record.arrays[name] for name in ("tasks", "plans", "inside")), strict=True)
     ]
 
@@ -168,7 +171,7 @@ def verdicts(record: Record) -> str:
         wins = [name for name in _RIVALS if limits[name].value < own]
         losses = [name for name in _RIVALS if name not in wins]
         lines.append(
-            f"- **{task}.** Class means are certified to {own:.3f}, and to {plain:.3f} without local elasticity. "
+            f"- **{task}.** Class means are certified to {at_most(own)}, and to {at_most(plain)} without local elasticity. "
             f"Tighter: {', '.join(wins) or 'no rival'}. Not tighter: {', '.join(losses) or 'none'}."
         )
     return "\n".join(lines)

@@ -120,7 +120,7 @@ class ScikitRuns(Algorithm):
         self.trained = f"the whole {type(estimator).__name__}"
         self._estimator, self._kind, self._classes = estimator, kind, classes
         self._data = [
-            np.asarray(part) if isinstance(part, Tensor) else part
+            part.numpy(force=True) if isinstance(part, Tensor) else part
             for part in (train.inputs, train.given_labels, test.inputs)
         ]
         self._method = prediction_method(estimator, kind)

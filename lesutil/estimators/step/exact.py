@@ -81,7 +81,7 @@ def _last_layer(network: Network, inputs: Rows, rows: Tensor | None) -> tuple[Te
         if not (is_final and is_plain) or call.follows_trainable or call.names != set(trainable):
             return None
         if not features:
-            need = 16 * len(inputs) * (call.inputs.shape[2] + 1 + 3 * outputs.shape[1:].numel())
+            need = 24 * len(inputs) * (call.inputs.shape[2] + 1 + 3 * outputs.shape[1:].numel())
             require_memory(need, network.device, f"Holding the features of {len(inputs):,} points", "Use fewer.")
         ones = outputs.new_full((len(batch), 1), call.bias is not None)
         features.append(torch.cat([call.inputs[:, 0], ones], 1) if call.weight else ones)
