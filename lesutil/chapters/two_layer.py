@@ -47,7 +47,7 @@ def beta_distribution(beta: Beta, M_l: float) -> Figure:
         r"means over test points: $\bar\beta(z_i)$": torch.histogram(beta.train_means, BETA_BINS).hist,
         r"diagonal: $\beta(z_i, z_i)$": torch.histogram(beta.diagonal, BETA_BINS).hist,
     }.items():
-        ax.stairs(counts / counts.sum(), BETA_BINS, label=label, linewidth=1.5)
+        ax.stairs((counts / counts.sum()).numpy(), BETA_BINS.numpy(), label=label, linewidth=1.5)
     constants = beta.constants()
     for label, value in {"$B$": constants["B"], "$M_l$": M_l, r"$M_\beta$": constants["M_beta"]}.items():
         ax.axvline(value, color="black", linestyle=":", linewidth=1)
