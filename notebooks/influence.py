@@ -21,7 +21,7 @@ from typing import Literal
 
 import torch
 from torch import nn
-from torch.func import grad, hessian
+from torch.func import grad, jacrev
 from torchvision.models import resnet18
 
 import lesutil
@@ -118,7 +118,7 @@ def loss(theta, rows):
     return nn.functional.cross_entropy(x[rows] @ theta.view(3, 4).T, y[rows])
 
 
-H = hessian(loss)(theta, slice(20)) + 0.1 * torch.eye(12).double()
+H = jacrev(grad(loss))(theta, slice(20)) + 0.1 * torch.eye(12).double()
 by_hand = -grad(loss)(theta, [20]) @ torch.linalg.solve(H, grad(loss)(theta, [0])) / 20
 
 result = leave_one_out(small, (x[:20], y[:20]), (x[20:], y[20:]), l2=0.1)

@@ -37,7 +37,7 @@ class Network:
     ) -> None:
         self.dtype, self.device, self._has_warned = dtype, device, False
         size = dtype.itemsize * sum(part.numel() for part in (*checked_model(model).parameters(), *model.buffers()))
-        require_memory(4 * size, device, "Working on a copy of the model", "Use a smaller one, or the CPU.")
+        require_memory(3 * size, device, "Working on a copy of the model", "Use a smaller one, or the CPU.")
         group = max(window.rows.groups, key=len)
         self.samples = group[torch.linspace(0, len(group) - 1, min(_SAMPLES, len(group))).long()]
         self.model = _for_eval(private_copy(model)).to(device).to(dtype)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lesutil.cache import Cache
+from lesutil.device import require_memory
 from lesutil.errors import InputError, raise_if_out_of_memory
 from lesutil.estimators.modes import Function, Mode
 from lesutil.estimators.network import ModelFails, Network
@@ -36,6 +37,8 @@ class Head:
         self._network, self._cache = network, cache
         self._is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in network.model.modules())
         self.name, self._weight, self._bias, shape = self._last_call()
+        trials = 4 * self._weight.numel() + 6 * len(network.samples) * self._weight.shape[-1]
+        require_memory(8 * trials, network.device, "Reading the last layer", "Use a smaller one, or the CPU.")
         bias = [] if self._bias is None else [self._bias[:, None]]
         self.weights = torch.cat([self._weight, *bias], 1).double()
         if network.output_shape.numel() != len(self.weights):
