@@ -171,8 +171,8 @@ def verdicts(record: Record) -> str:
         wins = [name for name in _RIVALS if limits[name].value < own]
         losses = [name for name in _RIVALS if name not in wins]
         lines.append(
-            f"- **{task}.** Class means are certified to {at_most(own)}, and to {at_most(plain)} without local elasticity. "
-            f"Tighter: {', '.join(wins) or 'no rival'}. Not tighter: {', '.join(losses) or 'none'}."
+            f"- **{task}.** Class means are certified to {at_most(own)}, and to {at_most(plain)} without local "
+            f"elasticity. Tighter: {', '.join(wins) or 'no rival'}. Not tighter: {', '.join(losses) or 'none'}."
         )
     return "\n".join(lines)
 
