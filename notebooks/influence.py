@@ -239,8 +239,11 @@ run.figure(
 #
 # What labels cannot give is a pattern *off* the diagonal. So we split the images into two halves, and draw a map for each. The
 # **resemblance** is the correlation between the two maps, off their diagonals, after we take out how sensitive each class is as a
-# whole. This test is ours, not the paper's. Shuffled labels
-# should fail it on fixed features, but for chance. The last exercise of [the first chapter](start.ipynb) tries this.
+# whole. This test is ours, not the paper's.
+#
+# Here it needs care. A head that stops short of its minimiser favours some classes, and both halves share that head. Even noise
+# can then pass. So with two seeds or more (`-p seeds 2`), the maps of two separate trainings take the place of the halves. With one
+# seed we give no verdict. [The chapter on accuracy](accuracy.ipynb) gives one, at the minimiser.
 
 # %% tags=["hide-input"]
 run.table("ratios", influence.ratio_rows(here))

@@ -261,7 +261,7 @@ run.say(stepwise.method_sentences(here))
 #
 # With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes
 # from resampling images. It is undefined if every training point is fitted so well that its step changes no loss. The *resemblance* is
-# [our own test](influence.ipynb) of a pattern off the diagonal.
+# [our own test](influence.ipynb) of a pattern off the diagonal. It compares two trainings, so a verdict needs two seeds.
 
 # %% tags=["hide-input"]
 run.table("probes", stepwise.probe_table(here, beside_paper=False))

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from lesutil.chapters import paper
 from lesutil.data.images import ImageData
-from lesutil.estimators.elasticity import Elasticity
+from lesutil.estimators.elasticity import Elasticity, in_turn
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import relative_maps
@@ -68,7 +68,7 @@ def keep_measurements(run: Run, name: str, heads: Sequence[TrainedHead], results
     run.array(f"{name}_signed", results[0].by_class(signed=True))
     run.array(f"{name}_maxima", results[0].by_class("max"))
     run.array(f"{name}_values", results[0].values.float(), recorded=False)
-    by_seed, found = [], [result.elasticity() for result in results]
+    by_seed, found = [], [result.elasticity(other) for result, other in in_turn(results)]
     keep_elasticity(run, name, found)
     for trained, result, ratio in zip(heads, results, (each.ratio for each in found), strict=True):
         numbers = dict(zip(("train_accuracy", "test_accuracy"), trained.accuracies(), strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lesutil.chapters import paper
+from lesutil.estimators.elasticity import in_turn
 from lesutil.estimators.from_values import from_values
 from lesutil.estimators.reports import relative_error as relative_error
 from lesutil.estimators.results import Sensitivity
@@ -72,10 +73,9 @@ def keep_results(
     """Keep a model's accuracies and ratios for each seed and epoch, and the first seed's class-level maps."""
     first_seed, first = next(iter(steps.items()))
     accuracies = np.array([trajectory.accuracies() for trajectory in trajectories.values()])
-    seeds = list(steps.values())  # each has its own images and first weights, and so is a second training
-    others = seeds[1:] + seeds[:1] if len(seeds) > 1 else [{}]
     found = [
-        [step.elasticity(other.get(e)) for e, step in one.items()] for one, other in zip(seeds, others, strict=True)
+        [step.elasticity(other[epoch] if other else None) for epoch, step in one.items()]
+        for one, other in in_turn(list(steps.values()))
     ]
     keep_elasticity(run, name, found)
     ratios = np.array([[(e.ratio, e.ratio.low, e.ratio.high) for e in by_epoch] for by_epoch in found])
@@ -113,7 +113,7 @@ def conclusions(record: Record) -> str:
         if found.verdict == "follows resemblance":
             line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
         elif found.verdict == "needs a second training":
-            line += " With hidden layers, the test of resemblance needs a second seed."
+            line += " The test of resemblance needs a second seed."
         elif found.p_value is not None:
             line += f" There is no sign of resemblance (p = {found.p_value:.2g})."
         lines.append(f"- {literal(line)}{' Resemblance is not tested.' * (found.p_value is None)}")

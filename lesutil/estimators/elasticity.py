@@ -1,14 +1,17 @@
 """Do the changes follow what the examples are like, beyond what their labels alone would give?
 
 Sharing a label aligns two gradients, so even noise has a bright diagonal. What noise lacks is structure off it.
-But trained hidden layers give even noise such structure, which both halves of the examples then share. Only a second
+But a training has quirks: hidden layers treat some outputs alike by chance, and a head short of its minimiser favours
+some classes. These give even noise such structure, which both halves of the examples then share. Only a second
 training, with other examples and other first weights, has none of it.
 """
 
 import itertools
 import math
 import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +21,7 @@ from lesutil.estimators.labels import Classes
 from lesutil.estimators.matrix import Matrix
 from lesutil.seeds import generator
 
+T = TypeVar("T")
 LEVEL = 0.05
 _RESAMPLES, _SPLITS, _PERMUTATIONS = 1000, 20, 2000
 _FEWEST_CLASSES, _MOST_CLASSES = 4, 100
@@ -61,7 +65,8 @@ class Elasticity:
         p_value: the chance of so good an agreement if the classes of one half were shuffled, averaged over 20
             splits. None likewise.
         pairs: up to three pairs of class names that stand out, if the test is passed.
-        is_conclusive: False if hidden layers were trained and no second training was given. Noise can then pass.
+        is_conclusive: False if the model is not a last layer at its minimiser, and no second training was given. Noise
+            can then pass.
     """
 
     ratio: Ratio
@@ -100,13 +105,13 @@ class Elasticity:
         found = self.why_not_tested or f"{self.resemblance:+.2f}, p = {self.p_value:.2g}"
         lines = [f"diagonal ratio  {self.ratio!r}: {self.diagonal}", f"resemblance     {self.verdict}: {found}"]
         if self.verdict == "needs a second training":
-            lines[-1] += ". Trained hidden layers give noise a pattern too: see elasticity(again=...)."
+            lines[-1] += ". One such training can give noise a pattern too: see elasticity(again=...)."
         lines += [f"alike           {', '.join(map('–'.join, self.pairs))}"] * bool(self.pairs)
         return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 16) for line in lines)
 
 
 def measure_elasticity(
-    matrix: Matrix, classes: Classes, seed: int = 0, *, again: Tensor | None = None, has_hidden_layers: bool = False
+    matrix: Matrix, classes: Classes, seed: int = 0, *, again: Tensor | None = None, has_quirks: bool = False
 ) -> Elasticity:
     """In one pass over the matrix. `again` has a second training's class means, which replace the second halves."""
     count, (left, right) = len(classes.names), resamples(classes.train, classes.test, seed)
@@ -141,9 +146,14 @@ def measure_elasticity(
     resemblance, p_value, pattern = _test_resemblance(means, sizes[1][tested] + sizes[0][tested], seed)
     best = (pattern + pattern.T).triu(1).flatten().topk(3)
     pairs = [divmod(place, len(tested)) for value, place in zip(*map(Tensor.tolist, best), strict=True) if value > 0]
-    is_conclusive = again is not None or not has_hidden_layers
+    is_conclusive = again is not None or not has_quirks
     named = tuple((classes.names[tested[a]], classes.names[tested[b]]) for a, b in pairs)
     return Elasticity(ratio, resemblance, p_value, named * (is_conclusive and p_value <= LEVEL), "", is_conclusive)
+
+
+def in_turn(results: Sequence[T]) -> Iterator[tuple[T, T | None]]:
+    """Each seed's result with the next one's, as its second training. A lone seed has none."""
+    return zip(results, [*results[1:], results[0]] if len(results) > 1 else [None], strict=True)
 
 
 def resamples(train_labels: Tensor, test_labels: Tensor, seed: int) -> tuple[Tensor, Tensor]:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lesutil.bounds import Bound
+
+_GRADIENT_LIMIT = 0.01  # of the mean norm of an example's gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,12 @@ class Constants(Mapping[str, float]):
         marks = [self.origin, *["lower estimates, from some of the training points"] * self.lower_estimates]
         marks += [*["D taken as M_beta"] * self.D_is_M_beta, f"trained: {self.trained}"]
         return ", ".join(f"{name}={value:.4g}" for name, value in self.items()) + f" ({'; '.join(marks)})"
+
+
+def is_unfinished(facts: Mapping[str, Any]) -> bool:
+    """Whether these are the facts of an influence estimate that was taken away from a minimiser."""
+    limit = _GRADIENT_LIMIT * facts.get("example_gradient_norm", 0)
+    return facts.get("method") == "influence" and facts.get("gradient_norm", 0) > limit
 
 
 def relative_error(estimated: Tensor, true: Tensor) -> float:

@@ -17,7 +17,7 @@ from lesutil.estimators.class_map import draw_class_map
 from lesutil.estimators.elasticity import Elasticity, measure_elasticity
 from lesutil.estimators.labels import Classes
 from lesutil.estimators.matrix import Matrix
-from lesutil.estimators.reports import BoundsReport, Check, Constants
+from lesutil.estimators.reports import BoundsReport, Check, Constants, is_unfinished
 from lesutil.estimators.storage import Stored, write_result
 from lesutil.estimators.summary import Summary, summarise
 from lesutil.seeds import generator
@@ -89,7 +89,7 @@ class Sensitivity:
 
         Args:
             again: the same measurement from a second training, with other training examples and other first weights.
-                Resemblance is then how well the two agree. Give it if hidden layers are trained.
+                Resemblance is then how well the two agree. Give it unless the model is a last layer at its minimiser.
         """
         classes, means = self._require_classes(), None
         if again is not None:
@@ -97,8 +97,8 @@ class Sensitivity:
                 raise InputError("again must be the result of another training, with the same classes.")
             means = again.by_class()
         with torch.inference_mode(False):
-            is_deep = self._facts.get("trained_layers", 1) > 1
-            return measure_elasticity(self._matrix, classes, again=means, has_hidden_layers=is_deep)
+            has_quirks = self._kind == "sgd_step" or "trained_layers" in self._facts or is_unfinished(self._facts)
+            return measure_elasticity(self._matrix, classes, again=means, has_quirks=has_quirks)
 
     def plot(self, ax: Axes | None = None, *, stat: str = "mean", signed: bool = False) -> Axes:
         """Draw `by_class` as a heat map, with training classes across and test classes down. Returns the axes."""

@@ -80,7 +80,7 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
     if found.verdict == "needs a second training":
-        return f"{diagonal} There is a pattern off the diagonal, but hidden layers give noise one too."
+        return f"{diagonal} There is a pattern off the diagonal. It takes a second training to tell it from chance."
     if found.verdict != "follows resemblance":
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.2g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"

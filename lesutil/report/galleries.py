@@ -40,5 +40,5 @@ def moved_most_by(lines: Sequence[tuple[str, int, Tensor]], data: ImageData, sho
         line[1].text(0.5, 0.5, "→", ha="center", va="center", fontsize="xx-large")
         line[1].set_axis_off()
         for ax, column in zip(line[2:], values.abs().topk(shown).indices.tolist(), strict=True):
-            show_image(ax, data.test, column, data.class_names, f"{values[column]:+.2g}")
+            show_image(ax, data.test, column, data.class_names, f"{float(f'{values[column]:.2g}'):+g}")
     return figure

@@ -133,11 +133,12 @@ class Run:
         `caption` is Markdown, and by default the text of `alt`. `source` or `data` names what the figure draws, if not
         this run's data.
         """
-        if origin := f"Data: {data}" if data else self._data_caption(source):
-            figure.text(1, -0.02, origin, ha="right", va="top", fontsize=7, color="#555555", parse_math=False)
         # Laid out once: left to itself, each format would do it twice over.
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
+        if origin := f"Data: {data}" if data else self._data_caption(source):
+            below = (figure.get_tightbbox().y0 - 0.04) / figure.get_figheight()  # labels may overhang the figure
+            figure.text(1, below, origin, ha="right", va="top", fontsize=7, color="#555555", parse_math=False)
         box = figure.get_tightbbox().padded(0.1)
         for suffix in ("png", "pdf"):
             with self._files.writing(f"figures/{name}.{suffix}") as unfinished:

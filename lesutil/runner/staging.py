@@ -46,6 +46,8 @@ def _page(run: BookRun) -> NotebookNode:
             output.get("data", {}).pop("application/vnd.plotly.v1+json", None)  # JupyterLab's form of a slider
     for cell in page.cells:
         cell.metadata.pop("jupyter", None)
+        if "hide-cell" in cell.metadata.get("tags", ()):
+            cell.metadata.mystnb = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
         if cell.cell_type == "markdown":
             cell.source = to_myst(cell.source)
     if address := colab_address(run.notebook.name):

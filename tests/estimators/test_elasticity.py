@@ -122,3 +122,31 @@ def test_a_second_training_finds_planted_resemblance():
     assert set(one.elasticity(other).pairs) == {("0", "3"), ("1", "4"), ("2", "5")}
     with pytest.raises(lesutil.InputError, match="another training"):
         one.elasticity(one)
+
+
+def unfinished_head(seed, way):
+    """On noise whose features share an offset, so that a few steps leave some classes favoured."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model, sides = nn.Linear(50, 10), [(torch.randn(200, 50) + 1, torch.arange(200) % 10) for _ in range(2)]
+    model = train(model, sides[0], lesutil.Recipe("sgd", 0.3, 1, 20), seed=seed)
+    if way == "step":
+        return lesutil.sgd_step(model, *sides)
+    return lesutil.leave_one_out(model, *sides, l2=0.01, method=way)
+
+
+@pytest.mark.parametrize("way", ["step", "influence"])
+def test_a_head_short_of_its_minimiser_fools_the_halves_but_not_a_second_training(way):
+    results = [unfinished_head(seed, way) for seed in range(13)]
+    alone = [result.elasticity() for result in results[:4]]
+    assert sum(found.p_value <= 0.05 for found in alone) >= 3
+    assert all(found.verdict != "follows resemblance" and not found.pairs for found in alone)
+    assert sum(one.elasticity(other).verdict == "follows resemblance" for one, other in pairwise(results)) <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["step", "influence", "newton"])
+def test_noise_seldom_passes_from_an_unfinished_head(way):
+    results = [unfinished_head(seed, way) for seed in range(1000, 1201)]
+    found = [one.elasticity(None if way == "newton" else other) for one, other in pairwise(results)]
+    assert sum(each.verdict == "follows resemblance" for each in found) <= 16

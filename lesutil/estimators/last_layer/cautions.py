@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lesutil.estimators.reports import is_unfinished
+
 # Influence understates a point's effect by up to 1 / (1 - leverage); a Newton step fails only near 1.
 _LEVERAGE_LIMITS = {"influence": 0.25, "newton": 0.9}
-_GRADIENT_LIMIT = 0.01  # of the mean norm of an example's gradient
 
 
 def cautions(facts: Mapping[str, Any], leverage: float) -> list[str]:
     """Reasons to distrust the estimate, each with the method to use instead."""
     method, found = facts["method"], []
-    if method == "influence" and facts["gradient_norm"] > _GRADIENT_LIMIT * facts["example_gradient_norm"]:
+    if is_unfinished(facts):
         found.append(
             f"The weights are not a minimiser (gradient norm {facts['gradient_norm']:.2g}), which the influence "
             "estimate assumes. method='newton' finishes the fit first."
