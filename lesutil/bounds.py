@@ -96,7 +96,7 @@ def compare(
         "theorem_2": bound(formulas.THEOREM_2),
         "theorem_2_prime": bound(formulas.THEOREM_2_PRIME),
         "theorem_3": bound(formulas.THEOREM_3, how=tuned),
-        "theorem_4": bound(formulas.THEOREM_4, how=tuned),
+        "theorem_4": bound(formulas.THEOREM_4, "2 <= m", how=tuned),
     }
     return _Comparison(bounds, ", ".join([f"m={m:,}", *(f"{name}={value:.4g}" for name, value in constants.items())]))
 

@@ -125,17 +125,17 @@ check(certificate_checks.EIGENVALUE)
 # So $M_\beta$ and $D$ are at most $1/\omega$, while $B$ and $Q$ are at most $\sqrt\nu/\omega$.
 #
 # Let the draws be i.i.d. Fix a split $\delta = \delta_1 + \delta_2 + \delta_3$, and put
-# $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $H = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
+# $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $h_m = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
 # error rate is at most
 #
 # $$
-# \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) H + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) h_m + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
 #
 # The next limit also holds with probability at least $1 - \delta$. Choose between the two before the sample is seen.
 #
 # $$
-# \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + H + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + h_m + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
 #
 # </div>
@@ -166,7 +166,7 @@ check(certificate_checks.EIGENVALUE)
 #
 # 1. By H2, $R(w) \le R(w^{-j}) + \sqrt\nu/(\omega m)$ for each $j$.
 # 2. Removing $z_j$ lowers its own margin by $\|\phi(x_j)\|^2/m \le 1/m$. So $f_j \le \psi(\varrho_j - 1/m)$.
-# 3. The $g_j$ are independent and lie in $[0, 1]$. By Hoeffding's inequality, their term exceeds $H$ with probability at most
+# 3. The $g_j$ are independent and lie in $[0, 1]$. By Hoeffding's inequality, their term exceeds $h_m$ with probability at most
 #    $\delta_1$.
 # 4. Let $f_j^i$ be $f_j$ with $z_i$ removed as well. The two differ by at most $\beta(z_i, z_j)/m$, so the lemma on the
 #    remainder gives $\mathbb{E}W^2 \le 2\nu/\omega^2$. By Cantelli's inequality, $W$ exceeds $\chi\sqrt\nu/\omega$ with
@@ -180,7 +180,7 @@ check(certificate_checks.EIGENVALUE)
 check(certificate_checks.THEOREM_5_PRIME)
 
 # %% [markdown]
-# With $\nu = 1$ the theorem uses uniform stability alone: then $B = Q = M_\beta$, and $\delta_3$ is not needed. We call that
+# With 1 in place of $\bar\nu$, the theorem uses uniform stability alone: then $B = Q = M_\beta$, and $\delta_3$ is not needed. We call that
 # version **worst case only**. Whatever it loses is the gain from local elasticity.
 #
 # <div class="exercise">
@@ -236,7 +236,7 @@ phi, omega = plan.embedding, plan.omega
 # %% tags=["hide-input"]
 run.say(f"""
     The task is {task_name(images)}. It has {len(task.design.labels):,} design images, $m$ = {m:,} training images, and
-    {held_out:,} test images, which no certificate sees. The plan has {phi.components} components and $1/\\omega$ =
+    {held_out:,} test images, which no stability bound sees. The plan has {phi.components} components and $1/\\omega$ =
     {1 / omega:,.4g}. It lies {"inside" if plan.is_inside else "on the edge of"} its grid.
 """)
 
@@ -323,13 +323,13 @@ run.say(f"""
 #
 # **Theorem 5**
 #
-# Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $H$ and $\bar\nu$ of
+# Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $h_m$ and $\bar\nu$ of
 # Theorem 5′, and with probability at least $1 - \delta$, the error rate is at most
 #
 # $$
 # \begin{aligned}
-# & \frac1m \sum_j \psi\big(\varrho_j - \sqrt2\, d_j\big) + H + \frac{\sqrt{2\bar\nu}\; \bar d}{\omega} \\
-# & \qquad + \frac{1}{\lambda\omega m} \sqrt{\frac{\bar\nu \log C\,(1 - \delta_2)}{\delta_2}}.
+# & \frac1m \sum_j \psi\big(\varrho_j - \sqrt2\, d_j\big) + h_m + \frac{\sqrt{2\bar\nu}\; \bar d}{\omega} \\
+# & \qquad + \frac{1}{\lambda\omega m} \sqrt{\frac{\bar\nu\,(1 - \delta_2) \log C}{\delta_2}}.
 # \end{aligned}
 # $$
 #
@@ -354,7 +354,7 @@ run.say(f"""
 # $-\nabla\ell(w, z_j)/m$. So its minimiser $w^{-j}$ is within $d_j$ of $w$. The same holds when a second term is dropped.
 #
 # **3. The first three terms.** Put $f_j = \psi(\varrho(w^{-j}, z_j))$, so that $(\ddagger)$ holds again. By steps 1 and 2,
-# $f_j \le \psi(\varrho_j - \sqrt2\,d_j)$ and $R(w) \le R(w^{-j}) + \sqrt{2\nu}\,d_j/\omega$. Hoeffding's inequality gives $H$ as before.
+# $f_j \le \psi(\varrho_j - \sqrt2\,d_j)$ and $R(w) \le R(w^{-j}) + \sqrt{2\nu}\,d_j/\omega$. Hoeffding's inequality gives $h_m$ as before.
 #
 # **4. The remainder.** Let $f_j^i$ use the weights $w^{-ij}$, fitted without both points. The move $w^{-j} - w^{-ij}$ is independent of
 # $z_j$. So by steps 1 and 2,
@@ -382,7 +382,7 @@ check(certificate_checks.THEOREM_5)
 #
 # **Exercise**
 #
-# Show that for a large $\lambda$, softmax regression makes the same predictions as class means.
+# Fix an image on which class means have no tie. Show that softmax regression makes the same prediction, once $\lambda$ is large enough.
 #
 # </div>
 
@@ -416,7 +416,7 @@ run.table("needed_terms", page.term_rows())
 # | Rademacher | the size of the weights, over the margin and $\sqrt m$ |
 # | PAC-Bayes | the divergence of Gaussian weights from a Gaussian prior at 0; it certifies the *randomised* classifier |
 # | Occam | the number of bits in the weights, after rounding |
-# | Held-out fifth | nothing: it trains on four fifths of the sample, and tests on the rest |
+# | Held-out fifth | the chance error of testing on one fifth of the sample; it trains on the rest |
 #
 # The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
 # try only two penalties and four embeddings, so a close result could change with a wider search. Past two classes, PAC-Bayes uses a
@@ -445,7 +445,7 @@ page.keep(run, {title: page.certify_task(each, delta) for title, each in tasks.i
 
 # %% [markdown]
 # The rest of this section shows the full-size run on CIFAR-10; the next line says where it comes from. Each cell is a limit on an
-# error rate, with that classifier's test error in brackets; that is an estimate, and may pass a tight limit by
+# error rate, with that classifier's test error in brackets; that is an estimate, and may exceed a tight limit by
 # chance. Each holds at its own $\delta$, so to report the least of them would need
 # a union bound.
 
@@ -458,8 +458,8 @@ if (here := page.limit_rows(run.snapshot())) != page.limit_rows(record, len(task
     run.table("this_run", here)
 
 # %% [markdown]
-# To certify one model, hold data out. A stability bound adds the reason *why* a training loss can be trusted. These are the plans
-# behind the stability rows. A $\lambda$ at the top of its grid means that Theorem 5 asks for class means, as in the exercise.
+# To certify one model, hold data out. A stability bound adds the reason *why* a training loss can be trusted. These are the recorded
+# run's plans for class means and softmax regression. A $\lambda$ at the top of its grid means that Theorem 5 asks for class means, as in the exercise.
 
 # %% tags=["hide-input"]
 run.table("plans", page.plan_rows(record))

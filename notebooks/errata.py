@@ -151,7 +151,8 @@ refute(counterexamples.corollary_from_lemma())
 refute(counterexamples.small_prefactor())
 
 # %% [markdown]
-# **Repair.** $C = 2 \left(1 + \frac{12 L_\beta \rho}{\eta}\right)^{d}$.
+# **Repair.** $C = 2 \left(1 + \frac{12 L_\beta \rho}{\eta}\right)^{d}$. The repaired limit above also has our exponent, with 18 in
+# place of the paper's 32.
 #
 # **The statement.** [Lemma A.4](deviation.ipynb#lemma-a4) claims only that some $C$ exists, and it holds.
 #
@@ -178,6 +179,8 @@ refute(counterexamples.unbounded_space())
 #
 # ## 7. The choice of $t_0$ in Proposition A.3
 #
+# This item and the next use the notation of [the chapter on SGD](sgd.ipynb). There $q = \alpha c_0$ and $A = c_0(L + L_i)L(z)$.
+#
 # **Where.** The last step of the proof.
 #
 # **Printed.** The bound is what one gets at the best *real* $t_0$, but the proof allows only $t_0 \in \{1, \dots, T\}$.
@@ -201,15 +204,13 @@ refute(counterexamples.integer_time())
 # **Where.** The statement. Our copy has $l$ in some places and the penalised $\tilde l = l + \frac\mu2\|\theta\|^2$ in others. A
 # tilde is easily lost in conversion, so **this may be a fault of our copy and not of the paper**.
 #
-# The notation is that of [the chapter on SGD](sgd.ipynb).
-#
 # **Printed.** The steps follow $\nabla l$, the constants $\mu$ and $L(z)$ are those of $l$, and
 #
 # $$
 # \mathbb{E}|\tilde l(\theta_T, z) - \tilde l(\theta_T', z)| \le \frac{(L + L_i) L(z)}{m\mu}.
 # $$
 #
-# **Why it fails.** The proof bounds the distance between the runs, and multiplies by $L(z)$. But on a ball of radius $r$, the
+# **Why it fails.** The proof bounds the distance between the runs, and multiplies by $L(z)$. But on a ball of radius $r$ about 0, the
 # Lipschitz constant of $\tilde l$ can be $L(z) + \mu r$.
 #
 # **Counterexample.** Take $\Theta = [-1, 1]$ and $l(\theta, z) = (\theta - z)^2/2$. Then $\mu = \alpha = r = 1$ and

@@ -66,9 +66,9 @@ run = start("finite_sample", globals())
 # </div>
 #
 # To check a final bound, we compare it with the best bound there is: the exact $(1 - \delta)$-quantile of the gap. We
-# use two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
-# is the sum of the sample divided by $m$. Hoeffding's term alone would pass on these two. So each bound is also checked on
-# five problems that were built to need its other terms; [the next chapter](sharpness.ipynb) says which needs which.
+# check the baseline and Theorems 1, 2 and 2′ on two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
+# is the sum of the sample divided by $m$. The term $M_l\sqrt{t/(2m)}$, which we call Hoeffding's term, would pass alone on these two.
+# So every bound is checked on five harder problems. [The next chapter](sharpness.ipynb) says which terms they need.
 
 # %%
 check(finite_sample.UNIFORM_STABILITY)
@@ -108,7 +108,8 @@ refute(counterexamples.wide_doob_difference())
 # No loss can move by more than $M_l$, so we may replace $\beta$ by $\min(\beta, mM_l)$. Then $\beta/m \le b$, and $B$
 # and $D$ remain upper limits.
 #
-# **1. The differences.** Put $F = m\Delta$, with the companion $F_k$ from [the split](martingale.ipynb#lemma-split), and
+# **1. The differences.** Put $F = m\Delta$, and let $\mathcal{F}_k$ stand for the first $k$ draws. As in
+# [the split](martingale.ipynb#lemma-split), let $F_k = mR(S^{-k}) - \sum_{j \ne k} l(\mathcal{A}_{S^{-k}}, z_j)$. Put
 # $G_k = \mathbb{E}[F - F_k \mid \mathcal{F}_k]$. As $F_k$ ignores $z_k$, the $k$-th Doob difference of $F$ is
 # $G_k - \mathbb{E}[G_k \mid \mathcal{F}_{k-1}]$. By H2,
 #
@@ -178,7 +179,7 @@ check(finite_sample.THEOREM_1)
 #
 # </div>
 #
-# The left side of $(\ast)$ falls to 0 as $m$ grows. This is a second proof of Theorem 3.1, with another threshold on
+# The left side of $(\ast)$ falls to 0 as $m$ grows. This gives Theorem 3.1 directly, with another threshold on
 # $m$.
 
 # %%
@@ -403,7 +404,7 @@ check(finite_sample.SECOND_MOMENT)
 #
 # **1. The independent part.** Take $f_j = \mathbb{E}'\, l(\mathcal{A}_{S^{(j)}}, z_j)$, where $S^{(j)}$ has a fresh draw in
 # the place of $z_j$. Then $\mathbb{E}_j f_j = \mathbb{E}' R(S^{(j)})$ and $g_j = g(z_j)$, so the $Y_j$ are those of Theorem 2.
-# With $h = \mu_g - g + u/m$ as there, the proof of Theorem 2′ shows that
+# With $h = \mu_g - g + u/m$ from Theorem 2′, the proof of that theorem shows that
 #
 # $$
 # \Delta \le \frac1m \sum_j h(z_j) + \frac{2B + W}{m}.
@@ -437,19 +438,21 @@ check(finite_sample.THEOREM_3)
 # </div>
 
 # %% tags=["hide-cell"]
-# Here g_j = 0 and E_j f_j = 0, so W = -sum f_j. Leaving out the term of z_i changes f_j by 1.
 signs = np.array(list(itertools.product((-1, 1), repeat=6)))
 W = -(signs * (signs.sum(1, keepdims=True) - signs)).sum(1)
-run.say(
-    f"For six signs, the mean of $W^2$ is {np.mean(W**2):g}. There are {6 * 5} pairs, each with a mean square of 1."
-)
+run.say(rf"""
+    Here $g_j = 0$ and $\mathbb{{E}}_j f_j = 0$, so $W = -2\sum_{{i < j}} z_i z_j$ and $\mathbb{{E}}W^2 = 2m(m - 1)$. Leaving out the term
+    of $z_i$ changes $f_j$ by 1, so each of the $m(m - 1)$ pairs has a mean square of 1. For six signs, a full count gives
+    $\mathbb{{E}}W^2$ = {np.mean(W**2):g}.
+""")
 
 # %% [markdown]
 # ## The bounds for the two-layer network
 #
 # `lesutil.bounds.compare` evaluates the formulas above. It takes $\eta = B$ and $D = M_\beta$ unless told otherwise,
 # and checks the paper's conditions with $C' = 1$, their mildest form. A bound is *vacuous* if it is at least $M_l$.
-# Its Theorem 4 is proved in [the next chapter](sharpness.ipynb). First come the constants that the paper prints for its two-layer network:
+# Theorem 4 is proved in [the next chapter](sharpness.ipynb). First come the constants that the paper prints for its two-layer network,
+# $M_l \approx 121$, $M_\beta \approx 3465$ and $B = 22.91$:
 
 # %%
 printed = compare(m=10_000, delta=0.05, **paper.TWO_LAYER)
@@ -522,7 +525,7 @@ run.table(
 run.slider(
     "bounds_against_m",
     bounds_against_m(constants["M_l"], constants["M_beta"]),
-    alt="Six bounds against the sample size on logarithmic axes, with sliders for B over M beta and for delta.",
+    alt="Six bounds against the sample size on logarithmic axes, with a slider for the ratio of average to worst case, and one for δ.",
 )
 
 # %% [markdown]

@@ -50,7 +50,7 @@
 #
 # The paper's proof has two halves: the gap is small on average, and it stays near its average. The second half is
 # [the martingale argument](martingale.ipynb). The first needs a repair, which adds a term. To get the theorem exactly as stated, we take another
-# route. It uses McDiarmid's inequality and [Theorem 1](finite_sample.ipynb#theorem-1), and not the martingale chapter.
+# route. It uses McDiarmid's inequality and [Theorem 1](finite_sample.ipynb#theorem-1), and needs no lemma of the martingale chapter.
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs.display import check, refute
@@ -249,7 +249,7 @@ check(main_theorem.LEMMA_A1)
 # Take $\varepsilon = \tilde M\sqrt{2t/m}$. Then [Lemma A.1](#lemma-a1) gives the stated bound, with failure
 # probability $2e^{-t} = \delta$. If $\eta > M_\beta$, we are done. Otherwise we must check its condition.
 #
-# Put $y = (2M/\tilde M)\sqrt{2t/m}$ and $a = \eta^2/(128M_\beta^2)$, so that $a \le 2$. The left side of the lemma's
+# Put $y = (2M/\tilde M)\sqrt{2t/m}$ and $a = \eta^2/(128M_\beta^2)$. As $\eta \le M_\beta$, we have $a \le 2$. The left side of the lemma's
 # condition equals $y + y^2/2 - t/m$. The theorem's third condition says $y \le a$, so that side is at most $a + a^2/2 \le 2a$.
 # By its first condition, the right side is at least $4a - 2a = 2a$.
 #

@@ -127,8 +127,8 @@ run = start("sharpness", globals())
 #
 # **4. A random tree.** All this holds however the indices are placed on the tree's leaves. Let $V$ be the average of
 # $\sum \tilde U_{I, J}$ over the $m!$ placements, and $\bar c^2$ the average of $c_{ij}^2$ over all $i \ne j$. Over the
-# placements, each pair of leaves holds each ordered pair of indices equally often. The root is
-# concave, so the root in step 3 averages to at most $\bar c\sqrt{|I||J|}$. The two orders of a split add
+# placements, each pair of leaves holds each ordered pair of indices equally often. The square root is
+# concave, so the square root in step 3 averages to at most $\bar c\sqrt{|I||J|}$. The two orders of a split add
 # $2\sqrt{|I||J|} \le |I| + |J|$, so a whole round adds at most $m$. By the triangle inequality, given the pairs,
 # $\|V\|_p \le (p - 1)\lceil\log_2 m\rceil\, \bar c$.
 #
@@ -152,7 +152,7 @@ run = start("sharpness", globals())
 #
 # The last step is Jensen's inequality and the triangle inequality. The convex function $(1 + u)^{1 - r}$ lies above its
 # tangent at 0, so $n\mu \ge x(1 + a/x)^{1 - r} \ge x - (r - 1)a$. Hence $x/n \le \mu + (r - 1)a/n$. Put in
-# $n \ge (m - 1)/2$, and take the root. ∎
+# $n \ge (m - 1)/2$, and take the square root. ∎
 #
 # </div>
 
@@ -248,7 +248,7 @@ for power in range(1, 20):
 # cell. The loss is $a$ if this product is $-1$, and otherwise 0. We call this problem *parity cells*.
 #
 # **2. Its constants.** Removing $x$ can change the loss at $z$ only if $x \ne z$ and they share a cell. So
-# $\beta(x, z) = am$ for such pairs, and 0 for all others. That gives the three constants.
+# $\beta(x, z) = am$ for such pairs, and 0 for all others. That gives the three constants, and $Q = \sqrt{BM_\beta}$ exactly.
 #
 # **3. Its gap.** Thanks to the tags, a fresh point is almost surely new. Its own sign is fair, so the risk is $a/2$. The
 # sample points are almost surely distinct too. So the $n_c$ points in cell $c$ all see the same product $P_c$, that of all
@@ -273,9 +273,9 @@ for power in range(1, 20):
 check(sharpness.THEOREM_6)
 
 # %% [markdown]
-# Take $a = M_l$ and $K = \sqrt m$. The gap is then of order $m^{-1/4}$, with a probability above 0.05. But
-# $M_l/\sqrt m + (B + D)/m$ is of order $m^{-1/2}$. **So no multiple of that sum is a bound**, even with logarithmic
-# factors. At a fixed $\delta < 3/32$, the last term of Theorem 3 is right up to a constant.
+# Let $m$ be a square, $a = M_l$ and $K = \sqrt m$, so that $M_\beta = mM_l$ grows with $m$. The gap is then of order $m^{-1/4}$, with a probability above 0.05. But
+# $M_l/\sqrt m + (B + D)/m$ is of order $m^{-1/2}$. **So for $\delta < 3/32$, no multiple of that sum bounds every problem**, even
+# with logarithmic factors. At such a fixed $\delta$, the last term of Theorem 3 is right up to a constant.
 #
 # We can remove the *symbol* $M_\beta$ by putting $mM_l$ for it, since no loss moves by more than $M_l$. The last term is then
 # of order $\sqrt{M_lB/m}$. That is still the worst case, only the largest possible one, and this example attains it.
@@ -334,8 +334,8 @@ run.say(
 # |---|---|---|
 # | [Bousquet and Elisseeff (2002)](../book/bibliography.md#bousquet2002stability) | $(M_\beta + 1)\sqrt{t/m}$ | bounded differences (Theorem 1) |
 # | [Feldman and Vondrák (2018)](../book/bibliography.md#feldman2018generalization) | $\sqrt{(M_\beta + 1)\,t/m}$, and a second moment of $M_\beta^2/m^2 + 1/m$ | nearly uncorrelated terms (Theorems 2, 2′ and 3) |
-# | [Feldman and Vondrák (2019)](../book/bibliography.md#feldman2019high) | $M_\beta \log m \log(m/\delta)/m + \sqrt{t/m}$ | splitting the sample into blocks |
-# | [Bousquet et al. (2020)](../book/bibliography.md#bousquet2020sharper) | $M_\beta\, t \log m/m + \sqrt{t/m}$ | redrawn points, moments and the tree (Theorem 4) |
+# | [Feldman and Vondrák (2019)](../book/bibliography.md#feldman2019high) | $(M_\beta/m) \log(m) \log(m/\delta) + \sqrt{t/m}$ | splitting the sample into blocks |
+# | [Bousquet et al. (2020)](../book/bibliography.md#bousquet2020sharper) | $(M_\beta/m)\, t \log m + \sqrt{t/m}$ | redrawn points, moments and the tree (Theorem 4) |
 #
 # We took these rates from abstracts and from restatements by others, and could not check the three later papers' constants.
 # So we print no number for them. Our Theorems 3 and 4 with $B = D = M_\beta$ stand in: they use the worst case only, and
@@ -393,10 +393,11 @@ run.figure(
 # | parity cells | as in Theorem 6, with $K = 100$ | $M_\beta = m$, $B = m/100$, $D = 0$ | as above |
 #
 # The full memoriser and the counter draw $z$ uniformly from $[0, 1]$. Every final bound is checked on these problems; Theorem 3.1
-# only on the coins, where its conditions hold, with $\eta = 0.01$. Theorems 3 and 4 take $\delta_1 = \delta/10$ and $p = 2$.
+# only on the coins, where its conditions hold, with $\eta = 0.01$. Theorems 3 and 4 take $\delta_1 = \delta/10$, and Theorem 4 takes $p = 2$.
 #
 # The next table deletes one term at a time, and names a problem on which the rest is false, at $\delta = 0.05$ unless it
 # says otherwise. Where we know no such problem, **the term rests on the proof alone**, and a better proof might drop it.
+# For large $m$, Theorem 2 does show that Theorem 3.1 needs only its term in $M_l$.
 
 # %% tags=["hide-input"]
 run.say(page.term_table())

@@ -105,7 +105,8 @@ def test_defaults():
 
 def test_an_algorithm_that_ignores_its_data_gets_hoeffdings_bound():
     bounds = compare(m=200, M_l=2, M_beta=0, B=0)
-    assert all(bound.conditions_hold and bound.smallest_m == 1 for bound in bounds.values())
+    assert all(bound.conditions_hold for bound in bounds.values())
+    assert {name: bound.smallest_m for name, bound in bounds.items() if bound.smallest_m > 1} == {"theorem_4": 2}
     assert bounds["uniform_stability"].value == pytest.approx(2 * math.sqrt(math.log(20) / 400))
 
 

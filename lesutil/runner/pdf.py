@@ -15,10 +15,14 @@ from lesutil.runner.contents import Contents
 
 NAME = "lesutil.pdf"
 _TITLE = "Locally Elastic Stability"
+_PREFACE = "<p>The book's web pages also have the folded code, and each proof's checks in full.</p>"
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _FOOTER = '<div style="font-size: 8pt; margin: auto"><span class="pageNumber"></span></div>'
 # What a reader of the pages would leave folded, and what only works on a screen.
-_LEFT_OUT = ".headerlink, .tag_hide-input details.hide, .lesutil-checks > :not(summary), .toctree-wrapper"
+_LEFT_OUT = (
+    ".headerlink, .tag_hide-input details.hide, .tag_hide-cell .cell_input, .lesutil-checks > :not(summary), "
+    ".toctree-wrapper"
+)
 
 
 def print_book(root: Path, out: Path) -> Path:
@@ -59,7 +63,8 @@ def _one_page(site: Path, pages: list[str]) -> str:
         "<script>MathJax = {svg: {fontCache: 'global'}, options: {enableMenu: false, enableAssistiveMml: false,"
         " ignoreHtmlClass: 'tex2jax_ignore', processHtmlClass: 'math'}}</script>"
         f'<script src="{static}/tex-svg-full.js"></script><script src="{static}/plotly.min.js"></script>'
-        f"<body><h1>{_TITLE}</h1><ol>{''.join(entries)}</ol>{''.join(text for _, text in articles.values())}"
+        f"<body><h1>{_TITLE}</h1>{_PREFACE}<ol>{''.join(entries)}</ol>"
+        f"{''.join(text for _, text in articles.values())}"
     )
 
 

@@ -31,6 +31,7 @@ _CURVES = {
     TITLES["theorem_2_prime"]: formulas.THEOREM_2_PRIME,
     TITLES["theorem_3"]: formulas.THEOREM_3,
 }
+BOUND_COLOURS = dict(zip([*_CURVES, TITLES["theorem_4"]], [*COLOURS[:6], COLOURS[-1]], strict=True))
 _SIZES = [round(10**power) for power in np.linspace(2, 8, 25)]
 _SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 _DELTAS = (0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
@@ -81,7 +82,7 @@ def bounds_against_m(M_l: float, M_beta: float) -> go.Figure:
 
     values = {share: curves(share) for share in _SHARES}
     share, delta = 0.01, 0.05
-    styles = list(zip(_CURVES, COLOURS, strict=False)) * len(_DELTAS)
+    styles = [(name, BOUND_COLOURS[name]) for name in _CURVES] * len(_DELTAS)
     figure = go.Figure(
         [
             go.Scatter(x=_SIZES, y=y, name=name, mode="lines", line={"color": colour}, visible=visible)

@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
+from lesutil.chapters.proofs.certified import at_most
 from lesutil.report.style import COLOURS, WIDTH
 from lesutil.theory import coupled_runs
 from lesutil.theory.checks import Simulation
@@ -71,7 +72,7 @@ def risk_bounds(bars: Mapping[str, tuple[float, float]], test_error: float) -> F
     ax.barh(list(bars), measured, label="measured loss")
     ax.barh(list(bars), np.minimum(allowance, 1 - measured), left=measured, label="allowance for chance")
     for row, value in enumerate(measured + allowance):
-        ax.text(min(value, 1) + 0.01, row, f"{value:.3g}", va="center")
+        ax.text(min(value, 1) + 0.01, row, at_most(value) if value < 1 else f"{value:.3g}", va="center")
     ax.axvline(0.5, color=COLOURS[6], linestyle="--", linewidth=1, label="guessing")
     ax.axvline(test_error, color=COLOURS[6], linestyle=":", linewidth=1, label="test error")
     ax.set(xlabel="bound on the error rate", xlim=(0, 1.1))

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from lesutil.bounds import compare
-from lesutil.chapters.proofs.comparison import TITLES
-from lesutil.report.style import COLOURS, WIDTH
+from lesutil.chapters.proofs.comparison import BOUND_COLOURS, TITLES
+from lesutil.report.style import WIDTH
 from lesutil.report.tables import format_value
 from lesutil.theory import formulas, witnesses
 from lesutil.theory.tex import tex
@@ -24,7 +24,6 @@ _FORMULAS = {
     "theorem_3": formulas.THEOREM_3,
     "theorem_4": formulas.THEOREM_4,
 }
-_COLOUR = dict(zip(_FORMULAS, COLOURS, strict=False))
 # A title, the key of `compare` if the constants are known, and whether it may use B and D.
 _ROWS = (
     ("Bousquet and Elisseeff, 2002", "uniform_stability", False),
@@ -58,8 +57,8 @@ def winner(title: str, given: Mapping[str, Any]) -> str:
     )
     vacuous = ", which is vacuous and counts as $M_l$" * (plain > given["M_l"])
     return (
-        f"- **{title}:** {TITLES[name]} is the least, at {format_value(value)}. The best from the worst case alone is "
-        f"{format_value(plain)}{vacuous}. So local elasticity gains a factor of "
+        f"- **{title}:** {TITLES[name]} is the least, at {format_value(value)}. Our best from the worst case alone is "
+        f"{format_value(plain)}{vacuous}. Among these bounds, local elasticity gains a factor of "
         f"{format_value(min(plain, given['M_l']) / min(value, given['M_l']))}."
     )
 
@@ -73,7 +72,7 @@ def best_bound_map(m: int, M_l: float, M_beta: float, B: float, deltas: tuple[fl
     sizes, shares = np.logspace(2, 12, 61), np.logspace(-4, 0, 33)
     figure, axes = plt.subplots(2, len(deltas), figsize=(WIDTH, 5), sharex=True, sharey=True, squeeze=False)
     grid = {"m": sizes, "M_l": M_l, "M_beta": M_beta, "B": M_beta * shares[:, None], "D": M_beta}
-    palette, seen = ListedColormap([*_COLOUR.values(), "#dddddd"]), set()
+    palette, seen = ListedColormap([*(BOUND_COLOURS[TITLES[name]] for name in _FORMULAS), "#dddddd"]), set()
     for (top, bottom), delta in zip(axes.T, deltas, strict=True):
         values = _values({**grid, "delta": delta})
         least = np.minimum(values.min(0), M_l)  # the gap never passes M_l
@@ -99,7 +98,7 @@ def parity_figure(cells: np.ndarray, quantiles: list[float], m: int, delta: floa
     figure, ax = plt.subplots(figsize=(WIDTH, 3.4))
     values = _values({"m": m, "delta": delta, "M_l": 1, "M_beta": m, "B": m / cells, "D": 0})
     for name, curve in zip(_FORMULAS, values, strict=True):
-        ax.loglog(cells, curve, color=_COLOUR[name], label=TITLES[name])
+        ax.loglog(cells, curve, color=BOUND_COLOURS[TITLES[name]], label=TITLES[name])
     ax.plot(cells, quantiles, "o-", color="black", markersize=3, label="exact quantile")
     ax.plot(cells, 1 / (4 * np.sqrt(cells)), "--", color="black", label="Theorem 6, from below")
     ax.set(xlabel=r"number of cells, $K = M_\beta / B$", ylabel="gap (loss)")
