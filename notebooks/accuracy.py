@@ -179,7 +179,7 @@ refits = []
 for title, results in compared.items():
     refits += [
         {"model": keys[title], "source": k}
-        | accuracy.describe(s.values, heads[title], rows)
+        | accuracy.describe(s.values, heads[title], rows, at_minimiser="Adam" not in k)
         for k, s in results.items()
     ]
     run.array(
@@ -195,7 +195,7 @@ run.figure(
 )
 run.table("refits", accuracy.comparison_rows(run.snapshot(), "refits"))
 run.say(
-    "The true refits say this. "
+    "These results are from the true refits. "
     + literal(accuracy.comparison_sentence(run.snapshot(), "refits"))
 )
 
@@ -227,7 +227,7 @@ for title, t in heads.items():
     }.items():
         reruns.append(
             {"model": keys[title], "source": label}
-            | accuracy.describe(values, t, sample)
+            | accuracy.describe(values, t, sample, at_minimiser=False)
         )
     controls.append(
         {
@@ -239,7 +239,7 @@ accuracy.keep_frame(run, "reruns", reruns)
 accuracy.keep_frame(run, "controls", controls)
 run.table("reruns", accuracy.comparison_rows(run.snapshot(), "reruns"))
 run.say(
-    "The reruns say this. "
+    "These results are from the reruns. "
     + literal(accuracy.comparison_sentence(run.snapshot(), "reruns"))
 )
 run.say(literal(accuracy.control_sentence(run.snapshot())))

@@ -125,17 +125,17 @@ check(certificate_checks.EIGENVALUE)
 # So $M_\beta$ and $D$ are at most $1/\omega$, while $B$ and $Q$ are at most $\sqrt\nu/\omega$.
 #
 # Let the draws be i.i.d. Fix a split $\delta = \delta_1 + \delta_2 + \delta_3$, and put
-# $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $h_m = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
+# $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $H_m = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
 # error rate is at most
 #
 # $$
-# \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) h_m + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# \text{(a)} \quad \frac1m \sum_j \psi(\varrho_j) + \Big(1 + \frac{2}{\omega m}\Big) H_m + \frac{1 + (3 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
 #
 # The next limit also holds with probability at least $1 - \delta$. Choose between the two before the sample is seen.
 #
 # $$
-# \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + h_m + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
+# \text{(b)} \quad \frac1m \sum_j \psi\Big(\varrho_j - \frac1m\Big) + H_m + \frac{(1 + \chi)\sqrt{\bar\nu}}{\omega m}.
 # $$
 #
 # </div>
@@ -166,7 +166,7 @@ check(certificate_checks.EIGENVALUE)
 #
 # 1. By H2, $R(w) \le R(w^{-j}) + \sqrt\nu/(\omega m)$ for each $j$.
 # 2. Removing $z_j$ lowers its own margin by $\|\phi(x_j)\|^2/m \le 1/m$. So $f_j \le \psi(\varrho_j - 1/m)$.
-# 3. The $g_j$ are independent and lie in $[0, 1]$. By Hoeffding's inequality, their term exceeds $h_m$ with probability at most
+# 3. The $g_j$ are independent and lie in $[0, 1]$. By Hoeffding's inequality, their term exceeds $H_m$ with probability at most
 #    $\delta_1$.
 # 4. Let $f_j^i$ be $f_j$ with $z_i$ removed as well. The two differ by at most $\beta(z_i, z_j)/m$, so the lemma on the
 #    remainder gives $\mathbb{E}W^2 \le 2\nu/\omega^2$. By Cantelli's inequality, $W$ exceeds $\chi\sqrt\nu/\omega$ with
@@ -323,12 +323,12 @@ run.say(f"""
 #
 # **Theorem 5**
 #
-# Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $h_m$ and $\bar\nu$ of
+# Let $d_j = \|\nabla\ell(w, z_j)\|/(2\lambda m)$, with the mean $\bar d$. With the draws, the split, $H_m$ and $\bar\nu$ of
 # Theorem 5′, and with probability at least $1 - \delta$, the error rate is at most
 #
 # $$
 # \begin{aligned}
-# & \frac1m \sum_j \psi\big(\varrho_j - \sqrt2\, d_j\big) + h_m + \frac{\sqrt{2\bar\nu}\; \bar d}{\omega} \\
+# & \frac1m \sum_j \psi\big(\varrho_j - \sqrt2\, d_j\big) + H_m + \frac{\sqrt{2\bar\nu}\; \bar d}{\omega} \\
 # & \qquad + \frac{1}{\lambda\omega m} \sqrt{\frac{\bar\nu\,(1 - \delta_2) \log C}{\delta_2}}.
 # \end{aligned}
 # $$
@@ -354,7 +354,7 @@ run.say(f"""
 # $-\nabla\ell(w, z_j)/m$. So its minimiser $w^{-j}$ is within $d_j$ of $w$. The same holds when a second term is dropped.
 #
 # **3. The first three terms.** Put $f_j = \psi(\varrho(w^{-j}, z_j))$, so that $(\ddagger)$ holds again. By steps 1 and 2,
-# $f_j \le \psi(\varrho_j - \sqrt2\,d_j)$ and $R(w) \le R(w^{-j}) + \sqrt{2\nu}\,d_j/\omega$. Hoeffding's inequality gives $h_m$ as before.
+# $f_j \le \psi(\varrho_j - \sqrt2\,d_j)$ and $R(w) \le R(w^{-j}) + \sqrt{2\nu}\,d_j/\omega$. Hoeffding's inequality gives $H_m$ as before.
 #
 # **4. The remainder.** Let $f_j^i$ use the weights $w^{-ij}$, fitted without both points. The move $w^{-j} - w^{-ij}$ is independent of
 # $z_j$. So by steps 1 and 2,

@@ -79,7 +79,7 @@ draws = {s: source.draw(per_class, s) for s in range(seed, seed + seeds)}
 run.array("class_names", names)
 # From here on, these use the run's device and its cache.
 train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one_out))
-warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # printed below, once
+warnings.simplefilter("ignore", lesutil.UnsafeEstimateWarning)  # listed below
 
 # %% [markdown]
 # ## The estimate
@@ -143,8 +143,8 @@ run.say(f"""
 # %% [markdown]
 # **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of
 # 3 × 32 × 32 numbers each, and returns one row of features for each. Its head is trained by `usual`, unless you also add a line to
-# `recipes`. A recipe lists the optimiser, the learning rate, the epochs, the batch size and $\lambda$. To train the body too,
-# see the second exercise.
+# `recipes`. A recipe lists the optimiser, the learning rate, the epochs, the batch size and $\lambda$. The body runs in eval mode, and
+# is not trained; the second exercise trains one. Your model always runs: the parameter `models` chooses among the paper's three.
 
 
 # %%
@@ -174,7 +174,7 @@ recipes = {
 }
 
 # %% [markdown]
-# The recipes are the paper's. The scaling of the pixels (ImageNet's channel means and deviations) and running the random body in
+# By default, these three recipes are the paper's. The scaling of the pixels (ImageNet's channel means and deviations) and running the random body in
 # eval mode are **our choices**. For each model and seed, we compute the features once and train a head on them.
 
 
@@ -200,7 +200,8 @@ heads = {
 
 
 # %%
-def estimate(t, l2=l2):
+def estimate(t, l2=None):
+    l2 = t.recipe.l2 if l2 is None else l2  # the penalty that the head was trained with
     return leave_one_out(t.head, t.train, t.test, l2=l2, class_names=names)
 
 
@@ -209,19 +210,23 @@ first = next(iter(results))
 results[first][0]
 
 # %% [markdown]
-# A result reports its own diagnostics, and warns if the estimate may be far from a true refit. Here we follow the paper and take
-# it as it is. [The chapter on accuracy](accuracy.ipynb) measures the error.
+# A result reports its own diagnostics, and warns if the estimate may be far from a true refit. Each model's warnings are
+# below. We follow the paper, and take the estimates as they are. [The chapter on accuracy](accuracy.ipynb) measures the error.
+#
+# With several seeds, accuracies and maxima are medians, with the range in brackets. Maps, ratios and images are the first seed's.
+# The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.
 
 # %% tags=["hide-input"]
 influence.keep_models(run, heads, results)
 here = run.snapshot()
+run.say(influence.unsafe_models(results))
 run.table("accuracies", influence.accuracy_rows(here, compare=source.is_cifar10))
 
 # %% [markdown]
 # ## Class against class
 #
-# We average the size of the change over all pairs of one training class and one test class. The models' changes differ in size
-# by orders of magnitude, so each map is divided by its own mean. Look for a bright diagonal, and for bright cells off it.
+# We average the size of the change over all pairs of one training class and one test class. The models' changes can differ
+# greatly in size, so each map is divided by its own mean. Look for a bright diagonal, and for bright cells off it.
 
 # %% tags=["hide-input"]
 run.figure(
@@ -286,6 +291,8 @@ run.figure(
 
 # %% [markdown]
 # ## At the paper's scale
+#
+# This section shows a recorded run. Your parameters and models do not change it.
 #
 # The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
 # fine-tuning an ImageNet ResNet-18 (microsoft/resnet-18), which is **our choice**: all but its first layer, at 96 pixels,
@@ -352,7 +359,7 @@ run.table("variations_paper", influence.variation_rows(record))
 # ## Recap
 #
 # - The influence estimate turns $m$ retrainings into one linear solve.
-# - A bright diagonal can come from the labels alone. Whether sensitivity follows resemblance shows off the diagonal.
+# - A bright diagonal can come from the labels alone. Look off the diagonal for resemblance.
 # - These are estimates, taken at weights that are not a minimiser. [The chapter on accuracy](accuracy.ipynb) retrains instead.
 #
 # ## Exercises
@@ -385,7 +392,9 @@ def cnn():
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten())
 
 
-def trained_cnn():  # add this to `bodies` to see it in every figure
+# To see it in this run's figures, move `cnn` and `trained_cnn` above `bodies`, and add a
+# line there. Every seed then shares a body that is trained on the first seed's images.
+def trained_cnn():
     whole = nn.Sequential(cnn(), nn.Linear(128, len(names)))
     examples = draws[seed].train.examples(run.device)
     return train(whole, examples, Recipe("adam", 3e-3, 8, 50), seed=seed)[0]

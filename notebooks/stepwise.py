@@ -10,7 +10,7 @@
 # # One step of SGD
 #
 # Take one step of SGD on a cat. Does the loss move more at other cats than at trucks? The figure answers for three models,
-# through their training. A solid line is how many times more a step moves its own class. Its dashed line is a control: the same ratio,
+# through their training, from the book's recorded run. (The section *This run* has your own results.) A solid line is how many times more a step moves its own class. Its dashed line is a control: the same ratio,
 # computed from the labels and the model's predicted probabilities alone.
 
 # %% tags=["remove-input"]
@@ -164,7 +164,14 @@ def resnet(s):
 # optimiser, the learning rate, the epochs and the batch size. A `body` is fixed, and turns the images into features first.
 #
 # **To add a model**, write a function like `resnet` for images of 3 × 32 × 32, and add a line such as
-# `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10])`. It gets 20 images of each class, unless you set its `per_class`.
+# `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10], per_class=20, seeds=2, method="first-order")`.
+#
+# - `per_class` is its number of images of each class, 20 by default.
+# - `seeds` is 1 by default, and the test of resemblance needs 2.
+# - Without `method`, every step is exact, which is slow for a whole network.
+# - Training runs to the last probe. The recipe's epochs only set the schedule of its rate.
+#
+# To leave a model out, delete its entry.
 
 # %%
 models = {
@@ -201,7 +208,7 @@ models = {
 }
 
 # %% [markdown]
-# The optimisers, rates and batch sizes are the paper's. It leaves some settings open, and these are **our choices**:
+# By default, these three models have the paper's optimisers, rates and batch sizes. The paper leaves some settings open, and these are **our choices**:
 #
 # - Images keep their 32 pixels, each channel is standardised, and there is no augmentation.
 # - SGD has no momentum, and no model has a penalty.
@@ -261,15 +268,15 @@ run.say(stepwise.method_sentences(here))
 #
 # With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes
 # from resampling images. It is undefined if every training point is fitted so well that its step changes no loss. The *resemblance* is
-# [our own test](influence.ipynb) of a pattern off the diagonal. It compares two trainings, so a verdict needs two seeds.
+# [our own test](influence.ipynb) of a pattern off the diagonal. A verdict needs two seeds, whose maps it compares.
 
 # %% tags=["hide-input"]
 run.table("probes", stepwise.probe_table(here, beside_paper=False))
 run.say(stepwise.conclusions(here))
 
 # %% [markdown]
-# In the maps, a bright diagonal means that a step is felt most in its own class. Each map is divided by its own mean. Notice
-# that the diagonal is there before any training.
+# In the maps, a bright diagonal means that a step is felt most in its own class. Each map is divided by its own mean. A map
+# at epoch 0 shows the diagonal before any training.
 
 # %% tags=["hide-input"]
 run.figure(
@@ -301,6 +308,8 @@ run.figure(
 
 # %% [markdown]
 # ## At the paper's scale
+#
+# The figures and tables of this section show a recorded run. Your parameters and models do not change them.
 #
 # The paper uses 100 training and 100 test images of each CIFAR-10 class, for all three models. It makes no approximation.
 
@@ -347,7 +356,7 @@ run.slider(
 run.table("paper_scale_probes", stepwise.probe_table(recorded, beside_paper=True))
 
 # %% [markdown]
-# The same seed can give another accuracy here than in the table of this run, above. At these rates a step overshoots, and
+# Even with the same parameters, a seed can give another accuracy. At these rates a step overshoots, and
 # training can magnify a rounding error. Rounding depends on the machine and on the number of threads.
 
 # %% tags=["hide-input"]
@@ -361,7 +370,7 @@ if linear := models.get("linear"):
         "linear_rounding_points", max(abs(one[0] - other[0]) for one, other in pairs)
     )
     run.say(f"""
-        To see how much that matters, we trained the linear model again, with its rate changed by one part in a million.
+        To see how much that matters, this run trained its linear model again, with its rate changed by one part in a million.
         That moved its training accuracy by up to {run.metrics["linear_rounding_points"]:.1f} points.
     """)
 

@@ -76,7 +76,7 @@ def first_of_each_class(labels: Tensor, count: int) -> Tensor:
     return torch.cat([(labels == label).nonzero()[:count, 0] for label in labels.unique()]).cpu()
 
 
-def describe(values: Tensor, trained: TrainedHead, rows: Tensor) -> dict[str, float]:
+def describe(values: Tensor, trained: TrainedHead, rows: Tensor, *, at_minimiser: bool) -> dict[str, float]:
     """The constants and the elasticity of some rows of a matrix."""
     labels = trained.train[1].cpu()
     result = from_values(values, m=len(labels), rows=rows, train_labels=labels[rows], test_labels=trained.test[1])
@@ -90,7 +90,7 @@ def describe(values: Tensor, trained: TrainedHead, rows: Tensor) -> dict[str, fl
         found.p_value,
     )
     named = dict(zip(_ELASTICITY, np.array(numbers, dtype=float).tolist(), strict=True))
-    return {"rows": len(rows), "M_beta": constants.M_beta, "B": constants.B, **named}
+    return {"rows": len(rows), "M_beta": constants.M_beta, "B": constants.B, **named, "is_conclusive": at_minimiser}
 
 
 @measuring()
@@ -190,7 +190,7 @@ def control_sentence(record: Record) -> str:
 def _elasticity(record: Record, row: Any) -> Any:
     if "p_value" not in row:
         return untested(record, [[row[name] for name in _ELASTICITY[:3]]])[0]
-    return from_numbers([row[name] for name in _ELASTICITY])
+    return from_numbers([*(row[name] for name in _ELASTICITY), row.get("is_conclusive", True)])
 
 
 def scaling_slopes(record: Record) -> dict[float, dict[str, float]]:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from lesutil.chapters import paper
 from lesutil.data.images import ImageData
 from lesutil.estimators.elasticity import Elasticity, in_turn
+from lesutil.estimators.last_layer.cautions import cautions
 from lesutil.estimators.results import Sensitivity
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import relative_maps
@@ -22,6 +23,7 @@ from lesutil.report.findings import (
 )
 from lesutil.report.galleries import moved_most_by
 from lesutil.report.model_titles import keep_titles, kept_titles
+from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -154,10 +156,20 @@ def signed_sentence(record: Record) -> str:
         helps = record.floats(f"{name}_signed") < 0
         own, others = int(np.trace(helps)), helps.size - len(helps)
         parts.append(
-            f"With the {title}, {own} of the {len(helps)} classes help themselves. Of the {others} pairs of different "
-            f"classes, {int(helps.sum()) - own} help."
+            f"With the {title}, {own} of the {len(helps)} cells on the diagonal are blue, and "
+            f"{int(helps.sum()) - own} of the {others} others."
         )
     return " ".join(parts)
+
+
+def unsafe_models(results: Mapping[str, Sequence[Sensitivity]]) -> str:
+    """Markdown: for each model, why its first seed's estimate may be far from a refit."""
+    lines = []
+    for title, (result, *_) in results.items():
+        reasons = cautions(result.facts, result.facts["largest_leverage"])
+        said = " ".join(reason.split(". ")[0] + "." for reason in reasons)  # without the advice on methods
+        lines.append(f"- {literal(title)}: {literal(said or 'no warning.')}")
+    return "\n".join(lines)
 
 
 def accuracy_rows(record: Record, *, compare: bool) -> list[dict[str, Any]]:

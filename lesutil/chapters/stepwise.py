@@ -109,7 +109,7 @@ def conclusions(record: Record) -> str:
         side = "above" if found.ratio.low > control else "below" if found.ratio.high < control else "within noise of"
         line = f"{title}, epoch {record.arrays[f'{name}_epochs'][-1]}: the ratio, {_number(found.ratio)}, is {side} "
         line += f"its control, {_number(control)}."
-        line += " So the diagonal needs no help from the images." * (side != "above")
+        line += " The labels and predictions are enough to explain the diagonal." * (side != "above")
         if found.verdict == "follows resemblance":
             line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
         elif found.verdict == "needs a second training":
@@ -134,8 +134,10 @@ def probe_table(record: Record, *, beside_paper: bool) -> list[dict[str, Any]]:
                 if beside_paper and printed:
                     row[f"paper's {split}"] = f"{printed[column]:.1f}"
             if not beside_paper:
-                row |= elasticity_cells(elasticities(record, name)[0, place])
-                row["control"] = _number(record.floats(f"{name}_control_ratio")[place])
+                cells = elasticity_cells(elasticities(record, name)[0, place])
+                control = _number(record.floats(f"{name}_control_ratio")[place])
+                row |= {"diagonal ratio": cells["diagonal ratio"], "its control": control}
+                row["resemblance"] = cells["resemblance"]
             rows.append(row)
     return rows
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from plotly.graph_objects import Figure as PlotlyFigure
 from plotly.subplots import make_subplots
 
-from lesutil.chapters.stepwise import models_in
+from lesutil.chapters.stepwise import MODELS, models_in
 from lesutil.report.class_maps import relative_maps
 from lesutil.report.records import Record
 from lesutil.report.style import COLOURS
@@ -36,7 +36,8 @@ def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None
 def ratio_curves(record: Record) -> Figure:
     """The first seed's ratio with its interval and its control, and the other seeds as thin lines."""
     figure, ax = plt.subplots()
-    for (name, title), colour in zip(models_in(record).items(), cycle(COLOURS)):
+    colours = dict(zip(MODELS | models_in(record), cycle(COLOURS)))  # the paper's models keep theirs
+    for (name, title), colour in ((model, colours[model[0]]) for model in models_in(record).items()):
         epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
         ax.plot(epochs, first[:, 0], "o-", color=colour, label=title.replace("$", r"\$"), markersize=4)
         ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)

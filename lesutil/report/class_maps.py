@@ -1,5 +1,6 @@
 """Several class-level maps in one figure."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -57,7 +58,11 @@ def relative_maps(rows: Sequence[Mapping[str, Any]], names: Sequence[str], *, si
     for place, (line, row, mean) in enumerate(zip(axes, rows, means, strict=True)):
         for column, (ax, (title, matrix)) in enumerate(zip(line, row.items(), strict=False)):
             draw_class_map(ax, matrix / (mean[title] or 1), names, signed=signed, limit=limit, has_bar=False)
-            ax.set_title(f"{title}\nmean size {mean[title]:.2g}", fontsize="small", parse_math=False)
+            ax.set_title(
+                f"{textwrap.fill(title, round(15 * side))}\nmean size {mean[title]:.2g}",
+                fontsize="small",
+                parse_math=False,
+            )
             is_lowest = all(len(below) <= column for below in rows[place + 1 :])
             ax.set(xlabel="training class" * is_lowest, ylabel="test class" * (column == 0))
             ax.tick_params(labelbottom=is_lowest, labelleft=column == 0)

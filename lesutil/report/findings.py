@@ -59,7 +59,7 @@ def untested(record: Record, ratios: Any) -> np.ndarray:
 def elasticity_cells(found: Elasticity) -> dict[str, str]:
     """For a row of a table."""
     ratio, is_tested = found.ratio, found.p_value is not None
-    evidence = f"p = {found.p_value:.1g}" if is_tested and found.is_conclusive else "one training"
+    evidence = f"p = {found.p_value:.1g}" if is_tested and found.verdict != "needs a second training" else "no verdict"
     return {
         "diagonal ratio": f"{ratio:.1f} ({ratio.low:.1f} to {ratio.high:.1f})" if math.isfinite(ratio) else "undefined",
         "labels alone": f"{ratio.labels_alone:.1f}",

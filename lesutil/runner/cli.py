@@ -58,7 +58,7 @@ def _list(arguments: Namespace) -> None:
         print(f"{notebook.name}: {notebook.title}")
         lines = {f"{p.name}: {p.annotation} = {p.default!r}": p.help for p in notebook.parameters.values()}
         for declaration, meaning in lines.items():
-            print(f"    {declaration:<{max(map(len, lines))}}  {meaning}".rstrip())
+            print(f"    {declaration:<{min(48, max(map(len, lines)))}}  {meaning}".rstrip())
         print(flush=True)
 
 

@@ -68,7 +68,7 @@ def execute(
             elif not find_spec("sphinx-mathjax-offline"):  # an install of the first release lacks it
                 print("lesutil: for the run's HTML page, install the extra [run] again.", file=terminal)
             else:
-                folder.write(page, standalone_page(node, notebook.title, read_results(notebook, out)))
+                folder.write(page, standalone_page(node, notebook.title, read_results(notebook, out), notebook.name))
     return node
 
 

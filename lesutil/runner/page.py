@@ -16,13 +16,13 @@ from lesutil.sources import source_root
 SCRIPTS = {"sphinx-mathjax-offline": "static/mathjax/tex-svg-full.js", "plotly": "package_data/plotly.min.js"}
 
 
-def standalone_page(node: NotebookNode, title: str, record: Record) -> str:
+def standalone_page(node: NotebookNode, title: str, record: Record, file: str = "") -> str:
     templates = Environment(autoescape=True, trim_blocks=True)
     templates.filters["markdown"] = _markdown
     template = templates.from_string((source_root() / "book/_templates/run.html").read_text(encoding="utf-8"))
     cells = [cell for cell in node.cells if "remove-cell" not in cell.metadata.get("tags", ())]
     style = (source_root() / "book/_static/plain.css").read_text(encoding="utf-8")
-    return template.render(title=title, cells=cells, record=record, style=style, scripts=_scripts(node))
+    return template.render(title=title, file=file, cells=cells, record=record, style=style, scripts=_scripts(node))
 
 
 def _scripts(node: NotebookNode) -> list[str]:

@@ -15,6 +15,8 @@ from lesutil.runner.generated import parameter_tables, run_table
 from lesutil.runner.myst import to_myst
 from lesutil.runner.notebooks import Notebook
 
+_FOLDS = {"parameters": "parameters", "hide-cell": "solution", "hide-input": "code"}  # what each tag's fold holds
+
 
 def stage_book(root: Path, contents: Contents, runs: Sequence[BookRun], stage: Path) -> None:
     shutil.copytree(root / "book", stage / "book", copy_function=shutil.copyfile)
@@ -46,8 +48,8 @@ def _page(run: BookRun) -> NotebookNode:
             output.get("data", {}).pop("application/vnd.plotly.v1+json", None)  # JupyterLab's form of a slider
     for cell in page.cells:
         cell.metadata.pop("jupyter", None)
-        if "hide-cell" in cell.metadata.get("tags", ()):
-            cell.metadata.mystnb = {"code_prompt_show": "Show the solution", "code_prompt_hide": "Hide the solution"}
+        if held := next((name for tag, name in _FOLDS.items() if tag in cell.metadata.get("tags", ())), None):
+            cell.metadata.mystnb = {"code_prompt_show": f"Show the {held}", "code_prompt_hide": f"Hide the {held}"}
         if cell.cell_type == "markdown":
             cell.source = to_myst(cell.source)
     if address := colab_address(run.notebook.name):
