@@ -42,6 +42,7 @@ def test_the_text_classifier(examples):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::UserWarning")
+@pytest.mark.slow
 def test_kronfluence_has_the_sign_and_scale_of_refits(examples):
     names = examples("book/reruns.md")
     values, truth = names["s"].values, names["refits"].values

@@ -33,6 +33,7 @@ def test_every_page_and_all_that_it_needs_is_packaged(installed):
     assert (installed / "lesutil/py.typed").exists()
 
 
+@pytest.mark.slow
 def test_two_layer_runs_from_the_wheel(installed):
     small = "{m: 100, hidden: 5, epochs: 1, seeds: 1, l2: 0}"
     command = [sys.executable, installed / "bin/lesutil", "run", "two_layer", "-y", small, "--out", "résultats 1"]

@@ -122,6 +122,7 @@ def test_ctrl_c_ends_a_local_sweeps_kernels(waiting, wait_for, tmp_path):
     assert_interrupts(*waiting("sweep", *words, kernels=2), wait_for)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_kernels_on_a_cluster_and_spares_its_workers(waiting, wait_for, cluster, tmp_path):
     address, workers = cluster
     words = ["--grid", "x=1,2,3", "--scheduler", address, "--out", tmp_path / "out"]

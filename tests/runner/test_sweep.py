@@ -84,6 +84,7 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert sorted(path.name.split("-")[0] for path in log.iterdir()) == ["0.0", "2.0", "4.0"]
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_worker_killed_in_mid_run(lesutil, light, tmp_path, unset_threads, cluster, wait_for):
     address, (victim, _) = cluster
     log = tmp_path / "log"
