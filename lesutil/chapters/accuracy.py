@@ -76,7 +76,7 @@ def first_of_each_class(labels: Tensor, count: int) -> Tensor:
     return torch.cat([(labels == label).nonzero()[:count, 0] for label in labels.unique()]).cpu()
 
 
-def describe(values: Tensor, trained: TrainedHead, rows: Tensor, *, at_minimiser: bool) -> dict[str, float]:
+def describe(values: Tensor, trained: TrainedHead, rows: Tensor, *, at_minimiser: bool = True) -> dict[str, float]:
     """The constants and the elasticity of some rows of a matrix."""
     labels = trained.train[1].cpu()
     result = from_values(values, m=len(labels), rows=rows, train_labels=labels[rows], test_labels=trained.test[1])

@@ -27,7 +27,7 @@ def test_with_no_address_there_is_no_button_and_no_install():
 @pytest.mark.slow
 def test_a_downloaded_notebook_installs_lesutil_from_git(tmp_path, monkeypatch):
     """The environment has no lesutil. It borrows the other packages, as Colab has its own torch."""
-    monkeypatch.setenv("LESUTIL_REPOSITORY", source_root().as_uri())
+    monkeypatch.setenv("LESUTIL_REPOSITORY", f"file://localhost{source_root()}")  # pip 23 wants a host
     nbformat.write(download(find_notebook("start")), tmp_path / "start.ipynb")
     venv.create(tmp_path / "env")
     (site,) = (tmp_path / "env").glob("lib/*/site-packages")
