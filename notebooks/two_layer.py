@@ -96,8 +96,7 @@ train, rerun, measure_beta = map(
 
 # %% tags=["hide-input"]
 bound = two_layer.loss_bound()
-sizes = {"d": inputs, "k": hidden, "lambda": l2}
-M_l = float(bound.subs({symbol: sizes[symbol.name] for symbol in bound.free_symbols}))
+M_l = two_layer.largest_loss(inputs, hidden, l2)
 run.metric("M_l", M_l, ".5f")
 run.say(
     f"$$M_l = {two_layer.latex(bound)}.$$\n\nHere that is {M_l:.5f}. The paper has 121.00055."
@@ -203,7 +202,7 @@ run.figure(
 # its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
 #
 # A *row* is one training point's effect on all the test points.
-# Rerunning every row would take over an hour a seed. We take the rows that estimates rank highest, and some at random.
+# Rerunning every row is slow, and [a later chapter](scaling.ipynb) does it for one seed. We take the rows that estimates rank highest, and some at random.
 # A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**.
 #
 # Beside the paper's estimate we try a **damped** one. Let $T$ be the *training time*, the sum of all the step sizes. The

@@ -16,13 +16,15 @@ from lesutil.models.two_layer import (
     TwoLayer,
     draw_examples,
     influence,
+    largest_loss,
     loss_bound,
     measure_beta,
     require_sizes,
 )
 from lesutil.report.run import Run
 
-__all__ = ["TwoLayer", "draw_examples", "influence", "latex", "loss_bound", "measure_beta", "require_sizes"]
+__all__ = ["TwoLayer", "draw_examples", "influence", "largest_loss", "latex", "loss_bound", "measure_beta"]
+__all__ += ["require_sizes"]
 _LABELS = {"M_beta": "M_β", "B_other_axis": "B, averaging over training points", "M_beta_over_B": "M_β / B"}
 
 

@@ -1,6 +1,6 @@
 """Appendix B's two-layer network: its data, its loss bound, and its influence estimates over all parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ Weights = dict[str, Tensor]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}  # none makes a number larger, so M_l holds for each
 BETA_BINS = torch.logspace(-6, 6, 97, dtype=torch.float64)
 _HISTOGRAM_COLUMNS = 500
+_CORE_CACHE_BYTES = 500_000  # with room to spare in the cache that a core has to itself
 
 
 class TwoLayer(nn.Module):
@@ -42,13 +43,20 @@ class TwoLayer(nn.Module):
         """Many ReLU networks at once, for `rerun`, which uses this only after it has matched `forward`.
 
         With A the units that are active, both gradients come from one product, A^T (r x), where r is the loss's slope.
+        A CPU computes the units twice, a few networks at a time, which is quicker than fetching them all from memory.
         """
         first, second = weights["W"], weights["a"] / len(self.a)
-        hidden = (first.flatten(0, 1) @ x.T).relu_().view(*second.shape, len(x))
-        outputs = (second[:, None] @ hidden).mT
+        budget, columns = _CORE_CACHE_BYTES * torch.get_num_threads(), x.T.contiguous()
+        count = max(1, budget // (x.element_size() * len(self.a) * len(x))) if x.is_cpu else len(first)
+
+        def beside_inputs(other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+            for some, part in zip(first.split(count), other.split(count), strict=True):
+                yield some @ columns, part
+
+        outputs = torch.cat([a.bmm(units.relu_()) for units, a in beside_inputs(second[:, None])]).mT
 
         def pull_back(slopes: Tensor) -> Weights:
-            pulled = hidden.sign_() @ (slopes * x)
+            pulled = torch.cat([units.gt_(0).bmm(part) for units, part in beside_inputs(slopes * x)])
             return {"a": torch.linalg.vecdot(pulled, first).div_(len(self.a)), "W": pulled.mul_(second[..., None])}
 
         return outputs, pull_back
@@ -71,6 +79,11 @@ def loss_bound() -> sympy.Expr:
     r, j = sympy.symbols("r j", integer=True)
     largest_output = sympy.summation(sympy.summation(1, (j, 1, d)), (r, 1, k)) / k
     return (largest_output + 1) ** 2 + l2 / 2 * (k * d + k)
+
+
+def largest_loss(inputs: int, hidden: int, l2: float) -> float:
+    bound, sizes = loss_bound(), {"d": inputs, "k": hidden, "lambda": l2}
+    return float(bound.subs({symbol: sizes[str(symbol)] for symbol in bound.free_symbols}))
 
 
 def second_derivatives(model: TwoLayer, examples: tuple[Tensor, Tensor]) -> Tensor:

@@ -69,3 +69,18 @@ def test_the_two_classes_fill_their_boxes():
     assert [float(end) for end in (*x[y == 1].aminmax(), *x[y == -1].aminmax())] == pytest.approx(
         [-0.5, 1, -1, 0.5], abs=0.01
     )
+
+
+@pytest.mark.parametrize("cache_bytes", [1, 700, 10**6])
+def test_stacked_gradients_are_autograds_however_many_networks_fit_in_the_cache(cache_bytes, monkeypatch):
+    monkeypatch.setattr(two_layer, "_CORE_CACHE_BYTES", cache_bytes)
+    models = [two_layer.TwoLayer(3, 5, seed) for seed in range(5)]
+    x, _ = two_layer.draw_examples(8, 3, 0, "train", torch.device("cpu"))
+    stack = {name: torch.stack([model.get_parameter(name).detach() for model in models]) for name in ("W", "a")}
+    outputs, pull_back = models[0].stacked_outputs(stack, x)
+    gradients = pull_back(outputs.cos())
+    for place, model in enumerate(models):
+        model(x).sin().sum().backward()
+        torch.testing.assert_close(outputs[place], model(x))
+        for name, weight in model.named_parameters():
+            torch.testing.assert_close(gradients[name][place], weight.grad)
