@@ -7,15 +7,14 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import stats
 
 from lesutil.errors import InputError, unknown_name
 from lesutil.report.folder import RunFolder
+from lesutil.report.slopes import log_slope
 from lesutil.report.style import COLOURS, WIDTH, use_style
 from lesutil.runner.sweep_report import SEEDS
 
@@ -94,7 +93,8 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, metric: str, labels: pd.Series
     styles = cycle((colour, marker) for marker in "os^Dv" for colour in COLOURS)
     for (label, line), (colour, marker) in zip(dots.groupby("label", sort=False), styles, strict=False):
         spread = line.groupby("x").y.agg(["median", "min", "max"])
-        text = ", ".join(filter(None, [str(label), _slope(line) if log == "xy" else ""]))
+        slope = f"slope {log_slope(line.x, line.y)}" if log == "xy" and len(spread) > 1 else ""
+        text = ", ".join(filter(None, [str(label), slope]))
         ax.plot(spread["median"], marker=marker, color=colour, linestyle="-" * is_number, label=_text(text))
         ax.plot(line.x, line.y, ".", color=colour, alpha=0.5, markersize=4)
         if is_number:
@@ -108,17 +108,6 @@ def _panel(ax: Axes, table: pd.DataFrame, x: str, metric: str, labels: pd.Series
         ax.set_xticks([], minor=True)
     if 0 < len(ax.get_legend_handles_labels()[1]) <= len(COLOURS):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), fontsize="small", borderaxespad=0)
-
-
-def _slope(dots: pd.DataFrame) -> str:
-    """By least squares over all the dots, with its 95% interval."""
-    if dots.x.nunique() < 2:
-        return ""
-    fit = stats.linregress(np.log(dots.x), np.log(dots.y))
-    if len(dots) < 3:
-        return f"slope {fit.slope:.2f}"
-    reach = stats.t.ppf(0.975, len(dots) - 2) * fit.stderr
-    return f"slope {fit.slope:.2f} ({fit.slope - reach:.2f} to {fit.slope + reach:.2f})"
 
 
 def _text(text: str) -> str:
