@@ -41,8 +41,9 @@ def rerun_two_layer() -> Iterator[Row]:
     model, recipe = two_layer.TwoLayer(10, 100, 0), Recipe("sgd", 1.0, 50, 100, 1e-6, "squared", clip_weights=1.0)
     sides = [two_layer.draw_examples(10_000, 10, 0, side, CPU) for side in ("train", "test")]
     yield from _beside_the_loop(f"rerun, the two-layer network, {ROWS} rows", model, recipe, *sides)
-    many = measure("reruns.ours", model, recipe, *sides, range(10 * ROWS), **_OPTIMISERS)
-    yield row(f"rerun, the two-layer network, {10 * ROWS:,} rows", "lesutil", many, None)
+    for count in (100, 1000):
+        ours = measure("reruns.ours", model, recipe, *sides, range(count), **_OPTIMISERS)
+        yield row("rerun, the two-layer network, ten times the rows", f"lesutil, {count:,} rows", ours, None)
 
 
 def rerun_mlp() -> Iterator[Row]:

@@ -131,6 +131,21 @@ run = start("computing", globals())
 # the values at 8 bytes each, are held whole; a matrix that would not fit is refused at once, and `rows=` takes a part.
 # Exact values carry the rounding of the loss itself, about $10^{-16}$ times the logits, so smaller changes are lost.
 #
+# ## Reruns
+#
+# A rerun of a small model spends most of its time between operations, not in them. `rerun` saves that time in three ways.
+#
+# - **Runs go side by side.** Their weights are stacked along a new axis, and `torch.vmap` takes one step for all of them. They
+#   share each batch, and differ in which row's term they drop. The stack's size follows the largest cache of a CPU, or the free
+#   memory of a GPU, up to 256 runs. A trial of three steps must first match the plain loop.
+# - **They share their start.** Until a row is first drawn, the run without it is the run with it. So the rows are sorted by that
+#   step, and each stack branches off one common run. This saves half an epoch on average.
+# - **The two-layer network has gradients written by hand.** Both come from one matrix product. It takes a few networks at a
+#   time, so that their hidden units stay in the core's own cache.
+#
+# A model with BatchNorm, or one that `vmap` cannot follow, runs one row at a time. So do scikit-learn's estimators and your own
+# functions, which gain from `n_jobs` instead.
+#
 # ## Benchmarks
 #
 # `make bench` measures this table. Each contender runs alone in a new process, on the same inputs.
@@ -155,10 +170,13 @@ run.say(f"""
 # - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use those data, through
 #   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
 #   features, and the SGD step uses Gaussian images in float32. Cases that take seconds show the best of two to five calls.
+# - **Reruns** of the two-layer network have the paper's sizes, and those of the CNN are as in [its chapter](stability.ipynb). The MLP
+#   and the SVM train on 2,000 Gaussian points with 20 features; the MLP takes 20 epochs of batches of 50. The plain torch loop
+#   indexes tensors and has no DataLoader. Our times include two runs on all the rows, and starting any processes.
 # - **Error** is the largest difference over the reference's largest value. The reference is dattri's dense Hessian; where that cannot
 #   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
 #   converge, our Cholesky route); for refits, scikit-learn at a
-#   tight tolerance; and for the SGD step, the plain loop of exact steps.
+#   tight tolerance; and for reruns and the SGD step, the plain loop.
 # - **Memory** is the peak of the whole process. In brackets is what the call added to the imports and inputs.
 # - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
 #   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the
