@@ -155,6 +155,12 @@ def assumption_sentences(record: Record) -> str:
     return " ".join(said)
 
 
+def headlines(record: Record) -> dict[str, str]:
+    """What the first page says of B's slope against m."""
+    sweeps = _sweeps(record, "m")
+    return {f"slope_at_fixed_{held}": str(_slope(sweeps[f"m at fixed {held}"], "B")) for held in ("epochs", "steps")}
+
+
 def _with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
     """One row for each size, from its median constants."""
     sizes = sweep.groupby("x")[["M_beta", "B", "D", "hidden"]].median()
