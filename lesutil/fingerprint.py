@@ -56,7 +56,8 @@ class _Reader:
             for item in value:
                 yield from self.chunks(item)
         elif isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
-            yield f"tensor {value.dtype} {tuple(value.shape)} {value.requires_grad}".encode()
+            # Users keep the digest of their images as `data_hash`, so a plain tensor's must never change.
+            yield f"tensor {value.dtype} {tuple(value.shape)}{' trained' * value.requires_grad}".encode()
             flat = value.detach().cpu().to_dense().resolve_conj().contiguous().flatten()
             yield flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data  # one number may have any stride
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -30,6 +30,10 @@ def test_tensors_are_plain(folder, load, pets):
         assert (split.images.dtype, split.labels.dtype) == (torch.uint8, torch.int64)
 
 
+def test_images_keep_the_hash_that_release_1d9f61a_gave_them(folder, load, pets):
+    assert load(folder(pets)).hash == "4ba3620ff2878e03ecee2857aa08279b967aa17d0972faff226cad4feeba7b52"
+
+
 def test_the_parameter_then_the_variable_then_the_fallback(folder, load, pets, monkeypatch):
     monkeypatch.setenv("LESUTIL_DATA", str(folder(pets)))
     assert (load(" Digits ").name, load(None).name) == (sources.DIGITS, "pets")
