@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
@@ -41,7 +42,7 @@ class Inputs:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Inputs":
         if self.is_opaque:
-            return replace(self, **tree_map_only(Tensor, change, {"args": self.args, "kwargs": self.kwargs}))
+            return replace(self, args=_map_within(self.args, change), kwargs=_map_within(self.kwargs, change))
         return Inputs(tuple(map(change, self.args)), {name: change(part) for name, part in self.kwargs.items()})
 
     def describe(self) -> str:
@@ -54,6 +55,16 @@ class Inputs:
             return batches[0]
         columns = map(torch.cat, zip(*(batch.tensors for batch in batches), strict=True))
         return batches[0].map(lambda _: next(columns))
+
+
+def _map_within(tree: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    def changed(part: Tensor | PackedSequence) -> Tensor | PackedSequence:
+        if isinstance(part, Tensor):
+            return change(part)
+        data, batch_sizes, *orders = tree_map_only(Tensor, change, tuple(part))
+        return PackedSequence(data, batch_sizes.cpu(), *orders)  # torch takes these on no other device
+
+    return tree_map_only((Tensor, PackedSequence), changed, tree, lambda part: isinstance(part, PackedSequence))
 
 
 class Rows:

@@ -97,7 +97,7 @@ def test_planted_resemblance_passes_and_is_named_where_noise_has_the_brighter_di
 
 def probed_network(seed, alike):
     """Six classes. If they are alike, they come in pairs that share a mean; otherwise the inputs are noise."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         means, labels = alike * (torch.randn(3, 20).repeat(2, 1) + 0.3 * torch.randn(6, 20)), torch.arange(120) % 6
         torch.manual_seed(seed)
@@ -126,7 +126,7 @@ def test_a_second_training_finds_planted_resemblance():
 
 def unfinished_head(seed, way):
     """On noise whose features share an offset, so that a few steps leave some classes favoured."""
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model, sides = nn.Linear(50, 10), [(torch.randn(200, 50) + 1, torch.arange(200) % 10) for _ in range(2)]
     model = train(model, sides[0], lesutil.Recipe("sgd", 0.3, 1, 20), seed=seed)

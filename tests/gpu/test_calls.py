@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from estimators.cases import CASES
 from matplotlib.figure import Figure
 from pretend_gpu import on_gpu, pretend_gpu, storage, tensors
 from sklearn.naive_bayes import GaussianNB
@@ -155,6 +156,16 @@ def test_a_planted_fault_is_caught(fault, small_blocks, halve, tmp_path, monkeyp
     monkeypatch.setattr(*PLANTED[fault])
     with pretend_gpu(), pytest.raises(AssertionError, match="cuda:0"):
         everything(CALLS["newton"](*problem(9)), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["packed sequences", "time first"])
+def test_the_lengths_of_sequences_stay_on_the_cpu(name):
+    case = CASES[name]()
+    step = partial(lesutil.sgd_step, case.plain, case.give(case.rows[:4]), case.give(case.rows[4:7]), lr=0.1)
+    expected = step(device="cpu").values
+    with pretend_gpu():
+        found = step(device="cuda").values
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=0)
 
 
 def test_leverages_of_more_rows_than_cusolver_takes_at_once(gpu):
