@@ -28,13 +28,14 @@ class DenseFactor:
         self.size = count * d
         hessian, mean = features.new_zeros(count, d, count, d), problem.train.logits.softmax(1) @ basis
         pairs = [(a, b) for a in range(count) for b in range(a + 1) if problem.is_softmax or a == b]
+        scaled = features.new_empty(min(m, _ROWS_AT_ONCE), d)  # reused, as fresh pages cost more than the product
         for a, b in track(pairs, "Hessian"):
             if problem.is_softmax:  # a covariance under w, taken about its mean so that nothing cancels
                 scale = (w * (basis[:, a] - mean[:, a, None]) * (basis[:, b] - mean[:, b, None])).sum(1)
             else:
                 scale = w[:, a]
             for x, s in zip(features.split(_ROWS_AT_ONCE), (scale / m).split(_ROWS_AT_ONCE), strict=True):
-                add_lower_product(hessian[a, :, b], (x * s[:, None]).T, x.T)
+                add_lower_product(hessian[a, :, b], torch.mul(x, s[:, None], out=scaled[: len(x)]).T, x.T)
             mirror(hessian[a, :, b])
         hessian = hessian.view(self.size, self.size)
         hessian.diagonal().add_(problem.l2)
@@ -44,7 +45,7 @@ class DenseFactor:
         return whitened(self._lower, (self._basis.T @ vectors).flatten(1))
 
     def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
-        return whitened(self._lower, outer_rows(residuals @ self._basis, features).flatten(1))
+        return whitened(self._lower, outer_rows(residuals @ self._basis, features).flatten(1), in_place=True)
 
     def unwhiten(self, vectors: Tensor) -> Tensor:
         solved = torch.linalg.solve_triangular(self._lower.T, vectors.T, upper=True).T
