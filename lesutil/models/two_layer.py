@@ -1,6 +1,6 @@
 """Appendix B's two-layer network: its data, its loss bound, and its influence estimates over all parameters."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ Weights = dict[str, Tensor]
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}  # none makes a number larger, so M_l holds for each
 BETA_BINS = torch.logspace(-6, 6, 97, dtype=torch.float64)
 _HISTOGRAM_COLUMNS = 500
-_CORE_CACHE_BYTES = 500_000  # with room to spare in the cache that a core has to itself
+_MOST_GATHERED = 2  # weights fetched for the units in doubt, as a multiple of all the units that a batch has
 
 
 class TwoLayer(nn.Module):
@@ -39,27 +39,31 @@ class TwoLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return (self.activation(x @ self.W.T) @ self.a / len(self.a))[:, None]
 
-    def stacked_outputs(self, weights: Weights, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Weights]]:
+    def stacked_outputs(self, weights: Weights, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Weights]] | None:
         """Many ReLU networks at once, for `rerun`, which uses this only after it has matched `forward`.
 
-        With A the units that are active, both gradients come from one product, A^T (r x), where r is the loss's slope.
-        A CPU computes the units twice, a few networks at a time, which is quicker than fetching them all from memory.
+        Reruns stay close together, so a unit is nearly always on in all of them, or off in all. One product serves
+        those cases, and the few others are worked out for each network. If they are many, this returns None.
         """
-        first, second = weights["W"], weights["a"] / len(self.a)
-        budget, columns = _CORE_CACHE_BYTES * torch.get_num_threads(), x.T.contiguous()
-        count = max(1, budget // (x.element_size() * len(self.a) * len(x))) if x.is_cpu else len(first)
-
-        def beside_inputs(other: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-            for some, part in zip(first.split(count), other.split(count), strict=True):
-                yield some @ columns, part
-
-        outputs = torch.cat([a.bmm(units.relu_()) for units, a in beside_inputs(second[:, None])]).mT
+        first, second = weights["W"].movedim(0, -1), weights["a"].T / len(self.a)  # networks on the last axis
+        low, high = first.amin(2), first.amax(2)
+        middle, reach = x @ (high + low).T, x.abs() @ (high - low).T  # of twice a unit's input, over the networks
+        points, units = (middle.abs() <= reach).nonzero().T
+        if len(points) * x.shape[1] > _MOST_GATHERED * middle.numel():
+            return None
+        shared = ((middle > reach).to(x.dtype)[:, :, None] * x[:, None]).flatten(1)
+        unsure = (x[points, None] @ first.index_select(0, units))[:, 0].relu_()
+        outputs = shared @ (first * second[:, None]).flatten(0, 1)
+        outputs.index_add_(0, points, unsure * second.index_select(0, units))
 
         def pull_back(slopes: Tensor) -> Weights:
-            pulled = torch.cat([units.gt_(0).bmm(part) for units, part in beside_inputs(slopes * x)])
-            return {"a": torch.linalg.vecdot(pulled, first).div_(len(self.a)), "W": pulled.mul_(second[..., None])}
+            slopes = slopes[:, :, 0].T.contiguous()
+            pulled = (shared.T @ slopes).view(first.shape)
+            pulled.index_add_(0, units, x[points, :, None] * (unsure.sign() * slopes.index_select(0, points))[:, None])
+            for_second = (pulled * first).sum(1).div_(len(self.a))
+            return {"a": for_second.T, "W": pulled.mul_(second[:, None]).movedim(-1, 0)}
 
-        return outputs, pull_back
+        return outputs.T[:, :, None], pull_back
 
     def largest_weight(self) -> float:
         return max(float(parameter.detach().abs().max()) for parameter in self.parameters())

@@ -1,5 +1,7 @@
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lesutil.models import two_layer
 from lesutil.models.training import Recipe, train
@@ -71,16 +73,32 @@ def test_the_two_classes_fill_their_boxes():
     )
 
 
-@pytest.mark.parametrize("cache_bytes", [1, 700, 10**6])
-def test_stacked_gradients_are_autograds_however_many_networks_fit_in_the_cache(cache_bytes, monkeypatch):
-    monkeypatch.setattr(two_layer, "_CORE_CACHE_BYTES", cache_bytes)
-    models = [two_layer.TwoLayer(3, 5, seed) for seed in range(5)]
-    x, _ = two_layer.draw_examples(8, 3, 0, "train", torch.device("cpu"))
-    stack = {name: torch.stack([model.get_parameter(name).detach() for model in models]) for name in ("W", "a")}
+def spread_out(spread, inputs=3, seed=0):
+    """Five networks around one, as reruns are."""
+    models = [two_layer.TwoLayer(inputs, 5, seed) for _ in range(5)]
+    for place, model in enumerate(models, seed + 1):
+        for weight, shift in zip(model.parameters(), two_layer.TwoLayer(inputs, 5, place).parameters(), strict=True):
+            weight.data += spread * shift.data
+    return models, {name: torch.stack([model.get_parameter(name).detach() for model in models]) for name in ("W", "a")}
+
+
+@settings(max_examples=40)
+@given(spread=st.sampled_from([0, 1e-3, 0.1, 0.5, 10]), seed=st.integers(0, 1000))
+def test_stacked_gradients_are_autograds_however_many_units_differ(spread, seed):
+    models, stack = spread_out(spread, 2, seed)
+    x, _ = two_layer.draw_examples(30, 2, seed, "train", torch.device("cpu"))
+    x[0] = 0  # on the kink of every unit
     outputs, pull_back = models[0].stacked_outputs(stack, x)
     gradients = pull_back(outputs.cos())
     for place, model in enumerate(models):
         model(x).sin().sum().backward()
-        torch.testing.assert_close(outputs[place], model(x))
+        torch.testing.assert_close(outputs[place], model(x), rtol=0, atol=1e-13)
         for name, weight in model.named_parameters():
-            torch.testing.assert_close(gradients[name][place], weight.grad)
+            torch.testing.assert_close(gradients[name][place], weight.grad, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(("spread", "is_served"), [(1e-3, True), (10, False)])
+def test_networks_that_are_far_apart_are_left_to_vmap(spread, is_served):
+    models, stack = spread_out(spread, 10)
+    x, _ = two_layer.draw_examples(30, 10, 0, "train", torch.device("cpu"))
+    assert (models[0].stacked_outputs(stack, x) is not None) == is_served

@@ -1,7 +1,5 @@
 """Many runs of one training side by side along a batch axis, each without one row."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -13,14 +11,15 @@ def train_side_by_side(start: Learner, rows: Tensor, share: float, end: int, *, 
     """The weights of the runs that go on from `start`, which is left as it is.
 
     The optimisers treat each weight on its own, so one of them serves the whole stack. `by_hand` takes the model's own
-    `stacked_outputs(weights, *inputs)`, which returns the outputs and a function from their gradients to the weights'.
+    `stacked_outputs(weights, *inputs)`, which returns the outputs and a function from their gradients to the weights',
+    or None to leave that step to `vmap`. The runs are then adjacent in memory, so one read serves them all.
     """
-    course, recipe = start.course, start.course.recipe
+    course, recipe, axis = start.course, start.course.recipe, -1 if by_hand else 0
 
     def stacked(part: Tensor) -> Tensor:
-        return part.detach().expand(len(rows), *part.shape).clone(memory_format=torch.contiguous_format)
+        return torch.stack([part.detach()] * len(rows), axis).movedim(axis, 0)
 
-    weights = {name: stacked(weight).requires_grad_(not by_hand) for name, weight in start.weights.items()}
+    weights = {name: stacked(weight).requires_grad_() for name, weight in start.weights.items()}
     optimizer = recipe.make_optimizer(weights.values())
     for one, many in zip(start.weights.values(), weights.values(), strict=True):
         state = start.optimizer.state.get(one, {})
@@ -35,17 +34,18 @@ def train_side_by_side(start: Learner, rows: Tensor, share: float, end: int, *, 
         for step in course.steps(start.done, end):
             ((_, inputs),) = course.batches(step)
             optimizer.zero_grad()
-            pull_back: Callable[[Tensor], dict[str, Tensor]]
-            if by_hand:
-                outputs, pull_back = start.model.stacked_outputs(weights, *inputs.args)  # type: ignore[operator]
-                outputs.requires_grad_()
+            with torch.no_grad():
+                found = start.model.stacked_outputs(weights, *inputs.args) if by_hand else None  # type: ignore[operator]
+            if found:
+                outputs = found[0].requires_grad_()
             else:
                 outputs = torch.vmap(lambda own, inputs=inputs: outputs_of(own, inputs), randomness="same")(weights)
             losses = course.loss(outputs, course.targets[step.rows])
             counted = (step.rows == rows[:, None]).to(losses.device).to(losses.dtype).mul_(-share).add_(1)
             losses.backward(counted.div_(len(step.rows)))
-            for name, gradient in pull_back(outputs.grad).items() if by_hand else ():
-                weights[name].grad = gradient
+            with torch.no_grad():
+                for name, gradient in found[1](outputs.grad).items() if found else ():
+                    weights[name].grad = gradient
             if recipe.clip_gradient is not None:
                 _clip([weight.grad for weight in weights.values() if weight.grad is not None], recipe.clip_gradient)
             take_step(optimizer, course, step)

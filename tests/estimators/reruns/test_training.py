@@ -1,6 +1,7 @@
 """`rerun` on a torch model, against a plain loop."""
 
 import copy
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -140,6 +141,17 @@ def test_the_two_layer_networks_own_gradients_serve_only_where_they_are_right(ac
     train, test = ((x, 1.0 - 2 * (y % 2).double()) for x, y in (examples(M), examples(7)))
     assert_equals_plain(TwoLayer(4, 6, 0, activation), replace(BASE, loss="squared", clip_weights=1.0), train, test)
     assert stacks == [(4, by_hand)]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"momentum": 0.9, "clip_gradient": 0.3}, {"optimizer": "adam", "lr": 0.05}], ids=["sgd", "adam"]
+)
+def test_steps_by_hand_and_by_vmap_can_alternate(changes, stacks, monkeypatch, device):
+    real, turns = TwoLayer.stacked_outputs, itertools.cycle([True, False])
+    monkeypatch.setattr(TwoLayer, "stacked_outputs", lambda *given: real(*given) if next(turns) else None)
+    train, test = ((x, 1.0 - 2 * (y % 2).double()) for x, y in (examples(M), examples(7)))
+    assert_equals_plain(TwoLayer(4, 6, 0), replace(BASE, loss="squared", **changes), train, test, device=device)
+    assert stacks == [(4, True)]
 
 
 @pytest.mark.filterwarnings("ignore:The largest change")
