@@ -23,6 +23,7 @@ parts:
       - file: notebooks/stepwise
       - file: notebooks/two_layer
       - file: notebooks/stability
+      - file: notebooks/scaling
       - file: notebooks/fine_grained
       - file: notebooks/replication
   - caption: Your own model

@@ -25,6 +25,7 @@ profile: Profile = "quick"  # quick or paper; this page only draws records
 # %% tags=["remove-input"]
 run = start("replication", globals())
 names = ("influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy")
+names += ("scaling",)
 recorded = {name: run.committed(name) for name in names}
 claims = replication.claims(recorded)
 groups, found = (

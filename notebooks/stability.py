@@ -411,7 +411,7 @@ run.say(stability.keep_shares(run, sgd_pairs))
 # - Reruns measure the change that the theorems are about, and need nothing of the algorithm but that it can be run again.
 # - A large $M_\beta / B$ and a bright diagonal can both come from labels alone. Resemblance shows off the diagonal.
 # - Score an estimate against a few reruns of your own algorithm before you rely on it.
-# - [The manual](../book/reruns.md) shows how to rerun your own training.
+# - [The manual](../book/reruns.md) shows how to rerun your own training. [The next chapter](scaling.ipynb) asks how the constants grow.
 #
 # ## Exercises
 #

@@ -202,7 +202,7 @@ run.figure(
 # its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
 #
 # A *row* is one training point's effect on all the test points.
-# Rerunning every row is slow. We take the rows that estimates rank highest, and some at random.
+# Rerunning every row is slow, and [a later chapter](scaling.ipynb) does it for one seed. We take the rows that estimates rank highest, and some at random.
 # A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**.
 #
 # Beside the paper's estimate we try a **damped** one. Let $T$ be the *training time*, the sum of all the step sizes. The

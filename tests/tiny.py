@@ -7,6 +7,8 @@ TINY = {
     | {"linear_epochs": [0, 1], "features_epochs": [0, 1]},
     "two_layer": {"m": 200, "hidden": 5, "epochs": 2, "seeds": 2},
     "stability": {"per_class": 4, "pixels": 8, "epochs": 1, "rows": 3, "batch_size": 20},
+    "scaling": {"sizes": [20, 40], "hidden": 3, "epochs": 1, "seeds": 1, "test_points": 30, "every_row_m": 20}
+    | {"batch_size": 10, "likely_rows": 3, "random_rows": 2},
     "fine_grained": {"per_class": 5, "test_per_class": 5, "epochs": 1, "head_epochs": 2},
     "accuracy": _HEADS
     | {"penalties": [0.1, 0.01], "l2": 0.01, "sample_per_class": 1, "refit_per_class": 1, "sizes_per_class": [2, 3]},

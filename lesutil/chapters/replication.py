@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lesutil.chapters import accuracy, fine_grained, paper, stability, stepwise, two_layer_reruns
+from lesutil.chapters import accuracy, fine_grained, paper, scaling, stability, stepwise, two_layer_reruns
 from lesutil.chapters import verdicts as verdicts
 from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
 from lesutil.chapters.verdicts import (
@@ -174,6 +174,7 @@ def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
         "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",
         "alike": alike(real[-1]),
         "control_verdict": control.verdict,
+        **scaling.headlines(recorded["scaling"]),
     }
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-RECORDED = ("influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy", "certified")
+RECORDED = ("influence", "stepwise", "two_layer", "stability", "scaling", "fine_grained", "accuracy", "certified")
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:

@@ -16,6 +16,7 @@ from lesutil.runner.myst import to_myst
 from lesutil.runner.notebooks import find_notebook, notebook_paths
 
 EXPERIMENTS = ["start", "influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy", "your_model"]
+EXPERIMENTS += ["scaling"]
 FOLDED = {"hide-input", "remove-input", "hide-cell", "remove-cell"}
 TITLE = "my <CNN> $1"
 CNN = "nn.Sequential(nn.Conv2d(3, 2, 4, stride=4), nn.ReLU(), nn.Flatten(){})"

@@ -1,0 +1,240 @@
+"""How the two-layer network's constants change with its size and its training."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from lesutil.bounds import compare
+from lesutil.chapters.two_layer_reruns import at_random, likely_largest
+from lesutil.device import require_memory
+from lesutil.errors import InputError
+from lesutil.estimators.results import LeaveOneOut
+from lesutil.models.two_layer import Beta, TwoLayer, draw_examples, largest_loss, measure_beta, require_sizes
+from lesutil.report.model_titles import slug
+from lesutil.report.outputs import literal
+from lesutil.report.records import Record
+from lesutil.report.run import Run
+from lesutil.report.slopes import Slope, log_slope
+from lesutil.report.style import COLOURS, WIDTH
+from lesutil.report.tables import format_value
+
+__all__ = ["TwoLayer", "at_random", "draw_examples", "likely_largest", "measure_beta"]
+_AXES = {"m": "training points $m$", "hidden": "hidden units $k$", "epochs": "epochs", "lr": "learning rate"}
+_PANELS = {"M_beta": r"$M_\beta$", "B": "$B$", "ratio": r"$M_\beta / B$"}
+_BOUNDS = {"uniform_stability": "uniform stability", "theorem_3_1": "Theorem 3.1", "theorem_3": "Theorem 3"}
+_LEVEL = 0.1  # a slope below this is a factor under 1.26 for ten times the size
+
+
+def require_sweeps(run: Run) -> None:
+    """Refuse, before any training, a sweep that has no slope or cannot be held."""
+    given = run.parameters
+    for name in ("sizes", "widths", "durations"):
+        if given[name] and len(set(given[name])) < 2:
+            raise InputError(f"{name} needs two different values to give a slope, not {given[name]}.")
+    settings = [(m, given["hidden"]) for m in (*given["sizes"], given["every_row_m"])]
+    for m, hidden in [*settings, (given["m"], max([given["hidden"], *(given["widths"] or [])]))]:
+        require_sizes(m, given["test_points"], given["inputs"], hidden, run.device)
+    values = 16 * given["every_row_m"] * given["test_points"]
+    require_memory(values, torch.device("cpu"), "The values of every row", "Lower every_row_m.")
+
+
+def summary(reruns: LeaveOneOut, estimate: Beta, m: int, random_rows: int) -> dict[str, float]:
+    """The last rows are the random ones, which alone may be averaged."""
+    found = {"M_beta": reruns.constants().M_beta, "B": reruns.constants().B}
+    found["D"] = m * float(reruns.self_values[-random_rows:].abs().mean())
+    found["mean"] = m * float(reruns.values[-random_rows:].abs().mean())
+    found["gap"] = reruns.facts["test_loss"] - reruns.facts["train_loss"]
+    return found | {f"estimated_{name}": estimate.constants()[name] for name in ("M_beta", "B")}
+
+
+def keep_points(run: Run, points: Iterable[Mapping[str, Any]]) -> None:
+    """Each point has its sweep's title, the axis, its settings, its seed and its `summary`."""
+    for name, column in pd.DataFrame(points).items():
+        run.array(f"point_{name}", column.tolist())
+    for title, sweep in _sweeps(run.snapshot()).items():
+        for name in ("M_beta", "B"):
+            run.metric(f"{slug(title)}_slope_{name}", _slope(sweep, name).value)
+
+
+def _sweeps(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame]:
+    columns = {name[6:]: values for name, values in record.arrays.items() if name.startswith("point_")}
+    points = pd.DataFrame(columns).eval("ratio = M_beta / B").eval("estimated_ratio = estimated_M_beta / estimated_B")
+    sweeps = {str(title): rows.assign(x=rows[rows.axis.iloc[0]]) for title, rows in points.groupby("sweep", sort=False)}
+    return {title: rows for title, rows in sweeps.items() if axis in (None, rows.axis.iloc[0])}
+
+
+def _slope(sweep: pd.DataFrame, name: str) -> Slope:
+    return log_slope(sweep.x, sweep[name])
+
+
+def trend(slope: Slope) -> str:
+    if slope.low > -_LEVEL and slope.high < _LEVEL:
+        return "stays level"
+    return "grows" if slope.low > 0 else "falls" if slope.high < 0 else "shows no clear trend"
+
+
+def slope_rows(record: Record) -> list[dict[str, str]]:
+    names = {"M_β": "M_beta", "B": "B", "M_β / B": "ratio", "mean β": "mean", "B, estimated": "estimated_B"}
+    return [
+        {"sweep": title} | {label: str(_slope(sweep, name)) for label, name in names.items()}
+        for title, sweep in _sweeps(record).items()
+    ]
+
+
+def _line(ax: Axes, sweep: pd.DataFrame, name: str, **style: Any) -> None:
+    spread = sweep.groupby("x")[name].agg(["median", "min", "max"])
+    ax.loglog(spread["median"], markersize=3.5, **style)
+    ax.fill_between(spread.index, spread["min"], spread["max"], color=style["color"], alpha=0.15, linewidth=0)
+    ticks = spread.index[np.unique([0, len(spread) // 2, len(spread) - 1])]
+    ax.set_xticks(ticks, map(format_value, ticks))
+    ax.set_xticks([], minor=True)
+    ax.tick_params(which="minor", labelleft=False)
+
+
+def constants_figure(record: Record, axis: str) -> Figure:
+    figure, axes = plt.subplots(1, 3, figsize=(WIDTH, 3.3))
+    for place, (title, sweep) in enumerate(_sweeps(record, axis).items()):
+        style = {"color": COLOURS[place % len(COLOURS)], "marker": "os^Dv"[place % 5]}
+        text = title.replace("$", r"\$")
+        for ax, (name, label) in zip(axes, _PANELS.items(), strict=True):
+            _line(ax, sweep, name, label=f"{text}: reruns", **style)
+            estimated = style | {"linestyle": ":", "markerfacecolor": "white"}
+            _line(ax, sweep, f"estimated_{name}", label=f"{text}: the paper's estimate", **estimated)
+            ax.set(title=label, xlabel=_AXES.get(axis, axis))
+    for ax in axes:  # two decades at least, so that a level line looks level
+        middle, decades = np.log10(ax.get_ylim()).mean(), np.ptp(np.log10(ax.get_ylim()))
+        ax.set_ylim(10 ** (middle + np.array([-0.5, 0.5]) * max(decades, 2)))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def trend_sentences(record: Record, axis: str) -> str:
+    lines = []
+    for title, sweep in _sweeps(record, axis).items():
+        ends, parts = sweep.groupby("x")[["M_beta", "B"]].median().iloc[[0, -1]], []
+        for name in ("M_beta", "B"):
+            slope, (first, last) = _slope(sweep, name), map(format_value, ends[name])
+            parts.append(f"{_PANELS[name]} {trend(slope)}: it goes from {first} to {last}, with slope {slope}.")
+        span = " to ".join(map(format_value, ends.index))
+        lines.append(f"- **{literal(title)}** ({_AXES.get(axis, axis)}: {span}). {' '.join(parts)}")
+    return "\n".join(lines)
+
+
+def axes_of(record: Record) -> list[str]:
+    return list(dict.fromkeys(record.arrays["point_axis"]))
+
+
+def base_sentence(record: Record) -> str:
+    given = record.parameters
+    return (
+        f"These sweeps start from {given['m']:,} training points, {given['hidden']} hidden units and "
+        f"{given['epochs']} epochs. Every setting has {given['seeds']} seed{'s' * (given['seeds'] > 1)}."
+    )
+
+
+def verdict(slope: Slope) -> str:
+    if slope.high < _LEVEL:
+        return "holds"
+    return "fails" if slope.low > _LEVEL else "is left open"
+
+
+def assumption_sentences(record: Record) -> str:
+    said = []
+    for title, sweep in _sweeps(record, "m").items():
+        found = {name: verdict(_slope(sweep, name)) for name in ("M_beta", "B")}
+        parts = [f"{word} for {_PANELS[name]}" for name, word in found.items()]
+        words = f"{found['B']} for both $M_\\beta$ and $B$" if len({*found.values()}) == 1 else " and ".join(parts)
+        said.append(f"**With {literal(title)}, the assumption {words}.**")
+    return " ".join(said)
+
+
+def headlines(record: Record) -> dict[str, str]:
+    """What the first page says of B's slope against m."""
+    sweeps = _sweeps(record, "m")
+    return {f"slope_at_fixed_{held}": str(_slope(sweeps[f"m at fixed {held}"], "B")) for held in ("epochs", "steps")}
+
+
+def _with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
+    """One row for each size, from its median constants."""
+    sizes = sweep.groupby("x")[["M_beta", "B", "D", "hidden"]].median()
+    for m, row in sizes.iterrows():
+        M_l = largest_loss(record.parameters["inputs"], row.hidden, record.parameters["l2"])
+        found = compare(m=m, M_l=M_l, M_beta=max(row.M_beta, row.B, row.D), B=row.B, D=row.D)  # type: ignore[arg-type]
+        for name in _BOUNDS:
+            sizes.loc[m, name] = found[name].value
+        sizes.loc[m, "applies"] = float(found["theorem_3_1"].conditions_hold)
+    return sizes.assign(gap=sweep.gap.abs().groupby(sweep.x).median())
+
+
+def bounds_figure(record: Record) -> Figure:
+    sweeps = _sweeps(record, "m")
+    figure, axes = plt.subplots(1, len(sweeps), figsize=(WIDTH, 3.5), sharey=True, squeeze=False)
+    for ax, (title, sweep) in zip(axes[0], sweeps.items(), strict=True):
+        sizes = _with_bounds(record, sweep)
+        for (name, label), colour, marker in zip(_BOUNDS.items(), COLOURS[2:], "s^o", strict=False):
+            ax.loglog(sizes[name], color=colour, marker=marker, markersize=3.5, label=label)
+        _line(ax, sweep.assign(gap=sweep.gap.abs()), "gap", color="black", marker="x", label="|observed gap|")
+        ax.set(title=title.replace("$", r"\$"), xlabel=_AXES["m"])
+    axes[0, 0].set_ylabel("test loss minus training loss")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return figure
+
+
+def bounds_sentence(record: Record) -> str:
+    sizes = pd.concat([_with_bounds(record, sweep) for sweep in _sweeps(record, "m").values()])
+    bounds = sizes[list(_BOUNDS)]
+    best, over = bounds.idxmin(axis=1).value_counts(), bounds.min(axis=1) / sizes.gap
+    return (
+        f"The smallest of the three is {_BOUNDS[str(best.index[0])]} at {best.iloc[0]} of the {len(sizes)} "
+        f"settings. The smallest bound is {format_value(over.min())} to {format_value(over.max())} times the observed "
+        f"gap. Theorem 3.1's conditions on $m$ hold at {sizes.applies.sum():.0f} of the settings; elsewhere its line "
+        "is only a formula."
+    )
+
+
+def keep_search(run: Run, reruns: LeaveOneOut, order: Tensor) -> None:
+    """From every row's rerun: what the first rows of this order find, and what as many at random would."""
+    m, size = len(order), reruns.values.abs()
+    counts = np.unique(np.geomspace(1, m, 60).round().astype(int))
+    run.array("search_counts", counts)
+    for name, by_row in (("M_beta", m * size.amax(1)), ("B", m * size.mean(1))):
+        ranked = by_row[order].numpy()
+        run.metric(f"every_row_{name}", ranked.max())
+        run.metric(f"rows_to_find_{name}", int(ranked.argmax()) + 1)
+        run.array(f"search_ranked_{name}", np.maximum.accumulate(ranked)[counts - 1])
+        run.array(f"search_random_{name}", np.sort(ranked)[::-1][[median_best_rank(m, count) for count in counts]])
+
+
+def median_best_rank(m: int, count: int) -> int:
+    """Of `count` different rows drawn at random, where the largest of the `m` has rank 0."""
+    misses = np.cumprod((1 - count / (m - np.arange(m))).clip(0))  # the chance that no rank up to this one is drawn
+    return int(np.argmax(misses <= 0.5))
+
+
+def search_figure(record: Record) -> Figure:
+    figure, axes = plt.subplots(1, 2, figsize=(WIDTH, 3.0))
+    for ax, name in zip(axes, ("M_beta", "B"), strict=True):
+        for order, label, line in (("ranked", "in the estimates' order", "-"), ("random", "at random (median)", "--")):
+            found = record.floats(f"search_{order}_{name}")
+            ax.semilogx(record.floats("search_counts"), found, line, label=label, drawstyle="steps-post")
+        ax.set(title=f"{_PANELS[name]} found so far", xlabel="rows rerun", ylim=(0, None))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def search_sentence(record: Record) -> str:
+    found, likely = record.metrics, record.parameters["likely_rows"]
+    places = [found[f"rows_to_find_{name}"] for name in ("M_beta", "B")]
+    held = ("neither maximum", "one of the two maxima", "both maxima")[sum(place <= likely for place in places)]
+    return (
+        f"All {record.parameters['every_row_m']:,} rows give $M_\\beta$ = {format_value(found['every_row_M_beta'])} "
+        f"and $B$ = {format_value(found['every_row_B'])}. In the estimates' order, the rows that set them come in "
+        f"places {places[0]:,} and {places[1]:,}. So the first {likely} rows hold {held}."
+    )

@@ -1,0 +1,306 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # How the constants grow
+#
+# The theory writes the effect of removing a point as $\beta(z_i, z)/m$, and assumes that $\beta$ does not grow with $m$. Twice
+# the data should halve each point's effect. If $\beta$ grows, [Theorem 3.1](main_theorem.ipynb#theorem-a1) loses its rate
+# of $1/\sqrt m$. If $B$ grows as fast as $\sqrt m$, its bound stops shrinking at all.
+#
+# [Deng et al. (2021)](../book/bibliography.md#deng2021toward) measure their two-layer network at one size. Here we change its number of
+# training points, its width and its training time, and measure $\beta$ by reruns each time. All these sweeps are **our choice**.
+
+# %% tags=["hide-input"]
+import math
+from functools import cache
+
+import torch
+
+import lesutil
+from lesutil.chapters import scaling
+from lesutil.notebook import Count, Index, NonNegative, Profile, number, start, train
+
+# %% tags=["parameters", "hide-input"]
+# fmt: off
+profile: Profile = "quick"  # quick or paper; sets the sweeps
+seed: Index = 0  # the first seed
+seeds: Count | None = None  # seeds for each setting: 2 in quick, 3 in paper
+device: str = "auto"  # auto, cpu, cuda or cuda:N
+sizes: list[Count] | None = None  # values of m: 250, 1000 in quick; 250 to 10000 in paper
+widths: list[Count] | None = None  # numbers of hidden units to try: none in quick, 12 to 200 in paper
+durations: list[Count] | None = None  # numbers of epochs to try: none in quick, 3 to 800 in paper
+m: Count | None = None  # training points, where m is not swept: 250 in quick, 2500 in paper
+hidden: Count | None = None  # hidden units, where they are not swept: 25 in quick, 100 in paper
+epochs: Count | None = None  # epochs, where they are not swept: 10 in quick, 50 in paper
+test_points: Count | None = None  # the same for every setting: 1000 in quick, 10000 in paper
+inputs: Count = 10  # the dimension d of x
+l2: NonNegative = 1e-6  # the penalty's weight, lambda
+batch_size: Count = 100  # examples in each step
+likely_rows: Count = 24  # rows to rerun that the estimates rank highest
+random_rows: Count = 8  # rows to rerun that are drawn at random
+every_row_m: Count | None = None  # the size at which every row is rerun: 250 in quick, 10000 in paper
+n_jobs: Count | None = None  # processes that share those reruns on a CPU: 1 in quick, 2 in paper
+# fmt: on
+
+# %% tags=["hide-input"]
+quick = {"seeds": 2, "sizes": [250, 1000], "m": 250, "hidden": 25, "epochs": 10}
+quick |= {"test_points": 1000, "every_row_m": 250, "n_jobs": 1}
+full = {"seeds": 3, "sizes": [250, 500, 1000, 2500, 5000, 10_000], "m": 2500}
+full |= {"hidden": 100, "epochs": 50, "test_points": 10_000, "every_row_m": 10_000}
+full |= {"widths": [12, 25, 50, 100, 200], "durations": [3, 12, 50, 200, 800]}
+full |= {"n_jobs": 2}
+run = start("scaling", globals(), quick=quick, paper=full)
+scaling.require_sweeps(run)
+# From here on, these use the run's device and its cache.
+train, rerun, measure_beta = map(run.bind, (train, lesutil.rerun, scaling.measure_beta))
+
+# %% [markdown]
+# ## One setting
+#
+# The network, its data and its training are those of [the chapter on the two-layer network](two_layer.ipynb), and so is the
+# method. Two estimates rank the training points. We rerun the highest, and a few at random, so $M_\beta$ and $B$ are **lower
+# estimates**. The number of test points stays fixed, because a maximum over more of them would grow by itself.
+
+
+# %%
+def prepare(m, hidden, epochs, lr, seed):
+    """The algorithm, its data, the paper's estimate, and the rows, likeliest first."""
+    recipe = lesutil.Recipe(
+        "sgd", lr, epochs, batch_size, l2, loss="squared", clip_weights=1.0
+    )
+    untrained = scaling.TwoLayer(inputs, hidden, seed)
+    data = [
+        scaling.draw_examples(count, inputs, seed, side, run.device)
+        for side, count in (("train", m), ("test", test_points))
+    ]
+    network = train(untrained, data[0], recipe, seed=seed)
+    time = lr * epochs * math.ceil(m / batch_size)
+    estimate = measure_beta(network, *data, l2)
+    damped = measure_beta(network, *data, l2, damping=1 / time)
+    order = scaling.likely_largest([damped, estimate], m)
+    return lesutil.Training(untrained, recipe), data, estimate, order
+
+
+@cache
+def measure(m, hidden, epochs, lr, seed):
+    algorithm, data, estimate, order = prepare(m, hidden, epochs, lr, seed)
+    drawn = scaling.at_random(m, random_rows, seed)
+    rows = torch.cat([order[:likely_rows], drawn])
+    reruns = rerun(algorithm, *data, rows=rows, seeds=[seed])
+    return scaling.summary(reruns, estimate, m, len(drawn))
+
+
+# %% [markdown]
+# ## The sweeps
+#
+# Two of our three questions hide a second change.
+#
+# - At a fixed number of epochs, more data also means more steps. The *training time* $T$, the sum of the step sizes, grows with
+#   $m$. So we also sweep $m$ at a fixed number of steps, giving a small set more epochs.
+# - The network averages its $k$ units, so each unit's gradient has a factor $1/k$, and a wider network learns more slowly. So we
+#   also sweep the width with a learning rate in proportion to it.
+#
+# **To add a sweep**, add a line to `sweeps`. The first setting that it changes is its axis.
+
+# %%
+steps = epochs * math.ceil(max(sizes) / batch_size)
+sweeps = {
+    "m at fixed epochs": [{"m": size} for size in sizes],
+    "m at fixed steps": [
+        {"m": size, "epochs": round(steps / math.ceil(size / batch_size))}
+        for size in sizes
+    ],
+    "width at a fixed rate": [{"hidden": k} for k in widths or []],
+    "width, rate in proportion": [
+        {"hidden": k, "lr": k / hidden} for k in widths or []
+    ],
+    "training time": [{"epochs": count} for count in durations or []],
+}
+base = {"m": m, "hidden": hidden, "epochs": epochs, "lr": 1.0}
+
+points = []
+for title, changes in sweeps.items():
+    for change in changes:
+        for s in range(seed, seed + seeds):
+            setting = base | change | {"seed": s}
+            place = {"sweep": title, "axis": next(iter(change))}
+            points.append(place | setting | measure(**setting))
+
+# %% [markdown]
+# If a constant grows as $m^a$, it is a straight line of slope $a$ on logarithmic axes. The table gives each fitted slope, with
+# a 95% interval. The assumption asks for a slope of 0 or less. *Mean β* is the mean over the random rows and all test points.
+# Unlike a maximum, it cannot grow just because there are more rows to choose from.
+
+# %% tags=["hide-input"]
+scaling.keep_points(run, points)
+live = run.snapshot()
+run.table("slopes", scaling.slope_rows(live))
+for axis in scaling.axes_of(live) if profile == "quick" else []:
+    run.figure(
+        f"this_run_{axis}",
+        scaling.constants_figure(live, axis),
+        alt=f"This run's constants against {axis}. Each line joins the medians over seeds, and its band spans the seeds.",
+    )
+
+# %% [markdown]
+# The fit takes the trend as straight, and the runs as independent. Runs with one seed share their starting weights and test
+# points, so read the intervals as a guide.
+#
+# ## More data
+#
+# From here on, the figures show the `paper` profile. Solid lines are reruns, and dotted ones are the paper's estimate on all rows.
+# Each joins the medians over seeds, and its band spans the seeds.
+
+# %% tags=["hide-input"]
+record = run.paper_record()
+run.figure(
+    "against_m",
+    scaling.constants_figure(record, "m"),
+    alt="The worst case, the largest average and their ratio against the number of training points, by reruns and by the paper's estimate.",
+    source=record,
+)
+run.say(scaling.trend_sentences(record, "m"))
+
+# %% [markdown]
+# We say that the assumption *holds*, over these sizes, if the slope's whole interval is below 0.1. That allows a rise of a
+# quarter for ten times the data. It *fails* if the whole interval is above 0.1.
+
+# %% tags=["hide-input"]
+run.say(scaling.assumption_sentences(record))
+
+# %% [markdown]
+# ## Longer training, and wider networks
+#
+# The two sweeps of $m$ differ only in their training time. So let us change that alone, and then the width.
+
+# %% tags=["hide-input"]
+run.say(scaling.base_sentence(record))
+for axis, words in {"epochs": "epochs", "hidden": "hidden units"}.items():
+    run.figure(
+        f"against_{axis}",
+        scaling.constants_figure(record, axis),
+        alt=f"The same constants against the number of {words}.",
+        source=record,
+    )
+    run.say(scaling.trend_sentences(record, axis))
+
+# %% [markdown]
+# Here are all the slopes together. The last column shows what the paper's estimate would have told us.
+
+# %% tags=["hide-input"]
+run.table("slopes_paper", scaling.slope_rows(record))
+
+# %% [markdown]
+# ## The bounds and the gap
+#
+# We put each size's median constants into three bounds, at $\delta = 0.05$: [uniform stability](finite_sample.ipynb#theorem-uniform),
+# the paper's theorem, and [the book's Theorem 3](finite_sample.ipynb#theorem-3). The constants are measured and not proved, so
+# these are estimates of the bounds. As in the paper, $M_\beta$ is taken over test points only.
+
+# %% tags=["hide-input"]
+run.figure(
+    "bounds",
+    scaling.bounds_figure(record),
+    alt="Three bounds and the observed gap against the number of training points, for both sweeps.",
+    source=record,
+)
+run.say(scaling.bounds_sentence(record))
+
+# %% [markdown]
+# The observed gap is itself noisy, since it comes from finitely many test points and a few seeds.
+#
+# ## Did the sampled rows find the maximum?
+#
+# Every maximum above comes from a few dozen rows. To see what that misses, we rerun **every** row, for one seed.
+
+# %%
+algorithm, data, _, order = prepare(every_row_m, hidden, epochs, 1.0, seed)
+processes = n_jobs if run.device.type == "cpu" else 1
+everything = rerun(algorithm, *data, seeds=[seed], n_jobs=processes)
+
+# %% tags=["hide-input"]
+scaling.keep_search(run, everything, order)
+run.say(scaling.search_sentence(run.snapshot()))
+if profile == "quick":
+    run.say("At the paper's size: " + scaling.search_sentence(record))
+else:
+    record = run.snapshot()
+run.figure(
+    "search",
+    scaling.search_figure(record),
+    alt="The largest values found against the number of rows rerun, in the estimates' order and at random.",
+    source=record,
+)
+
+# %% [markdown]
+# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. At another,
+# a sample may still miss the maximum.
+#
+# ## On a cluster
+#
+# [`lesutil sweep`](../book/sweeps.md) spreads runs over a Dask cluster. This gives each seed of this chapter to a worker, and keeps the
+# check of every row small:
+#
+# ```console
+# $ lesutil sweep scaling --profile paper --grid seed=0,1,2 -p seeds 1 -p every_row_m 250 \
+#     --scheduler tcp://HOST:8786 --out runs/scaling
+# ```
+#
+# For a sweep of your own, use `two_layer`, which measures one setting in the same way. This is the sweep of $m$ at fixed epochs,
+# with a worker for each size:
+#
+# ```console
+# $ lesutil sweep two_layer --grid m=250,500,1000,2500,5000,10000 -p test_points 10000 \
+#     -p seeds 3 -p rerun_seeds 3 --metrics rerun_M_beta rerun_B --log xy \
+#     --scheduler tcp://HOST:8786 --out runs/m
+# ```
+#
+# Without `--scheduler`, both run on this machine.
+#
+# ## Recap
+#
+# - Whether $\beta$ grows with $m$ depends on the whole algorithm, and so on how its training time changes with $m$.
+# - When you sweep one setting, look for a second one that moves with it.
+# - These slopes describe one network over a finite range. They prove nothing about larger $m$.
+#
+# ## Exercises
+#
+# **1. Epochs without time.** Take the smallest size and four times that size, at the same number of epochs. Now cut the larger one's
+# learning rate so that both have the same training time. What does that do to its mean $\beta$?
+
+# %% tags=["hide-cell"]
+small = min(sizes)
+same_time = math.ceil(small / batch_size) / math.ceil(4 * small / batch_size)
+first, longer, slowed = (
+    number(measure(size, hidden, epochs, rate, seed)["mean"])
+    for size, rate in ((small, 1.0), (4 * small, 1.0), (4 * small, same_time))
+)
+run.say(rf"""
+    The mean $\beta$ is {first} at the small size, and {longer} at the large one. At the same training time it is {slowed}. If
+    time is what matters, and not $m$, then the last number should be near the first.
+""")
+
+# %% [markdown]
+# **2. When more data stops helping.** Suppose that $M_\beta$ and $B$ both grow as $m^a$. Going from $10^8$ to $10^{10}$ points,
+# by what factor does Theorem 3.1's formula fall if $a$ is 0, $1/4$ or $1/2$?
+
+# %% tags=["hide-cell"]
+for power in (0, 0.25, 0.5):
+    before, after = (
+        lesutil.bounds.compare(m=n, M_l=1, M_beta=20 * n**power, B=n**power)
+        for n in (10**8, 10**10)
+    )
+    fall = before["theorem_3_1"].value / after["theorem_3_1"].value
+    run.say(f"For $a$ = {power}, it falls by a factor of {fall:.1f}.")
+run.say(
+    r"The formula's leading term is a multiple of $B/\sqrt m$, so the factor is about $100^{1/2 - a}$."
+)
+
+# %% tags=["remove-input"]
+run.finish()
