@@ -30,7 +30,8 @@ rate = cache(matmul_rate)
 
 def row(case: str, contender: str, measured: Measured, fault: float | None, **more: Any) -> Row:
     sizes = {"seconds": measured.seconds, "peak_gb": measured.peak_gb, "working_gb": measured.working_gb}
-    return {"case": case, "contender": contender, **sizes, "error": fault, **more}
+    profile = {"profile": measured.profile} if measured.profile else {}
+    return {"case": case, "contender": contender, **sizes, "error": fault, **profile, **more}
 
 
 def share(measured: Measured, operations: float, dtype: torch.dtype = torch.float64) -> float:
@@ -74,7 +75,7 @@ def influence_operations(case: Case) -> float:
 
 def influence() -> Iterator[Row]:
     name, case = "influence, 1,000 x 1,000, 512 features", real_case("pretrained", 1e-7, at_minimiser=False)
-    ours = measure("leave_one_out.ours", case, repeats=5, **OURS)
+    ours = measure("leave_one_out.ours", case, repeats=5, profiled=True, **OURS)
     dattri = measure("leave_one_out.dattri", case, repeats=2, imports=("dattri.algorithm.influence_function",))
     pydvl = measure("leave_one_out.pydvl", case, repeats=2, imports=("pydvl.influence.torch",), packages=PYDVL)
     yield row(name, "lesutil", ours, error(ours.values, dattri.values), share=share(ours, influence_operations(case)))
@@ -147,8 +148,8 @@ def step() -> Iterator[Row]:
 
 def exact_step() -> Iterator[Row]:
     name, (model, train, test) = "exact SGD step, ResNet-18, 10 x 1,000", sgd_step.inputs(10, 1000)
-    ours, loop = (
-        measure(f"sgd_step.{way}", model, train, test, sgd_step.LR, **OURS) for way in ("ours_exact", "plain_loop")
-    )
-    yield row(name, "lesutil", ours, error(ours.values, loop.values))
+    ours = measure("sgd_step.ours_exact", model, train, test, sgd_step.LR, profiled=True, **OURS)
+    loop = measure("sgd_step.plain_loop", model, train, test, sgd_step.LR, **OURS)
+    operations = sgd_step.exact_operations(model, train, test)
+    yield row(name, "lesutil", ours, error(ours.values, loop.values), share=share(ours, operations))
     yield row(name, "plain float64 loop", loop, None)

@@ -7,11 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 import torch
+
+_KINDS = {"matrix products": ("mm", "mm_"), "solves and factorisations": ("solve_triangular", "cholesky_ex")}
 
 
 class Measured(NamedTuple):
@@ -19,19 +22,25 @@ class Measured(NamedTuple):
     seconds: float  # the best of the repeats
     peak_gb: float  # of the whole process
     working_gb: float  # the peak, less what the process held after its imports and inputs
+    profile: dict[str, float]  # the share of the time that each kind of work takes, if asked for
 
 
 def measure(
-    function: str, *arguments: Any, repeats: int = 1, imports: tuple[str, ...] = (), packages: Path | None = None
+    function: str,
+    *arguments: Any,
+    repeats: int = 1,
+    imports: tuple[str, ...] = (),
+    packages: Path | None = None,
+    profiled: bool = False,
 ) -> Measured:
     """Run `benchmarks.MODULE.FUNCTION(*arguments)`. It returns values, or values and its own count of seconds.
 
-    `packages` is a folder of packages that come before this environment's.
+    `packages` is a folder of packages that come before this environment's. `profiled` adds one call, untimed.
     """
     environment = os.environ | ({"PYTHONPATH": str(packages)} if packages else {})
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.pt")
-        torch.save((function, arguments, repeats, imports), job)
+        torch.save((function, arguments, repeats, imports, profiled), job)
         command = [sys.executable, "-m", "benchmarks.measure", str(job)]
         done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
         if done.returncode:
@@ -58,8 +67,18 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
+def _profile(call: Callable[[], object]) -> dict[str, float]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        started = time.perf_counter()
+        call()
+        seconds = time.perf_counter() - started
+    each = {event.key: event.self_cpu_time_total / 1e6 / seconds for event in profiler.key_averages()}
+    shares = {kind: sum(share for name, share in each.items() if name.endswith(ends)) for kind, ends in _KINDS.items()}
+    return shares | {"other operations": sum(each.values()) - sum(shares.values()), "Python": 1 - sum(each.values())}
+
+
 def _work(job: Path) -> None:
-    name, arguments, repeats, imports = torch.load(job, weights_only=False)  # written by `measure` just now
+    name, arguments, repeats, imports, profiled = torch.load(job, weights_only=False)  # written by `measure` just now
     module, function = name.split(".")
     contender = getattr(importlib.import_module(f"benchmarks.{module}"), function)
     for library in imports:
@@ -71,7 +90,8 @@ def _work(job: Path) -> None:
         values, seconds = values if isinstance(values, tuple) else (values, time.perf_counter() - started)
         times.append(seconds)
         peak = peak or _peak_bytes()
-    torch.save((values.detach(), min(times), peak / 1e9, (peak - before) / 1e9), job)
+    profile = _profile(lambda: contender(*arguments)) if profiled else {}
+    torch.save((values.detach(), min(times), peak / 1e9, (peak - before) / 1e9, profile), job)
 
 
 if __name__ == "__main__":

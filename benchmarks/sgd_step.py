@@ -1,4 +1,4 @@
-"""Contenders for first-order `sgd_step` on ResNet-18. Each maps (model, train, test, lr) to train x test values.
+"""Contenders for `sgd_step` on ResNet-18. Each maps (model, train, test, lr) to train x test values.
 
 How their times scale, so that the slow ones can be timed on a subset:
 
@@ -12,6 +12,7 @@ How their times scale, so that the slow ones can be timed on a subset:
 
 import copy
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from lesutil.estimators.setup import prepare
 from lesutil.estimators.step import gram
 from lesutil.estimators.step.gradients import Factors, calls_with_rule
 from lesutil.estimators.step.sgd_step import sgd_step
+from lesutil.estimators.step.tracing import Call
 from lesutil.models.resnet import FEATURES, linear_head, random_body
 from lesutil.seeds import generator
 
@@ -108,18 +110,30 @@ def peer_gradients(held_side: int, streamed_side: int, held: int) -> int:
     return held_side + math.ceil(held_side / held) * streamed_side
 
 
-def operations(model: nn.Module, train: Examples, test: Examples) -> float:
-    """The floating-point operations in the matrix products of `ours`, when each side fits in one block."""
+def _layers(model: nn.Module, train: Examples) -> Iterator[tuple[Call, Factors, int]]:
+    """Each with its multiply-adds for one example. Products with padding are not counted."""
     with torch.no_grad():
         few = (train[0][:2], train[1][:2])
         calls = calls_with_rule(prepare(model, few, few, dtype=torch.float32, device=train[0].device).network)
-    each_example = each_pair = 0
     for call in calls:
-        positions = call.reads.shape[1]
-        layer = Factors(call.inputs, torch.empty(0, positions, call.output.shape[call.channel_axis]), call.reads)
-        # Products with padding are not counted. The first layer needs no backward pass.
-        products = int((call.reads >= 0).sum()) * layer.inputs.shape[2] * layer.slopes.shape[2]
-        each_example += products * (1 + call.follows_trainable)
+        slopes = torch.empty(0, call.reads.shape[1], call.output.shape[call.channel_axis])
+        yield (
+            call,
+            Factors(call.inputs, slopes, call.reads),
+            int((call.reads >= 0).sum()) * call.inputs.shape[2] * slopes.shape[2],
+        )
+
+
+def exact_operations(model: nn.Module, train: Examples, test: Examples) -> float:
+    """Those of `ours_exact`: a pass over the test points before any step, and one after each."""
+    return 2.0 * sum(products for *_, products in _layers(model, train)) * (len(train[0]) + 1) * len(test[0])
+
+
+def operations(model: nn.Module, train: Examples, test: Examples) -> float:
+    """The floating-point operations in the matrix products of `ours`, when each side fits in one block."""
+    each_example = each_pair = 0
+    for call, layer, products in _layers(model, train):
+        each_example += products * (1 + call.follows_trainable)  # the first layer needs no backward pass
         if gram.cost_by_positions(layer) < gram.cost_by_entries(layer):
             each_pair += gram.cost_by_positions(layer, lookup_cost=1)
         else:

@@ -13,7 +13,7 @@
 # it exactly, in float64, and seldom forms it. This chapter derives how, and then measures the result.
 
 # %% tags=["remove-input"]
-from lesutil.chapters.computing import benchmark_rows, settings
+from lesutil.chapters import computing
 from lesutil.notebook import Profile, start
 
 # %% tags=["parameters", "remove-input"]
@@ -140,20 +140,39 @@ run = start("computing", globals())
 #   memory of a GPU, up to 256 runs. A trial of three steps must first match the plain loop.
 # - **They share their start.** Until a row is first drawn, the run without it is the run with it. So the rows are sorted by that
 #   step, and each stack branches off one common run. This saves half an epoch on average.
-# - **The two-layer network has gradients written by hand.** Both come from one matrix product. It takes a few networks at a
-#   time, so that their hidden units stay in the core's own cache.
+# - **The two-layer network's runs share their active units.** Runs that differ by one row stay close. So on a given input, a
+#   ReLU is nearly always on in all of them, or off in all. The range of each weight over the stack proves which. One matrix product
+#   then gives those units' outputs for every run, and one more their gradients. The few units in doubt are computed run by run,
+#   so nothing is approximated.
 #
 # A model with BatchNorm, or one that `vmap` cannot follow, runs one row at a time. So do scikit-learn's estimators and your own
 # functions, which gain from `n_jobs` instead.
 #
 # ## Benchmarks
 #
-# `make bench` measures this table. Each contender runs alone in a new process, on the same inputs.
+# `make bench` measures these tables. Each contender runs alone in a new process, on the same inputs. First come the targets that we
+# set ourselves, for two cores.
 
 # %% tags=["remove-input"]
 record = run.committed("benchmarks")
-run.table("benchmarks", benchmark_rows(record))
-made, rates = record.provenance, settings(record)
+run.table("targets", computing.target_rows(record))
+
+# %% [markdown]
+# The next table shows where the time goes in the cases that have least room. Its *limit* is the gain over the peer that we would have
+# if our matrix products ran at the machine's best rate, and nothing else took any time. Only fewer operations could pass it.
+
+# %% tags=["remove-input"]
+run.table("profiles", computing.profile_rows(record))
+
+# %% [markdown]
+# For the exact step, Winograd's convolution needs fewer operations. We do not use it: it adds rounding, to values that are small
+# differences of two losses.
+#
+# Here is every measurement.
+
+# %% tags=["remove-input"]
+run.table("benchmarks", computing.benchmark_rows(record))
+made, rates = record.provenance, computing.settings(record)
 peers = ", ".join(
     f"{peer} {made['versions'][peer]}"
     for peer in ("dattri", "captum", "scikit-learn", "torch")
@@ -177,6 +196,7 @@ run.say(f"""
 #   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
 #   converge, our Cholesky route); for refits, scikit-learn at a
 #   tight tolerance; and for reruns and the SGD step, the plain loop.
+# - **Profiles** come from one more call, under torch's profiler, which itself adds to the share of small operations.
 # - **Memory** is the peak of the whole process. In brackets is what the call added to the imports and inputs.
 # - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
 #   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the

@@ -43,6 +43,15 @@ def test_two_layer_runs_from_the_wheel(installed):
     assert results["metrics"]["M_l"] == 121 and 0 < results["metrics"]["B"] < results["metrics"]["M_beta"]
 
 
+@pytest.mark.slow
+def test_a_chapter_builds_from_the_wheel(installed):
+    command = [sys.executable, installed / "bin/lesutil", "book", "--only", "computing", "--out", "livre 1"]
+    subprocess.run(command, cwd=installed.parent, env={**os.environ, "PYTHONPATH": str(installed)}, check=True)
+    out = installed.parent / "livre 1"
+    assert json.loads((out / "runs/computing/results.json").read_text())["provenance"]["commit"] == "unknown"
+    assert "Captum, TracInCP" in (out / "html/notebooks/computing.html").read_text(encoding="utf-8")
+
+
 def test_every_package_that_builds_the_book_is_pinned():
     lines = (source_root() / "requirements.txt").read_text().splitlines()
     pinned = {canonicalize_name(line.partition("==")[0]) for line in lines if "==" in line}

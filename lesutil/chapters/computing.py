@@ -1,6 +1,6 @@
-"""The benchmark table, from the record that `make bench` writes."""
+"""The tables of benchmarks and targets, from the record that `make bench` writes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from lesutil.report.records import Record
 from lesutil.report.tables import format_value
@@ -37,3 +37,61 @@ def benchmark_rows(record: Record) -> list[dict[str, Any]]:
             }
         )
     return shown
+
+
+class Target(NamedTuple):
+    name: str
+    measured: float
+    limit: float
+    unit: str = " times"
+    is_ceiling: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.measured <= self.limit if self.is_ceiling else self.measured >= self.limit
+
+
+def targets(record: Record) -> list[Target]:
+    rows = {name: case["rows"] for name, case in record.arrays.items()}
+
+    def ratio(case: str, first: int = 0) -> float:
+        return rows[case][first + 1]["seconds"] / rows[case][first]["seconds"]
+
+    summaries, most_reruns = rows["scale"][-1], rows["rerun_two_layer"][-1]
+    return [
+        Target("reruns of the two-layer network, against a loop", ratio("rerun_two_layer"), 8),
+        Target("reruns of an MLP, against a loop", ratio("rerun_mlp"), 6),
+        Target("reruns of the CNN, against a loop", ratio("rerun_cnn"), 1.5),
+        Target("reruns of an SVM in two processes, against a loop", ratio("rerun_svm"), 1.7),
+        Target("time for ten times the rows", ratio("rerun_two_layer", 2), 11, is_ceiling=True),
+        Target("memory for 1,000 reruns", most_reruns["peak_gb"], 2, " GB", is_ceiling=True),
+        Target("exact SGD steps, against a loop", ratio("exact_step"), 7),
+        Target("influence, against dattri", ratio("influence"), 22),
+        Target("summaries of 50,000 x 10,000: matmul share", 100 * summaries["share"], 70, "%"),
+        Target("the same: memory", summaries["peak_gb"], 2.5, " GB", is_ceiling=True),
+        Target("time to train a head with one core busy, against idle", ratio("busy"), 2, is_ceiling=True),
+        Target("the quick book, from a cold cache", rows["book"][0]["seconds"] / 60, 13, " min", is_ceiling=True),
+    ]
+
+
+def target_rows(record: Record) -> list[dict[str, str]]:
+    return [
+        {
+            "case": target.name,
+            "target": f"at {'most' if target.is_ceiling else 'least'} {target.limit}{target.unit}",
+            "measured": f"{target.measured:.3g}{target.unit}",
+            "verdict": "met" if target.is_met else "missed",
+        }
+        for target in targets(record)
+    ]
+
+
+def profile_rows(record: Record) -> list[dict[str, str]]:
+    """Where the time goes, and what the gain over the first peer would be at a matmul share of 100%."""
+    return [
+        {"case": ours["case"]}
+        | {kind: f"{share:.0%}" for kind, share in ours["profile"].items()}
+        | {"limit": f"{others[0]['seconds'] / ours['seconds'] / ours['share']:.3g} times"}
+        for ours, *others in (case["rows"] for case in record.arrays.values())
+        if "profile" in ours
+    ]
