@@ -148,8 +148,8 @@ def step() -> Iterator[Row]:
 
 def exact_step() -> Iterator[Row]:
     name, (model, train, test) = "exact SGD step, ResNet-18, 10 x 1,000", sgd_step.inputs(10, 1000)
-    ours = measure("sgd_step.ours_exact", model, train, test, sgd_step.LR, profiled=True, **OURS)
-    loop = measure("sgd_step.plain_loop", model, train, test, sgd_step.LR, **OURS)
+    ours = measure("sgd_step.ours_exact", model, train, test, sgd_step.LR, repeats=2, profiled=True, **OURS)
+    loop = measure("sgd_step.plain_loop", model, train, test, sgd_step.LR, repeats=2, **OURS)
     operations = sgd_step.exact_operations(model, train, test)
     yield row(name, "lesutil", ours, error(ours.values, loop.values), share=share(ours, operations))
     yield row(name, "plain float64 loop", loop, None)

@@ -67,11 +67,11 @@ def rerun_cnn() -> Iterator[Row]:
 def rerun_svm() -> Iterator[Row]:
     sides = [[part.numpy() for part in _gaussian(2000, 20, 2, side)] for side in ("train", "test")]
     name, imports = f"rerun, an SVM on 2,000 points, {ROWS} rows", {"imports": ("lesutil", "sklearn.svm")}
-    ours, loop = (
-        measure(f"reruns.{way}", SVC(), *sides, range(ROWS), **imports) for way in ("ours_scikit_learn", "loop_of_fits")
-    )
+    ways = ("ours_scikit_learn", "loop_of_fits", "two_loops_of_fits")
+    ours, loop, halves = (measure(f"reruns.{way}", SVC(), *sides, range(ROWS), **imports) for way in ways)
     yield row(name, "lesutil, n_jobs=2", ours, error(ours.values, loop.values))
     yield row(name, "plain loop of fits", loop, None)
+    yield row(name, "that loop, in two forked halves", halves, error(halves.values, loop.values))
 
 
 def busy() -> Iterator[Row]:

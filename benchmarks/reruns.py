@@ -1,8 +1,10 @@
 """The contenders for `rerun`: ours, and the loops that a user would write."""
 
 import copy
+import multiprocessing
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,17 @@ def loop_of_fits(estimator: Any, train: Pair, test: Pair, rows: Sequence[int]) -
         return np.maximum(0, 1 - (2 * test[1] - 1) * scores)
 
     return torch.from_numpy(losses([]) - np.stack([losses(row) for row in rows]))
+
+
+def two_loops_of_fits(estimator: Any, train: Pair, test: Pair, rows: Sequence[int]) -> Tensor:
+    """The most that two processes can gain: forked, so that they import nothing, and with half of the rows each."""
+    loop = partial(_loop_as_array, estimator, train, test)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return torch.from_numpy(np.concatenate(pool.map(loop, np.array_split(rows, 2))))
+
+
+def _loop_as_array(*arguments: Any) -> np.ndarray:
+    return loop_of_fits(*arguments).numpy()
 
 
 def head(model: nn.Module, recipe: lesutil.Recipe, train: Pair) -> Tensor:

@@ -163,6 +163,7 @@ run.table("targets", computing.target_rows(record))
 
 # %% tags=["remove-input"]
 run.table("profiles", computing.profile_rows(record))
+run.say(computing.processes_sentence(record))
 
 # %% [markdown]
 # For the exact step, Winograd's convolution needs fewer operations. We do not use it: it adds rounding, to values that are small
@@ -204,7 +205,7 @@ run.say(f"""
 #   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
 #   random projection; Captum's run needs 19 GB.
 # - **Noise.** The machine is a shared virtual one, and its times and matmul rate vary by a third or more from minute to
-#   minute. The rate is measured once, at the start, so a share is no more exact than that.
+#   minute. The rate is measured at the start of each `make bench`, so a share is no more exact than that.
 # - **The book's** times leave out installing packages and downloading weights.
 
 # %% tags=["remove-input"]

@@ -231,6 +231,8 @@ if profile == "quick":
     run.say("At the paper's size: " + scaling.search_sentence(record))
 else:
     record = run.snapshot()
+if wider := scaling.wider_search_sentence(record):
+    run.say(wider)
 run.figure(
     "search",
     scaling.search_figure(record),
@@ -239,8 +241,9 @@ run.figure(
 )
 
 # %% [markdown]
-# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. At another,
-# a sample may still miss the maximum.
+# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. A few dozen
+# rows are a smaller share of a larger set, so they are likelier to miss its maximum. The true slopes against $m$ may therefore be a little
+# steeper than ours.
 #
 # ## On a cluster
 #
@@ -272,18 +275,18 @@ run.figure(
 # ## Exercises
 #
 # **1. Epochs without time.** Take the smallest size and four times that size, at the same number of epochs. Now cut the larger one's
-# learning rate so that both have the same training time. What does that do to its mean $\beta$?
+# learning rate so that both have the same training time. What does that do to its $M_\beta$?
 
 # %% tags=["hide-cell"]
 small = min(sizes)
 same_time = math.ceil(small / batch_size) / math.ceil(4 * small / batch_size)
 first, longer, slowed = (
-    number(measure(size, hidden, epochs, rate, seed)["mean"])
+    number(measure(size, hidden, epochs, rate, seed)["M_beta"])
     for size, rate in ((small, 1.0), (4 * small, 1.0), (4 * small, same_time))
 )
 run.say(rf"""
-    The mean $\beta$ is {first} at the small size, and {longer} at the large one. At the same training time it is {slowed}. If
-    time is what matters, and not $m$, then the last number should be near the first.
+    $M_\beta$ is {first} at the small size, and {longer} at the large one. At the same training time it is {slowed}. The
+    step from the second number to the third is the effect of time alone. What is left, from the first to the third, comes with $m$.
 """)
 
 # %% [markdown]

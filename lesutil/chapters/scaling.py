@@ -1,5 +1,6 @@
 """How the two-layer network's constants change with its size and its training."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from lesutil.device import require_memory
 from lesutil.errors import InputError
 from lesutil.estimators.results import LeaveOneOut
 from lesutil.models.two_layer import Beta, TwoLayer, draw_examples, largest_loss, measure_beta, require_sizes
+from lesutil.report import records
 from lesutil.report.model_titles import slug
 from lesutil.report.outputs import literal
 from lesutil.report.records import Record
@@ -169,6 +171,8 @@ def _with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
         found = compare(m=m, M_l=M_l, M_beta=max(row.M_beta, row.B, row.D), B=row.B, D=row.D)  # type: ignore[arg-type]
         for name in _BOUNDS:
             sizes.loc[m, name] = found[name].value
+        alone = compare(m=m, M_l=M_l, M_beta=1e-9, B=1e-9)["theorem_3_1"].value  # type: ignore[arg-type]
+        sizes.loc[m, "share_of_M_l"] = alone / found["theorem_3_1"].value
         sizes.loc[m, "applies"] = float(found["theorem_3_1"].conditions_hold)
     return sizes.assign(gap=sweep.gap.abs().groupby(sweep.x).median())
 
@@ -194,8 +198,9 @@ def bounds_sentence(record: Record) -> str:
     return (
         f"The smallest of the three is {_BOUNDS[str(best.index[0])]} at {best.iloc[0]} of the {len(sizes)} "
         f"settings. The smallest bound is {format_value(over.min())} to {format_value(over.max())} times the observed "
-        f"gap. Theorem 3.1's conditions on $m$ hold at {sizes.applies.sum():.0f} of the settings; elsewhere its line "
-        "is only a formula."
+        f"gap. Theorem 3.1 asks for a large $m$, which {sizes.applies.sum():.0f} of the settings have. For the others "
+        f"its line is only a formula. At least {math.floor(100 * sizes.share_of_M_l.min())}% of that formula comes "
+        "from the loss's bound $M_l$ and not from $\\beta$, which is why the line hardly shows how $B$ grows."
     )
 
 
@@ -233,8 +238,30 @@ def search_sentence(record: Record) -> str:
     found, likely = record.metrics, record.parameters["likely_rows"]
     places = [found[f"rows_to_find_{name}"] for name in ("M_beta", "B")]
     held = ("neither maximum", "one of the two maxima", "both maxima")[sum(place <= likely for place in places)]
+    counts = record.floats("search_counts")
+    last = int(np.searchsorted(counts, likely, "right")) - 1
+    reached = [record.floats(f"search_ranked_{name}")[last] / found[f"every_row_{name}"] for name in ("M_beta", "B")]
     return (
         f"All {record.parameters['every_row_m']:,} rows give $M_\\beta$ = {format_value(found['every_row_M_beta'])} "
         f"and $B$ = {format_value(found['every_row_B'])}. In the estimates' order, the rows that set them come in "
-        f"places {places[0]:,} and {places[1]:,}. So the first {likely} rows hold {held}."
+        f"places {places[0]:,} and {places[1]:,}. So the first {likely} rows hold {held}. "
+        f"The first {counts[last]:.0f} reach {reached[0]:.0%} of $M_\\beta$ and {reached[1]:.0%} of $B$."
+    )
+
+
+def wider_search_sentence(record: Record) -> str:
+    """Whether the rows of the two-layer chapter's first seed held the maximum, if it had the same setting."""
+    two_layer = records.load("two_layer")
+    ours, theirs = record.parameters | {"m": record.parameters["every_row_m"], "lr": 1}, two_layer.parameters
+    shared = ("m", "seed", "inputs", "hidden", "epochs", "batch_size", "l2", "lr")
+    if any(ours[name] != theirs[name] for name in shared) or ours["test_points"] != (
+        theirs["test_points"] or theirs["m"]
+    ):
+        return ""
+    found = {name: two_layer.floats(f"rerun_{name}")[0] for name in ("M_beta", "B")}
+    missed = [name for name, value in found.items() if value < (1 - 1e-4) * record.metrics[f"every_row_{name}"]]
+    return (
+        f"[The chapter on this network](two_layer.ipynb) reruns {theirs['likely_rows'] + theirs['random_rows']} rows. "
+        f"For this seed they give {format_value(found['M_beta'])} and {format_value(found['B'])}, so they "
+        f"{('found both maxima', 'missed one maximum', 'missed both maxima')[len(missed)]}."
     )

@@ -17,6 +17,7 @@ RERUN_SENTENCES = [
     "{rerun_ratio} times the largest average",
     "beats uniform stability in {theorem_wins} seeds",
     "it wins in {wins_with_own}",
+    "slope of {slope_at_fixed_epochs} at a fixed number of epochs, and {slope_at_fixed_steps} at a fixed",
     "in {resembling} small networks",
     "({alike})",
     "shows {control_verdict}",

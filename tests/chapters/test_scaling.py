@@ -1,5 +1,6 @@
 """The chapter on how the constants grow."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -60,3 +61,11 @@ def test_the_words_follow_the_whole_interval(low, high, trend, verdict):
 def test_the_random_control_is_the_median_over_every_draw(count):
     best = [min(drawn) for drawn in combinations(range(11), count)]
     assert scaling.median_best_rank(11, count) == np.quantile(best, 0.5, method="inverted_cdf")
+
+
+def test_the_wider_search_is_judged_only_at_the_same_setting():
+    ours = records.load("scaling")
+    assert "found both maxima" in scaling.wider_search_sentence(ours)
+    larger = replace(ours, metrics=ours.metrics | {"every_row_B": 1.01 * ours.metrics["every_row_B"]})
+    assert "missed one maximum" in scaling.wider_search_sentence(larger)
+    assert not scaling.wider_search_sentence(replace(ours, parameters=ours.parameters | {"seed": 1}))
