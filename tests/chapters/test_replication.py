@@ -4,7 +4,7 @@ from statistics import median
 
 import pytest
 
-from lesutil.chapters import paper, replication
+from lesutil.chapters import computing, paper, replication
 from lesutil.chapters.influence import IN_FLOAT32, STATISTICS
 from lesutil.chapters.proofs.certified import at_most
 from lesutil.chapters.stepwise import SMALL_WEIGHTS
@@ -64,5 +64,7 @@ def test_the_readme_quotes_the_records(recorded):
     assert f"reaches {median(recorded['influence'].arrays['pretrained_whole_test_accuracy']):.1f}% on test" in readme
     two, ten = (at_most(recorded["certified"].metrics[f"pretrained_{k}_certified"]) for k in ("two", "all"))
     assert f"below {two} for two classes and {ten} for ten" in readme
+    two_layers, mlp = (target.measured for target in computing.targets(records.load("benchmarks"))[:2])
+    assert f"{two_layers:.0f} times as fast as a plain loop for the two-layer network, and {mlp:.0f} times" in readme
     ours, dattri, _ = records.load("benchmarks").arrays["influence"]["rows"]
     assert f"take {ours['seconds']:.2f} s (dattri: {dattri['seconds']:.1f} s)" in readme
