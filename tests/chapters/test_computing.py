@@ -8,7 +8,7 @@ from lesutil.chapters import computing
 from lesutil.report import records
 
 
-def with_row(record, case, place, **changes):
+def with_row(record, case, place, /, **changes):
     rows = [row | changes if number == place else row for number, row in enumerate(record.arrays[case]["rows"])]
     return replace(record, arrays=record.arrays | {case: record.arrays[case] | {"rows": rows}})
 
