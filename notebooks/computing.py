@@ -163,12 +163,16 @@ run.table("targets", computing.target_rows(record))
 
 # %% tags=["remove-input"]
 run.table("profiles", computing.profile_rows(record))
+
+# %% [markdown]
+# Neither case can run wholly at that rate. Influence needs triangular solves, which are slower than products. A convolution on small
+# maps is many small products, which are slower than one large one. Winograd's convolution needs fewer operations, but we do not use it.
+# It adds rounding, to values that are small differences of two losses.
+
+# %% tags=["remove-input"]
 run.say(computing.processes_sentence(record))
 
 # %% [markdown]
-# For the exact step, Winograd's convolution needs fewer operations. We do not use it: it adds rounding, to values that are small
-# differences of two losses.
-#
 # Here is every measurement.
 
 # %% tags=["remove-input"]

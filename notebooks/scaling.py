@@ -70,7 +70,7 @@ train, rerun, measure_beta = map(run.bind, (train, lesutil.rerun, scaling.measur
 
 # %%
 def prepare(m, hidden, epochs, lr, seed):
-    """The algorithm, its data, the paper's estimate, and the rows, likeliest first."""
+    """The algorithm, its data, the paper's estimate, and the ranked rows."""
     recipe = lesutil.Recipe(
         "sgd", lr, epochs, batch_size, l2, loss="squared", clip_weights=1.0
     )
@@ -228,7 +228,7 @@ everything = rerun(algorithm, *data, seeds=[seed], n_jobs=processes)
 scaling.keep_search(run, everything, order)
 run.say(scaling.search_sentence(run.snapshot()))
 if profile == "quick":
-    run.say("At the paper's size: " + scaling.search_sentence(record))
+    run.say("**At the paper's size.** " + scaling.search_sentence(record))
 else:
     record = run.snapshot()
 if wider := scaling.wider_search_sentence(record):
@@ -241,9 +241,8 @@ run.figure(
 )
 
 # %% [markdown]
-# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. A few dozen
-# rows are a smaller share of a larger set, so they are likelier to miss its maximum. The true slopes against $m$ may therefore be a little
-# steeper than ours.
+# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. A sample
+# can miss by more at one size than at another, and the intervals of our slopes leave that error out.
 #
 # ## On a cluster
 #
@@ -251,7 +250,8 @@ run.figure(
 # check of every row small:
 #
 # ```console
-# $ lesutil sweep scaling --profile paper --grid seed=0,1,2 -p seeds 1 -p every_row_m 250 \
+# $ lesutil sweep scaling --profile paper --grid seed=0,1,2 \
+#     -p seeds 1 -p every_row_m 250 \
 #     --scheduler tcp://HOST:8786 --out runs/scaling
 # ```
 #
@@ -259,8 +259,9 @@ run.figure(
 # with a worker for each size:
 #
 # ```console
-# $ lesutil sweep two_layer --grid m=250,500,1000,2500,5000,10000 -p test_points 10000 \
-#     -p seeds 3 -p rerun_seeds 3 --metrics rerun_M_beta rerun_B --log xy \
+# $ lesutil sweep two_layer --grid m=250,500,1000,2500,5000,10000 \
+#     -p test_points 10000 -p seeds 3 -p rerun_seeds 3 \
+#     --metrics rerun_M_beta rerun_B --log xy \
 #     --scheduler tcp://HOST:8786 --out runs/m
 # ```
 #

@@ -198,7 +198,7 @@ def bounds_sentence(record: Record) -> str:
     return (
         f"The smallest of the three is {_BOUNDS[str(best.index[0])]} at {best.iloc[0]} of the {len(sizes)} "
         f"settings. The smallest bound is {format_value(over.min())} to {format_value(over.max())} times the observed "
-        f"gap. Theorem 3.1 asks for a large $m$, which {sizes.applies.sum():.0f} of the settings have. For the others "
+        f"gap. Theorem 3.1 asks for a large $m$, which {sizes.applies.sum():.0f} of the settings have. Without that, "
         f"its line is only a formula. At least {math.floor(100 * sizes.share_of_M_l.min())}% of that formula comes "
         "from the loss's bound $M_l$ and not from $\\beta$, which is why the line hardly shows how $B$ grows."
     )
@@ -238,14 +238,17 @@ def search_sentence(record: Record) -> str:
     found, likely = record.metrics, record.parameters["likely_rows"]
     places = [found[f"rows_to_find_{name}"] for name in ("M_beta", "B")]
     held = ("neither maximum", "one of the two maxima", "both maxima")[sum(place <= likely for place in places)]
+    where = f"the rows that set them come in places {places[0]:,} and {places[1]:,}"
+    if places[0] == places[1]:
+        where = f"the one row that sets both comes in place {places[0]:,}"
     counts = record.floats("search_counts")
     last = int(np.searchsorted(counts, likely, "right")) - 1
     reached = [record.floats(f"search_ranked_{name}")[last] / found[f"every_row_{name}"] for name in ("M_beta", "B")]
     return (
         f"All {record.parameters['every_row_m']:,} rows give $M_\\beta$ = {format_value(found['every_row_M_beta'])} "
-        f"and $B$ = {format_value(found['every_row_B'])}. In the estimates' order, the rows that set them come in "
-        f"places {places[0]:,} and {places[1]:,}. So the first {likely} rows hold {held}. "
-        f"The first {counts[last]:.0f} reach {reached[0]:.0%} of $M_\\beta$ and {reached[1]:.0%} of $B$."
+        f"and $B$ = {format_value(found['every_row_B'])}. In the estimates' order, {where}. So the first {likely} "
+        f"rows hold {held}. They reach at least {math.floor(100 * reached[0] + 0.01)}% of $M_\\beta$ and "
+        f"{math.floor(100 * reached[1] + 0.01)}% of $B$."
     )
 
 

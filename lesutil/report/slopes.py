@@ -13,7 +13,7 @@ class Slope(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.2f}" + f" ({self.low:.2f} to {self.high:.2f})" * (not math.isnan(self.low))
+        return f"{self.value:z.2f}" + f" ({self.low:z.2f} to {self.high:z.2f})" * (not math.isnan(self.low))
 
 
 def log_slope(x: Any, y: Any) -> Slope:
