@@ -21,6 +21,7 @@
 # %% tags=["hide-input"]
 from typing import Literal
 
+import pandas as pd
 from torch import nn
 
 import lesutil
@@ -139,7 +140,7 @@ for (title, penalty), values in changes.items():
     }  # the weakest penalty comes last, and stays
     largest = {f"{k}_largest": float(each.abs().max()) for k, each in values.items()}
     errors.append({"model": keys[title], "l2": penalty} | found | largest)
-accuracy.keep_frame(run, "errors", errors)
+run.frame("errors.", pd.DataFrame(errors))
 run.figure(
     "errors",
     accuracy.error_figure(run.snapshot()),
@@ -184,7 +185,7 @@ for title, results in compared.items():
         results["influence, where Adam stopped"].by_class(),
     )
     run.array(f"{keys[title]}_retrain_map", results["true refits"].by_class())
-accuracy.keep_frame(run, "refits", refits)
+run.frame("refits.", pd.DataFrame(refits))
 run.figure(
     "refits",
     accuracy.refit_maps(run.snapshot()),
@@ -233,8 +234,8 @@ for title, t in heads.items():
             "response": float(nudged[title].norm() / removed[title][::5].norm()),
         }
     )
-accuracy.keep_frame(run, "reruns", reruns)
-accuracy.keep_frame(run, "controls", controls)
+run.frame("reruns.", pd.DataFrame(reruns))
+run.frame("controls.", pd.DataFrame(controls))
 run.table("reruns", accuracy.comparison_rows(run.snapshot(), "reruns"))
 run.say(
     "These results are from the reruns. "
@@ -287,7 +288,7 @@ for penalty in dict.fromkeys([trend_l2, l2]):
             {"l2": penalty, "m": len(change)}
             | {k: float(v) for k, v in summaries.items()}
         )
-accuracy.keep_frame(run, "scaling", scaling)
+run.frame("scaling.", pd.DataFrame(scaling))
 run.figure(
     "scaling",
     accuracy.scaling_figure(run.snapshot()),

@@ -175,9 +175,9 @@ newton = {
 
 # %% tags=["hide-input"]
 draws = [pool.draw(per_class, seed, test_per_class) for pool in pools]
-page.keep_results(run, draws, results)
-page.keep_newton(run, draws, newton, seed)
+page.keep(run, draws, results, newton)
 here = run.snapshot()
+table = page.by_composition(here)
 run.table("accuracy", page.accuracy_table(here))
 
 # %% [markdown]
@@ -202,15 +202,15 @@ run.figure(
 # in each resample. Each table gives the means in the unit that its headings name.
 
 # %% tags=["hide-input"]
-run.table("signed", page.contrast_table(here, "signed", beside_paper=False))
-run.say(page.reading(here, "signed"))
+run.table("signed", page.contrast_table(table, "signed", beside_paper=False))
+run.say(page.reading(table, "signed"))
 
 # %% [markdown]
 # That table keeps the sign. The next one takes the size of each change.
 
 # %% tags=["hide-input"]
-run.table("absolute", page.contrast_table(here, "absolute", beside_paper=False))
-run.say(page.reading(here, "absolute"))
+run.table("absolute", page.contrast_table(table, "absolute", beside_paper=False))
+run.say(page.reading(table, "absolute"))
 
 # %% [markdown]
 # ## At the paper's scale
@@ -219,6 +219,7 @@ run.say(page.reading(here, "absolute"))
 
 # %% tags=["hide-input"]
 recorded = run.paper_record()
+paper_table = page.by_composition(recorded)
 run.table("paper_scale_accuracy", page.accuracy_table(recorded))
 
 # %% [markdown]
@@ -228,9 +229,9 @@ run.table("paper_scale_accuracy", page.accuracy_table(recorded))
 # %% tags=["hide-input"]
 run.table(
     "paper_scale_signed",
-    page.contrast_table(recorded, "signed", beside_paper=True),
+    page.contrast_table(paper_table, "signed", beside_paper=True),
 )
-run.say(page.reading(recorded, "signed"))
+run.say(page.reading(paper_table, "signed"))
 
 # %% [markdown]
 # The tables show the
@@ -239,9 +240,9 @@ run.say(page.reading(recorded, "signed"))
 # %% tags=["hide-input"]
 run.table(
     "paper_scale_absolute",
-    page.contrast_table(recorded, "absolute", beside_paper=True),
+    page.contrast_table(paper_table, "absolute", beside_paper=True),
 )
-run.say(page.reading(recorded, "absolute"))
+run.say(page.reading(paper_table, "absolute"))
 
 # %% [markdown]
 # The figure divides each difference by the mean absolute value between fine classes, so that our scale and the paper's
@@ -251,7 +252,7 @@ run.say(page.reading(recorded, "absolute"))
 # %% tags=["hide-input"]
 run.figure(
     "paper_scale_differences",
-    page.differences(recorded),
+    page.differences(paper_table),
     alt="Within minus between for each composition, signed and absolute, with 95% intervals and the paper's values.",
     caption="To the right of the dotted line, an image matters more to its own fine class, as the paper claims.",
     source=recorded,
@@ -261,12 +262,12 @@ run.figure(
 # ## How far to trust it
 
 # %% tags=["remove-input"]
-sizes = page.findings(recorded)
+size, size_times_m = page.sizes(paper_table)
 run.say(f"""
-    **The scale.** In the first seed our mean absolute values are {sizes["size"]}, and the paper's are 1.5 to 4.7. Those are hard to
+    **The scale.** In the first seed our mean absolute values are {size}, and the paper's are 1.5 to 4.7. Those are hard to
     read as changes in loss. If they were, removing one of 2,000 images would typically move a test loss by 1.5 or more. A coin toss has a
     loss of only 0.69.
-    Without the factor $1/m$, ours would be {sizes["size_times_m"]}. So we read the paper's table as leaving that factor out,
+    Without the factor $1/m$, ours would be {size_times_m}. So we read the paper's table as leaving that factor out,
     although it does not say so.
 """)
 
@@ -276,7 +277,7 @@ run.say(f"""
 # the curvature that a point takes with it:
 
 # %% tags=["hide-input"]
-run.table("paper_scale_estimators", page.estimator_table(recorded))
+run.table("paper_scale_estimators", page.estimator_table(paper_table))
 
 # %% [markdown]
 # The last two columns count the compositions in which the paper's claim holds beyond noise. Where they change from row to

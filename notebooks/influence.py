@@ -219,10 +219,11 @@ results[first][0]
 # The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.
 
 # %% tags=["hide-input"]
-page.keep_models(run, heads, results)
+page.keep(run, heads, results)
 here = run.snapshot()
+table = page.by_seed(here)
 run.say(page.unsafe_models(results))
-run.table("accuracies", page.accuracy_rows(here, compare=source.is_cifar10))
+run.table("accuracies", page.accuracy_rows(table, compare=source.is_cifar10))
 
 # %% [markdown]
 # ## Class against class
@@ -254,8 +255,8 @@ run.figure(
 # seed we give no verdict. [The chapter on accuracy](accuracy.ipynb) gives one, at the minimiser.
 
 # %% tags=["hide-input"]
-run.table("ratios", page.ratio_rows(here))
-run.say(page.findings(here))
+run.table("ratios", page.ratio_rows(table))
+run.say(page.findings(table))
 
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it. Within a
@@ -277,7 +278,7 @@ run.say(literal(page.signed_sentence(here)))
 # matrix. It does not say along which axis it averages, so we give both.
 
 # %% tags=["hide-input"]
-run.table("maxima", page.maxima_rows(here, compare=source.is_cifar10))
+run.table("maxima", page.maxima_rows(table, compare=source.is_cifar10))
 
 # %% [markdown]
 # Uniform stability pays for the first row. A bound that averages over classes would pay only for one of the next two.
@@ -319,6 +320,7 @@ setup.score_on_whole_test_set(run, heads, bodies, source)
 
 # %% tags=["hide-input"]
 record = run.paper_record()
+recorded = page.by_seed(record)
 run.figure(
     "absolute_paper",
     page.maps(record, "absolute"),
@@ -326,7 +328,6 @@ run.figure(
     caption="The paper's Figure 4, from our recorded run. Each map is divided by its own mean, so compare patterns and not brightness.",
     source=record,
 )
-run.say(literal(page.ratio_sentence(record)))
 run.figure(
     "signed_paper",
     page.maps(record, "signed"),
@@ -334,20 +335,21 @@ run.figure(
     caption="The paper's Figure 5, from our recorded run: blue helps, and red harms.",
     source=record,
 )
-run.table("ratios_paper", page.ratio_rows(record))
+run.table("ratios_paper", page.ratio_rows(recorded))
+run.say(page.findings(recorded))
 
 # %% [markdown]
-# The maps and ratios are those of the first seed. A record that holds only class means cannot be tested for resemblance,
-# and the table then says so. The next tables give medians over the seeds, with their range.
+# The maps and ratios are those of the first seed. Its test of resemblance takes the next seed as the second training.
+# The next tables give medians over the seeds, with their range.
 
 # %% tags=["hide-input"]
-run.table("accuracies_paper", page.accuracy_rows(record, compare=True))
+run.table("accuracies_paper", page.accuracy_rows(recorded, compare=True))
 
 # %% [markdown]
 # The paper prints class-level maxima for two of the three models:
 
 # %% tags=["hide-input"]
-run.table("maxima_paper", page.maxima_rows(record, compare=True))
+run.table("maxima_paper", page.maxima_rows(recorded, compare=True))
 
 # %% [markdown]
 # ### Why the maxima differ
@@ -358,7 +360,7 @@ run.table("maxima_paper", page.maxima_rows(record, compare=True))
 # ours, the difference is rounding error, and changes from one machine to the next.
 
 # %% tags=["hide-input"]
-run.table("variations_paper", page.variation_rows(record))
+run.table("variations_paper", page.variation_rows(page.variations(record)))
 
 # %% [markdown]
 # We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a

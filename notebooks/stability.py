@@ -253,7 +253,7 @@ if profile == "quick":
     run.say(
         "**This run** is too small to settle much. Its constants are below, and its other tables are saved in its folder."
     )
-    run.table("constants", stability.constants_rows(here))
+    run.table("constants", stability.constants_rows(stability.networks(here)))
 stability.save_this_run(run, here)
 
 # %% [markdown]
@@ -264,8 +264,9 @@ stability.save_this_run(run, here)
 
 # %% tags=["hide-input"]
 record = run.paper_record()
-run.table("constants_paper", stability.constants_rows(record))
-run.say(stability.constants_sentences(record))
+table, scores = stability.networks(record), stability.scores(record)
+run.table("constants_paper", stability.constants_rows(table))
+run.say(stability.constants_sentences(table))
 
 # %% [markdown]
 # The larger $M_\beta / B$ is, the more a locally elastic bound can gain on a uniform one. Compare it with the controls'. The
@@ -311,8 +312,8 @@ run.figure(
 # trainings, and our verdict rests on the last column.
 
 # %% tags=["hide-input"]
-run.table("elasticity_paper", stability.elasticity_rows(record))
-run.say(stability.elasticity_sentences(record))
+run.table("elasticity_paper", stability.elasticity_rows(table))
+run.say(stability.elasticity_sentences(table))
 
 # %% [markdown]
 # ## 3. Can an estimate replace reruns?
@@ -320,8 +321,8 @@ run.say(stability.elasticity_sentences(record))
 # The error is the norm of the differences, as a share of the reruns' norm. Guessing zero everywhere has an error of 100%.
 
 # %% tags=["hide-input"]
-run.table("scores_paper", stability.score_rows(record))
-run.say(stability.score_sentences(record))
+run.table("scores_paper", stability.score_rows(scores))
+run.say(stability.score_sentences(scores))
 
 # %% [markdown]
 # So for a network whose layers were all trained, take $M_\beta$ and $B$ from `rerun`. An estimate may match the pattern, but see in the last
@@ -357,5 +358,5 @@ run.say(
 # ## So, are they?
 
 # %% tags=["remove-input"]
-run.say(stability.answer(record))
+run.say(stability.answer(table))
 run.finish()

@@ -91,7 +91,7 @@ run.figure(
     caption="How much more a step moves its own class than another, as training goes on.",
     source=earlier,
 )
-run.say(page.conclusions(earlier))
+run.say(page.conclusions(page.probes(earlier)))
 
 # %% [markdown]
 # That is our recorded run of an experiment by [Deng et al. (2021)](../book/bibliography.md#deng2021toward). The bands are 95% intervals, and the thin lines are
@@ -258,8 +258,9 @@ for title in (
         page.relative_error(estimate.values[rows], exact.values)
         for estimate, exact in pairs
     ]
-page.keep_models(run, trainings, steps, errors)
+page.keep(run, trainings, steps, errors)
 here = run.snapshot()
+table = page.probes(here)
 run.say(page.method_sentences(here))
 
 # %% [markdown]
@@ -270,8 +271,8 @@ run.say(page.method_sentences(here))
 # [our own test](influence.ipynb) of a pattern off the diagonal. A verdict needs two seeds, whose maps it compares.
 
 # %% tags=["hide-input"]
-run.table("probes", page.probe_table(here, beside_paper=False))
-run.say(page.conclusions(here))
+run.table("probes", page.probe_table(table, beside_paper=False))
+run.say(page.conclusions(table))
 
 # %% [markdown]
 # In the maps, a bright diagonal means that a step is felt most in its own class. Each map is divided by its own mean. A map
@@ -318,6 +319,7 @@ run.figure(
 # %% tags=["hide-input"]
 setup.vary(run, models, images)
 recorded = run.paper_record()
+paper_table = page.probes(recorded)
 run.say(page.method_sentences(recorded))
 
 # %% [markdown]
@@ -358,7 +360,7 @@ run.slider(
 # ### Accuracies
 
 # %% tags=["hide-input"]
-run.table("paper_scale_probes", page.probe_table(recorded, beside_paper=True))
+run.table("paper_scale_probes", page.probe_table(paper_table, beside_paper=True))
 
 # %% [markdown]
 # Even with the same parameters, a seed can give another accuracy. At these rates a step overshoots, and
@@ -386,7 +388,10 @@ if linear := models.get("linear"):
 # it draws the ResNet's first weights, so we tried other ways, with the first seed. Each cell is training / test accuracy, in per cent:
 
 # %% tags=["hide-input"]
-run.table("paper_scale_variations", page.variation_table(recorded))
+run.table(
+    "paper_scale_variations",
+    page.variation_table(paper_table, page.variations(recorded)),
+)
 
 # %% [markdown]
 # For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper. We

@@ -23,7 +23,7 @@ from lesutil.models import plans
 from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.resnet import random_body as random_body
 from lesutil.report.class_maps import relative_maps
-from lesutil.report.findings import elasticity_cells, elasticity_sentence, from_numbers, untested
+from lesutil.report.findings import elasticity_cells, elasticity_sentence, from_numbers
 from lesutil.report.model_titles import keep_titles, kept_titles
 from lesutil.report.records import Record
 from lesutil.report.run import Run
@@ -69,7 +69,7 @@ def keys(run: Run, heads: Mapping[str, TrainedHead]) -> dict[str, str]:
 
 
 def _title(record: Record, name: object) -> str:
-    return (TITLES | kept_titles(record, TITLES))[str(name)]
+    return (TITLES | kept_titles(record))[str(name)]
 
 
 def first_of_each_class(labels: Tensor, count: int) -> Tensor:
@@ -103,18 +103,8 @@ def rerun_head(trained: TrainedHead, rows: Tensor, cache: Cache, share: float = 
     return measure_reruns(given, units_of(given), [trained.seed], Budget(), 1)
 
 
-def keep_frame(run: Run, name: str, rows: list[dict[str, Any]]) -> None:
-    for column, values in pd.DataFrame(rows).items():
-        run.array(f"{name}.{column}", values.tolist())
-
-
-def frame(record: Record, name: str) -> pd.DataFrame:
-    prefix = f"{name}."
-    return pd.DataFrame({key.removeprefix(prefix): v for key, v in record.arrays.items() if key.startswith(prefix)})
-
-
 def error_figure(record: Record) -> Figure:
-    groups = frame(record, "errors").groupby("model", sort=False)
+    groups = record.frame("errors.").groupby("model", sort=False)
     figure, axes = plt.subplots(
         2, len(groups), figsize=(min(WIDTH, 2 + 2.5 * len(groups)), 4.6), sharex=True, sharey="row", squeeze=False
     )
@@ -133,7 +123,7 @@ def error_figure(record: Record) -> Figure:
 
 
 def error_sentence(record: Record) -> str:
-    errors = frame(record, "errors")
+    errors = record.frame("errors.")
     weakest = errors[errors.l2 == errors.l2.min()]
     parts = [
         f"For the {_title(record, row['model'])}, influence is off by {row['influence_error']:.0%} and a Newton step "
@@ -148,7 +138,7 @@ def refit_maps(record: Record) -> Figure:
     kinds = {"influence": "influence", "retrain": "refits"}
     rows = [
         {f"{_title(record, name)}: {label}": record.floats(f"{name}_{kind}_map") for kind, label in kinds.items()}
-        for name in frame(record, "refits").model.unique()
+        for name in record.frame("refits.").model.unique()
     ]
     return relative_maps(rows, record.arrays["class_names"])
 
@@ -162,19 +152,19 @@ def comparison_rows(record: Record, name: str) -> list[dict[str, Any]]:
             "M_β": row["M_beta"],
             "B": row["B"],
             "M_β / B": row["M_beta"] / row["B"],
-            **elasticity_cells(_elasticity(record, row)),
+            **elasticity_cells(_elasticity(row)),
         }
-        for row in frame(record, name).to_dict("records")
+        for row in record.frame(f"{name}.").to_dict("records")
     ]
 
 
 def comparison_sentence(record: Record, name: str) -> str:
     """For each model, its last row (the truth) against its first (the paper's estimate)."""
     parts = []
-    for model, rows in frame(record, name).groupby("model", sort=False):
+    for model, rows in record.frame(f"{name}.").groupby("model", sort=False):
         estimate, truth = rows.iloc[0], rows.iloc[-1]
         parts.append(
-            f"{elasticity_sentence(f'the {_title(record, model)}', _elasticity(record, truth))} "
+            f"{elasticity_sentence(f'the {_title(record, model)}', _elasticity(truth))} "
             f"The true worst case is {format_value(truth.M_beta / estimate.M_beta)} times the estimate, and the true "
             f"worst average {format_value(truth.B / estimate.B)} times."
         )
@@ -185,21 +175,19 @@ def control_sentence(record: Record) -> str:
     return " ".join(
         f"For the {_title(record, row['model'])}, a hundredth of the weight has {row['response']:.1%} of the full "
         f"effect, so its training is {'smooth' if row['response'] < 0.1 else 'chaotic'}."
-        for row in frame(record, "controls").to_dict("records")
+        for row in record.frame("controls.").to_dict("records")
     )
 
 
-def _elasticity(record: Record, row: Any) -> Any:
-    if "p_value" not in row:
-        return untested(record, [[row[name] for name in _ELASTICITY[:3]]])[0]
-    return from_numbers([*(row[name] for name in _ELASTICITY), row.get("is_conclusive", True)])
+def _elasticity(row: Any) -> Any:
+    return from_numbers([row[name] for name in (*_ELASTICITY, "is_conclusive")])
 
 
 def scaling_slopes(record: Record) -> dict[float, dict[str, float]]:
     """For each penalty, the slope of each summary of beta_m against m, on logarithmic axes."""
     return {
         float(rows.l2.iloc[0]): {key: _slope(rows.m, rows[key]) for key in _TRENDS}
-        for _, rows in frame(record, "scaling").groupby("l2", sort=False)
+        for _, rows in record.frame("scaling.").groupby("l2", sort=False)
     }
 
 
@@ -208,7 +196,7 @@ def _slope(m: pd.Series, values: pd.Series) -> float:
 
 
 def scaling_figure(record: Record) -> Figure:
-    groups, slopes = frame(record, "scaling").groupby("l2", sort=False), scaling_slopes(record)
+    groups, slopes = record.frame("scaling.").groupby("l2", sort=False), scaling_slopes(record)
     figure, axes = plt.subplots(1, len(groups), squeeze=False)
     for ax, (_, rows), (l2, slope) in zip(axes[0], groups, slopes.items(), strict=True):
         for (key, label), marker in zip(_TRENDS.items(), "os^", strict=True):
@@ -224,7 +212,7 @@ def scaling_figure(record: Record) -> Figure:
 
 def perfect_fits(record: Record) -> str:
     """The sizes at which the weakest penalty gets every training point right."""
-    rows = frame(record, "scaling")
+    rows = record.frame("scaling.")
     sizes = rows.m[(rows.l2 == rows.l2.min()) & (rows.train_accuracy == 1)]
     return "none of these sizes" if sizes.empty else "m = " + ", ".join(map(str, sizes))
 

@@ -66,8 +66,7 @@ def keep_points(run: Run, points: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _sweeps(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame]:
-    columns = {name[6:]: values for name, values in record.arrays.items() if name.startswith("point_")}
-    points = pd.DataFrame(columns).eval("ratio = M_beta / B").eval("estimated_ratio = estimated_M_beta / estimated_B")
+    points = record.frame("point").eval("ratio = M_beta / B").eval("estimated_ratio = estimated_M_beta / estimated_B")
     sweeps = {str(title): rows.assign(x=rows[rows.axis.iloc[0]]) for title, rows in points.groupby("sweep", sort=False)}
     return {title: rows for title, rows in sweeps.items() if axis in (None, rows.axis.iloc[0])}
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
@@ -26,7 +27,6 @@ from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
 from lesutil.results.constants import correlation, relative_error
-from lesutil.results.elasticity import Elasticity
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.limits import describe_range
 
@@ -113,14 +113,37 @@ def keep_scores(run: Run, title: str, pairs: Mapping[str, tuple[Tensor, Tensor]]
     run.array(f"{title}_scores", scores)
 
 
-def _titles(record: Record, *, scored: bool = False) -> list[str]:
-    return [title for title in record.arrays["titles"] if not scored or f"{title}_scores" in record.arrays]
+def networks(record: Record) -> pd.DataFrame:
+    """The experiment: a line for each network and control, by its title. `alone` is its test on one training."""
+    lines = {}
+    for title in record.arrays["titles"]:
+        (m, runs), (found, alone) = record.arrays[f"{title}_size"], kept_elasticity(record, title)
+        line = {"m": m, "runs": runs, "is_control": title.endswith(_CONTROL), "alone": alone}
+        line["found"] = replace(found, noise=record.arrays[f"{title}_noise"] or 0)
+        for name, (low, high) in zip(
+            _CONSTANTS, np.nan_to_num(record.floats(f"{title}_limits"), nan=math.inf), strict=True
+        ):
+            line |= {f"{name}_low": low, f"{name}_high": high}
+        names = (*_CONSTANTS, "train_accuracy", "test_accuracy")
+        lines[title] = line | {name: record.metrics[f"{slug(title)}_{name}"] for name in names}
+    table = pd.DataFrame.from_dict(lines, orient="index")
+    return table.assign(least_ratio=table.M_beta_low / table.B_high.replace(0, np.nan))
+
+
+def scores(record: Record) -> pd.DataFrame:
+    """A line for each network and estimate of its reruns."""
+    columns = ("error", "correlation", "largest")
+    return pd.concat(
+        record.tidy(f"{title}_scores", columns, source=record.arrays[f"{title}_estimates"]).assign(network=title)
+        for title in record.arrays["titles"]
+        if f"{title}_scores" in record.arrays
+    ).reset_index(drop=True)
 
 
 def maps(record: Record) -> Figure:
     """A row for each network: the changes, and their standard errors on the same scale."""
     panels: dict[str, Any] = {}
-    shown = [title for title in _titles(record) if not title.endswith(_CONTROL)]
+    shown = [title for title in record.arrays["titles"] if not title.endswith(_CONTROL)]
     for title in shown:
         changes, noise = record.floats(f"{title}_maps")
         panels |= {title: changes} | ({f"{title}: noise": noise} if np.isfinite(noise).any() else {})
@@ -135,7 +158,7 @@ def maps(record: Record) -> Figure:
 
 def off_the_diagonal(record: Record) -> Figure:
     """Each pair of different classes, over what those two classes usually give. For a network and its control."""
-    names, title = record.arrays["class_names"], _titles(record)[0]
+    names, title = record.arrays["class_names"], record.arrays["titles"][0]
     figure, axes = plt.subplots(1, 2, figsize=(WIDTH, 3.7), sharey=True)
     patterns = []
     for shown in (title, title + _CONTROL):
@@ -157,111 +180,78 @@ def off_the_diagonal(record: Record) -> Figure:
     return figure
 
 
-def limits(record: Record, title: str) -> dict[str, tuple[float, float]]:
-    ends = np.nan_to_num(record.floats(f"{title}_limits"), nan=math.inf).tolist()
-    return {name: (low, high) for name, (low, high) in zip(_CONSTANTS, ends, strict=True)}
-
-
-def constants_rows(record: Record) -> list[dict[str, Any]]:
-    rows = []
-    for title in _titles(record):
-        metric = {
-            name: record.metrics[f"{slug(title)}_{name}"] for name in (*_CONSTANTS, "train_accuracy", "test_accuracy")
+def constants_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"network": title, "m, runs": f"{line.m:,}, {line.runs:,}"}
+        | {"train / test, %": f"{line.train_accuracy:.0f} / {line.test_accuracy:.0f}"}
+        | {
+            label: describe_range(line[f"{name}_low"], line[f"{name}_high"], line[name]).replace("estimate ", "")
+            for name, label in _CONSTANTS.items()
         }
-        row = {"network": title, "m, runs": "{:,}, {:,}".format(*record.arrays[f"{title}_size"])}
-        row["train / test, %"] = f"{metric['train_accuracy']:.0f} / {metric['test_accuracy']:.0f}"
-        ranges = {
-            label: describe_range(*limits(record, title)[name], metric[name]) for name, label in _CONSTANTS.items()
-        }
-        rows.append(row | {label: text.replace("estimate ", "") for label, text in ranges.items()})
-    return rows
+        for title, line in table.iterrows()
+    ]
 
 
-def least_ratio(record: Record, title: str) -> float:
-    """Of M_beta to B, that the limits allow."""
-    found = limits(record, title)
-    return found["M_beta"][0] / found["B"][1] if found["B"][1] else math.nan
-
-
-def _average_verdict(record: Record, title: str) -> str:
-    found = limits(record, title)
-    if (ratio := least_ratio(record, title)) >= _FAR_BELOW:
-        return f"the worst case is at least {math.floor(ratio)} times the largest average"
-    is_close = found["M_beta"][1] < _FAR_BELOW * found["B"][0]
+def _average_verdict(line: pd.Series) -> str:
+    if line.least_ratio >= _FAR_BELOW:
+        return f"the worst case is at least {math.floor(line.least_ratio)} times the largest average"
+    is_close = line.M_beta_high < _FAR_BELOW * line.B_low
     return "the average is close to the worst case" if is_close else "the ratio is undecided at this budget"
 
 
-def constants_sentences(record: Record) -> str:
-    return "\n".join(f"- For the {literal(title)}, {_average_verdict(record, title)}." for title in _titles(record))
+def constants_sentences(table: pd.DataFrame) -> str:
+    return "\n".join(f"- For the {literal(title)}, {_average_verdict(line)}." for title, line in table.iterrows())
 
 
-def answer(record: Record) -> str:
-    lines = []
-    for title, found in elasticities(record).items():
-        if not title.endswith(_CONTROL):
-            verdicts = {"follows resemblance": f"sensitivity follows resemblance, most of all for {alike(found)}"}
-            second = verdicts.get(found.verdict, "resemblance is undecided at this budget")
-            lines.append(f"- **{literal(title)}:** {_average_verdict(record, title)}, and {literal(second)}.")
-    return "\n".join(lines)
+def answer(table: pd.DataFrame) -> str:
+    items = []
+    for title, line in table[~table.is_control].iterrows():
+        verdicts = {"follows resemblance": f"sensitivity follows resemblance, most of all for {alike(line.found)}"}
+        second = verdicts.get(line.found.verdict, "resemblance is undecided at this budget")
+        items.append(f"- **{literal(title)}:** {_average_verdict(line)}, and {literal(second)}.")
+    return "\n".join(items)
 
 
 def save_this_run(run: Run, record: Record) -> None:
     """The page shows the `paper` profile's. These go to the run's folder."""
     run.figure("maps", maps(record), alt="This run's class-level maps.", shown=False)
-    for name, rows in (("constants", constants_rows), ("elasticity", elasticity_rows), ("scores", score_rows)):
-        run.table(name, rows(record), shown=False)
+    run.table("constants", constants_rows(networks(record)), shown=False)
+    run.table("elasticity", elasticity_rows(networks(record)), shown=False)
+    run.table("scores", score_rows(scores(record)), shown=False)
 
 
-def elasticities(record: Record) -> dict[str, Elasticity]:
-    return {
-        title: replace(kept_elasticity(record, title)[0], noise=record.arrays[f"{title}_noise"] or 0)
-        for title in _titles(record)
-    }
-
-
-def elasticity_rows(record: Record) -> list[dict[str, str]]:
+def elasticity_rows(table: pd.DataFrame) -> list[dict[str, str]]:
     rows = []
-    for title in _titles(record):
-        both, alone = kept_elasticity(record, title)
-        cells = elasticity_cells(both)
+    for title, line in table.iterrows():
+        cells = elasticity_cells(line.found)
         between = cells.pop("resemblance")
-        cells["halves agree"] = "not tested" if alone.resemblance is None else f"{alone.resemblance:+.2f}"
-        cells["trainings agree"] = between if both.is_conclusive else "not tested"
+        cells["halves agree"] = "not tested" if line.alone.resemblance is None else f"{line.alone.resemblance:+.2f}"
+        cells["trainings agree"] = between if line.found.is_conclusive else "not tested"
         rows.append({"network": title, **cells})
     return rows
 
 
-def elasticity_sentences(record: Record) -> str:
-    return elasticity_list(elasticities(record))
+def elasticity_sentences(table: pd.DataFrame) -> str:
+    return elasticity_list(dict(table.found))
 
 
-def score_rows(record: Record) -> list[dict[str, Any]]:
-    return [
-        {
-            "network": title,
-            "values from": name,
-            "error, %": 100 * error,
-            "correlation": agreement,
-            "largest, over the reruns'": largest,
-        }
-        for title in _titles(record, scored=True)
-        for name, (error, agreement, largest) in zip(
-            record.arrays[f"{title}_estimates"], record.floats(f"{title}_scores"), strict=True
+def score_rows(table: pd.DataFrame) -> pd.DataFrame:
+    shown = {"network": table.network, "values from": table.source, "error, %": 100 * table.error}
+    return pd.DataFrame(shown | {"correlation": table.correlation, "largest, over the reruns'": table.largest})
+
+
+def score_sentences(table: pd.DataFrame) -> str:
+    items = []
+    for title, cheap in table[~table.source.str.contains("rerun")].groupby("network", sort=False):
+        by_value, by_order = (
+            cheap.sort_values("error").iloc[0],
+            cheap.sort_values("correlation", ascending=False).iloc[0],
         )
-    ]
-
-
-def score_sentences(record: Record) -> str:
-    lines = []
-    for title in _titles(record, scored=True):
-        cheap = [row for row in score_rows(record) if row["network"] == title and "rerun" not in row["values from"]]
-        by_value, by_order = min(cheap, key=lambda row: row["error, %"]), max(cheap, key=lambda row: row["correlation"])
-        lines.append(
-            f"- For the {literal(title)}, the estimate nearest in value is *{by_value['values from']}*, with an error "
-            f"of {by_value['error, %']:.0f}%. The best correlated is *{by_order['values from']}*, at "
-            f"{by_order['correlation']:.2f}."
+        items.append(
+            f"- For the {literal(title)}, the estimate nearest in value is *{by_value.source}*, with an error "
+            f"of {by_value.error:.0%}. The best correlated is *{by_order.source}*, at {by_order.correlation:.2f}."
         )
-    return "\n".join(lines)
+    return "\n".join(items)
 
 
 def unrelated(inputs: Tensor, seed: int) -> Tensor:

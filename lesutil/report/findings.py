@@ -43,19 +43,6 @@ def from_numbers(numbers: Any, pairs: tuple[tuple[str, str], ...] = ()) -> Elast
     return Elasticity(Ratio(*ratio), resemblance, p_value, pairs, is_conclusive=all(numbers[6:]))
 
 
-def untested(record: Record, ratios: Any) -> np.ndarray:
-    """For a record that holds only ratios (estimate, low, high), of classes of one size.
-
-    The test of resemblance needs every value, which no record keeps.
-    """
-    rest = (len(record.arrays["class_names"]) - 1, math.nan, math.nan)
-    ratios = np.array(ratios, dtype=float)
-    found = np.empty(ratios.shape[:-1], dtype=object)
-    for place in np.ndindex(found.shape):
-        found[place] = from_numbers([*ratios[place], *rest])
-    return found
-
-
 def elasticity_cells(found: Elasticity) -> dict[str, str]:
     """For a row of a table."""
     ratio, is_tested = found.ratio, found.p_value is not None

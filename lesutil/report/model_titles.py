@@ -23,8 +23,6 @@ def keep_titles(run: Run, titles: Iterable[str], papers: Mapping[str, str]) -> d
     return keys
 
 
-def kept_titles(record: Record, papers: Mapping[str, str]) -> dict[str, str]:
-    """By key. A record without titles has some of the paper's models."""
-    if "model_titles" in record.arrays:
-        return dict(record.arrays["model_titles"])
-    return {key: title for key, title in papers.items() if f"{key}_absolute" in record.arrays}
+def kept_titles(record: Record) -> dict[str, str]:
+    """By key."""
+    return dict(record.arrays["model_titles"])

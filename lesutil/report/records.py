@@ -1,6 +1,7 @@
 """Records of runs: results.json, and the small committed records of `paper` runs that the book draws."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,23 @@ class Record:
         """The same, with NaN for the entries that were not finite."""
         return self.array(name).astype(float)
 
+    def frame(self, name: str, columns: Iterable[str] | None = None) -> "pd.DataFrame":
+        """A table that `Run.frame` kept. Give its columns if other arrays' names begin alike."""
+        import pandas as pd
+
+        start = column_key(name, "")
+        columns = columns or [key.removeprefix(start) for key in self.arrays if key.startswith(start)]
+        return pd.DataFrame({column: self.arrays[start + column] for column in columns})
+
+    def tidy(self, name: str, columns: Sequence[str], **axes: Sequence[Any] | None) -> "pd.DataFrame":
+        """An array as a table. Each keyword labels a leading axis, or numbers it if None; the rest are the columns."""
+        import pandas as pd
+
+        array = self.floats(name)
+        labels = [range(size) if own is None else own for own, size in zip(axes.values(), array.shape, strict=False)]
+        index = pd.MultiIndex.from_product(labels, names=list(axes))
+        return pd.DataFrame(array.reshape(len(index), len(columns)), index, list(columns)).reset_index()
+
     def duration(self) -> str:
         return describe_seconds(self.provenance["seconds"] + self.provenance["cached_seconds"])
 
@@ -63,6 +81,11 @@ class Record:
     def write(self, path: Path, *, arrays: bool) -> None:
         with atomic_path(path) as partial:
             partial.write_text(self.as_json(arrays=arrays), encoding="utf-8")
+
+
+def column_key(table: str, column: str) -> str:
+    """An underscore joins them, unless the table's name is empty or ends in a full stop."""
+    return f"{table}{'_' * (table[-1:] not in '.')}{column}"
 
 
 def read(path: Path) -> Record:

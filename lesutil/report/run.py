@@ -131,10 +131,15 @@ class Run:
                 array = np.vectorize(lambda x: float(f"{x:.5g}") if math.isfinite(x) else None, otypes="O")(array)
             self._recorded_arrays[name] = array.tolist()
 
-    def frame(self, name: str, table: pd.DataFrame) -> None:
-        """Keep a small tidy table: each column as the array `NAME_COLUMN`."""
+    def frame(self, name: str, table: pd.DataFrame, *, medians: bool = False) -> None:
+        """Keep a small tidy table: each column as the array `NAME_COLUMN` and, with `medians`, as that metric too.
+
+        A record's `frame(name)` gives the table back.
+        """
         for column, values in table.items():
-            self.array(f"{name}_{column}", values.tolist())
+            self.array(key := records.column_key(name, str(column)), values.tolist())
+            if medians:
+                self.metric(key, values.median(skipna=False))
 
     def figure(
         self,

@@ -41,7 +41,7 @@ def test_intervals_cover_when_whole_rows_and_columns_move_together():
 )
 def test_verdicts_count_negative_values_as_help(extra, expected):
     found = fine_grained.contrasts(noise(50, 81) - 3 + extra * SAME, TRAIN, TEST, 0).numpy()
-    assert [fine_grained.verdict(*pair) for pair in zip(found, fine_grained.KINDS, strict=True)] == expected
+    assert list(map(fine_grained.verdict, found[:, 2, 1], found[:, 2, 2], fine_grained.KINDS)) == expected
 
 
 def test_compositions_on_other_data():
@@ -54,7 +54,7 @@ def test_compositions_on_other_data():
 
 def test_the_record_holds_all_of_table_2():
     record = records.load("fine_grained")
-    rows = fine_grained.contrast_table(record, "absolute", beside_paper=True)
+    rows = fine_grained.contrast_table(fine_grained.by_composition(record), "absolute", beside_paper=True)
     assert [row["paper: between, within"] for row in rows] == [
         f"{v[2]:.2f}, {v[3]:.2f}" for v in paper.TABLE_2.values()
     ]
@@ -64,9 +64,10 @@ def test_the_record_holds_all_of_table_2():
 
 def test_the_page_agrees_with_its_own_table_and_with_the_verdicts():
     record = records.load("fine_grained")
-    rows = {kind: fine_grained.contrast_table(record, kind, beside_paper=True) for kind in fine_grained.KINDS}
+    table = fine_grained.by_composition(record)
+    rows = {kind: fine_grained.contrast_table(table, kind, beside_paper=True) for kind in fine_grained.KINDS}
     sizes = [float(part) for row in rows["absolute"] for part in row["ours × m: between, within"].split(",")]
-    assert fine_grained.findings(record)["size_times_m"] == f"{min(sizes):.2f} to {max(sizes):.2f}"
+    assert fine_grained.sizes(table)[1] == f"{min(sizes):.2f} to {max(sizes):.2f}"
     assert not any("-" in row["ours × −m: between, within"] for row in rows["signed"])
     counts = [row["seeds with within stronger"] for pair in zip(*rows.values(), strict=True) for row in pair]
     claims = replication._table_2(record)

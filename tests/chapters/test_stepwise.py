@@ -13,13 +13,17 @@ EPOCHS = {"resnet": [0, 10], "linear": [0, 5, 10], "random_features": [5]}
 
 @pytest.fixture
 def record():
-    arrays = {"class_names": ["<b>", "$a$"]}
+    arrays = {"class_names": ["<b>", "$a$"], "model_titles": list(stepwise.MODELS.items())}
     for name, epochs in EPOCHS.items():
         maps = [[[-4.0 - epoch, 1.0], [2.0, None]] for epoch in epochs]
         arrays |= {f"{name}_epochs": epochs, f"{name}_signed": maps, f"{name}_absolute": maps}
         arrays[f"{name}_accuracy"] = [[[seed + epoch, 50] for epoch in epochs] for seed in (0, 7, 2)]
         arrays[f"{name}_control_ratio"] = [1.0] * len(epochs)
         arrays[f"{name}_ratio"] = [[[2, low, 3] for _ in epochs] for low in (1.5, 0.5, 1.5)]
+        arrays[f"{name}_elasticity"] = [
+            [[*ratio, 1, None, None, 0] for ratio in each] for each in arrays[f"{name}_ratio"]
+        ]
+        arrays[f"{name}_alike"] = [["[]"] * len(epochs)] * 3
     return Record("stepwise", {"resnet_method": "exact"}, {}, {}, arrays)
 
 
@@ -29,18 +33,18 @@ def test_spread_rows_cover_every_class():
 
 
 def test_the_table_beside_the_paper_keeps_its_epochs(record):
-    rows = stepwise.probe_table(record, beside_paper=True)
+    rows = stepwise.probe_table(stepwise.probes(record), beside_paper=True)
     assert [(row["model"], row["epoch"]) for row in rows] == [(m, e) for m in ("ResNet-18", "linear") for e in (0, 10)]
     assert (rows[1]["train accuracy, %"], rows[1]["paper's train"]) == ("12.0 (10.0 to 17.0)", "22.0")
-    assert stepwise.findings(record)["elastic"] == "12 of the 18"
 
 
 def test_a_ratio_is_drawn_and_read_beside_its_control(record):
     record.arrays["resnet_control_ratio"] = [9, 4.29]
     dashed = [list(line.get_ydata()) for line in ratio_curves(record).axes[0].lines if line.get_linestyle() == "--"]
     assert dashed[:3] == [[9, 4.29], [1, 1, 1], [1]]
-    resnet, linear, _ = stepwise.conclusions(record).replace("\\", "").splitlines()
-    assert "2.00, is below its control, 4.29" in resnet and "above its control" in linear and "not tested" in linear
+    resnet, linear, _ = stepwise.conclusions(stepwise.probes(record)).replace("\\", "").splitlines()
+    assert "2.00, is below its control, 4.29" in resnet and "above its control" in linear
+    assert "not tested" in linear
 
 
 def test_each_stop_of_the_slider_shows_the_latest_probe(record):

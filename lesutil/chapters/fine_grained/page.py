@@ -1,10 +1,12 @@
 """Table 2: sensitivity within and between the fine classes of a superclass, with intervals."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -26,6 +28,8 @@ from lesutil.results.sensitivity import Sensitivity
 
 KINDS = ("signed", "absolute")
 PARTS = ("between", "within", "difference")
+_ENDS = ("", "_low", "_high")
+_SIZES = ["between", "within"]
 _PRINTED: dict[tuple[str, ...], tuple[float, ...]] = {
     positive + negative: values for (positive, negative), values in paper.TABLE_2.items()
 }
@@ -81,49 +85,59 @@ def fine_class_map(values: Tensor, drawn: ImageData) -> list[list[float]]:
     ]
 
 
-def keep_results(run: Run, draws: Sequence[ImageData], results: Sequence[Mapping[int, Sensitivity]]) -> None:
-    """`results` holds, for each composition, the influence estimates by seed. `draws` holds its first seed's images.
+def keep(
+    run: Run,
+    draws: Sequence[ImageData],
+    results: Sequence[Mapping[int, Sensitivity]],
+    newton: Mapping[float, Sequence[Sensitivity]],
+) -> None:
+    """For each composition: its first seed's images, the influence estimates by seed, and Newton's by penalty.
 
     Every draw is sorted by class, so all the seeds have the same labels.
     """
-    found = torch.stack(
-        [
-            torch.stack(
-                [contrasts(s.values, drawn.train.labels, drawn.test.labels, seed) for seed, s in by_seed.items()]
-            )
-            for drawn, by_seed in zip(draws, results, strict=True)
-        ]
-    )
-    first = [next(iter(by_seed.values())) for by_seed in results]
+
+    def of(result: Sensitivity, drawn: ImageData, seed: int = run.parameters["seed"]) -> list[Any]:
+        return contrasts(result.values, drawn.train.labels, drawn.test.labels, seed).tolist()
+
+    first, pairs = [next(iter(by_seed.values())) for by_seed in results], zip(draws, results, strict=True)
+    found = np.array([[of(s, drawn, seed) for seed, s in by_seed.items()] for drawn, by_seed in pairs])
     run.array("classes", [drawn.class_names for drawn in draws])
     run.array("training_points", [len(drawn.train.labels) for drawn in draws])
-    run.array("contrasts", found)  # composition x seed x KINDS x PARTS x (estimate, low, high)
+    run.array("contrasts", found)
     run.array("signed_maps", [fine_class_map(s.values, drawn) for s, drawn in zip(first, draws, strict=True)])
-    for number, (result, table) in enumerate(zip(first, found[:, 0], strict=True), 1):
+    run.array("newton_l2", list(newton))
+    run.array("newton_contrasts", [list(map(of, each, draws)) for each in newton.values()])
+    for number, (result, estimates) in enumerate(zip(first, found[:, 0, ..., 0], strict=True), 1):
         for split in ("train", "test"):
             run.metric(f"composition_{number}_{split}_accuracy", 100 * result.facts[f"{split}_accuracy"])
-        for kind, parts in zip(KINDS, table, strict=True):
-            for part, interval in zip(PARTS, parts, strict=True):
-                run.metric(f"composition_{number}_{kind}_{part}", interval[0])
-    for place, kind in enumerate(KINDS):
-        run.metric(f"{kind}_stronger_within", sum(verdict(row[place], kind) == "within" for row in found[:, 0].numpy()))
+        for (kind, part), estimate in zip(product(KINDS, PARTS), estimates.flat, strict=True):
+            run.metric(f"composition_{number}_{kind}_{part}", estimate)
+    for kind, lines in _first(by_composition(run.snapshot())).groupby("kind", sort=False):
+        run.metric(f"{kind}_stronger_within", int((lines.stronger == "within").sum()))
 
 
-def keep_newton(
-    run: Run, draws: Sequence[ImageData], results: Mapping[float, Sequence[Sensitivity]], seed: int
-) -> None:
-    """`results` holds, for each penalty, the Newton estimates of every composition."""
-    found = [
-        [contrasts(s.values, d.train.labels, d.test.labels, seed).tolist() for s, d in zip(each, draws, strict=True)]
-        for each in results.values()
-    ]
-    run.array("newton_l2", list(results))
-    run.array("newton_contrasts", found)  # penalty x composition x KINDS x PARTS x (estimate, low, high)
+def by_composition(record: Record) -> pd.DataFrame:
+    """The experiment: a line for each estimate, composition, seed and kind, with the paper's numbers beside ours."""
+    columns = [part + end for part in PARTS for end in _ENDS]
+    ours = record.tidy("contrasts", columns, place=None, seed=None, kind=KINDS)
+    newton = record.tidy("newton_contrasts", columns, l2=record.arrays["newton_l2"], place=None, kind=KINDS)
+    table = pd.concat(
+        [ours.assign(estimate="influence", l2=record.parameters["l2"]), newton.assign(estimate="Newton", seed=0)],
+        ignore_index=True,
+    )
+    printed = [_PRINTED.get(tuple(names), [np.nan] * 4) for names in record.arrays["classes"]]
+    table[["paper_between", "paper_within"]] = np.reshape(printed, (-1, 2, 2))[table.place, table.kind.map(KINDS.index)]
+    return table.assign(
+        title=np.array(_titles(record))[table.place],
+        m=record.array("training_points")[table.place],
+        sign=np.where(table.kind == "signed", -1, 1),  # by which more help, or more change, is positive
+        stronger=list(map(verdict, table.difference_low, table.difference_high, table.kind)),
+    )
 
 
-def verdict(parts: np.ndarray, kind: str) -> str:
+def verdict(low: float, high: float, kind: str) -> str:
     """Where the effect is stronger, if the interval of the difference can tell. A signed effect is help: negative."""
-    low, high = sorted(parts[2, 1:] * (-1 if kind == "signed" else 1))
+    low, high = (-high, -low) if kind == "signed" else (low, high)
     return "within" if low > 0 else "between" if high < 0 else "noise"
 
 
@@ -131,54 +145,47 @@ def _titles(record: Record) -> list[str]:
     return ["{}, {} / {}, {}".format(*names) for names in record.arrays["classes"]]
 
 
-def _printed(names: Sequence[str], kind: str) -> tuple[float, ...] | None:
-    """The paper's between and within."""
-    values, start = _PRINTED.get(tuple(names)), 2 * KINDS.index(kind)
-    return values[start : start + 2] if values else None
+def _first(table: pd.DataFrame, *kinds: str) -> pd.DataFrame:
+    """The first seed's lines, by the paper's estimate."""
+    return table[(table.estimate == "influence") & (table.seed == 0) & table.kind.isin(kinds or KINDS)]
 
 
-def contrast_table(record: Record, kind: str, *, beside_paper: bool) -> list[dict[str, Any]]:
+def contrast_table(table: pd.DataFrame, kind: str, *, beside_paper: bool) -> list[dict[str, Any]]:
     """Half of Table 2, for the first seed, with a row for each composition."""
-    rows = []
-    tables = record.array("contrasts")[:, :, KINDS.index(kind)]
-    power = int(np.floor(np.log10(np.abs(tables[:, 0, :2, 0]).max() or 1)))
-    sizes = record.arrays["training_points"]
-    for title, names, m, seeds in zip(_titles(record), record.arrays["classes"], sizes, tables, strict=True):
-        row: dict[str, Any] = {"positive / negative": title}
-        for part, values in zip(PARTS, seeds[0] / 10.0**power, strict=True):
-            row[f"{part}, in 1e{power}"] = "{:.2f} ({:.2f} to {:.2f})".format(*values)
-        row["stronger"] = {"noise": "cannot tell"}.get(found := verdict(seeds[0], kind), found)
+    rows, power = [], int(np.floor(np.log10(_first(table, kind)[_SIZES].abs().max(axis=None) or 1)))
+    for _, seeds in table[(table.estimate == "influence") & (table.kind == kind)].groupby("place"):
+        first = seeds.iloc[0]
+        row: dict[str, Any] = {"positive / negative": first.title}
+        for part in PARTS:
+            interval = (first[part + end] / 10.0**power for end in _ENDS)
+            row[f"{part}, in 1e{power}"] = "{:.2f} ({:.2f} to {:.2f})".format(*interval)
+        row["stronger"] = first.stronger.replace("noise", "cannot tell")
         if len(seeds) > 1:
-            within = sum(verdict(parts, kind) == "within" for parts in seeds)
-            row["seeds with within stronger"] = f"{within} of {len(seeds)}"
+            row["seeds with within stronger"] = count(seeds, "within")
         if beside_paper:
-            printed = _printed(names, kind)
-            factor, name = (-m, "−m") if kind == "signed" else (m, "m")
-            row[f"ours × {name}: between, within"] = "{:.2f}, {:.2f}".format(*factor * seeds[0, :2, 0])
-            row["paper: between, within"] = printed and "{:.2f}, {:.2f}".format(*printed)
+            heading = f"ours × {'−' * (kind == 'signed')}m: between, within"
+            row[heading] = "{:.2f}, {:.2f}".format(*first.sign * first.m * first[_SIZES])
+            printed = f"{first.paper_between:.2f}, {first.paper_within:.2f}"
+            row["paper: between, within"] = None if np.isnan(first.paper_between) else printed
         rows.append(row)
     return rows
 
 
-def estimator_table(record: Record) -> list[dict[str, Any]]:
+def estimator_table(table: pd.DataFrame) -> list[dict[str, Any]]:
     """How the size of the values and the verdicts depend on the estimator and the penalty."""
-    estimators = [("influence", record.parameters["l2"], record.array("contrasts")[:, 0])]
-    estimators += [
-        ("Newton", *pair) for pair in zip(record.arrays["newton_l2"], record.array("newton_contrasts"), strict=True)
-    ]
     return [
-        {"estimate": name, "λ": l2, "absolute, between": _range(found[:, 1, 0, 0])}
-        | {f"{kind}: stronger within": _count(found, kind, "within") for kind in KINDS}
-        for name, l2, found in estimators
+        {"estimate": name, "λ": l2, "absolute, between": _range(lines.between[lines.kind == "absolute"])}
+        | {f"{kind}: stronger within": count(lines[lines.kind == kind], "within") for kind in KINDS}
+        for (name, l2), lines in table[table.seed == 0].groupby(["estimate", "l2"], sort=False)
     ]
 
 
-def _range(values: np.ndarray, spec: str = ".2g") -> str:
-    return " to ".join(format(value, spec) for value in sorted({values.min(), values.max()}))
+def _range(values: Any, spec: str = ".2g") -> str:
+    return " to ".join(format(value, spec) for value in sorted({np.min(values), np.max(values)}))
 
 
-def _count(found: np.ndarray, kind: str, wanted: str) -> str:
-    return f"{sum(verdict(parts, kind) == wanted for parts in found[:, KINDS.index(kind)])} of {len(found)}"
+def count(lines: pd.DataFrame, stronger: str) -> str:
+    return f"{(lines.stronger == stronger).sum()} of {len(lines)}"
 
 
 def accuracy_table(record: Record) -> list[dict[str, Any]]:
@@ -199,19 +206,20 @@ def signed_maps(record: Record) -> Figure:
     )
 
 
-def differences(record: Record) -> Figure:
+def differences(table: pd.DataFrame) -> Figure:
     """Within minus between, as a share of the mean absolute value between, so that the paper's scale drops out."""
-    titles, found = _titles(record), record.array("contrasts")
+    titles, table = _first(table, "signed").title, table[table.estimate == "influence"].set_index(["place", "seed"])
     figure, axes = plt.subplots(1, 2, sharey=True, figsize=(WIDTH, 1.3 + 0.4 * len(titles)))
-    places = np.arange(len(titles))
-    for ax, kind, table in zip(axes, KINDS, found.transpose(2, 0, 1, 3, 4), strict=True):
-        shares = (-100 if kind == "signed" else 100) * table[:, :, 2] / found[:, :, 1, 0, :1]
-        ax.hlines(places, shares[:, 0, 1], shares[:, 0, 2], color=COLOURS[0])
-        ax.plot(shares[:, 0, 0], places, "o", color=COLOURS[0], label="ours, with its 95% interval")
-        for seed, others in enumerate(shares[:, 1:, 0].T):
-            ax.plot(others, places - 0.2, ".", color=COLOURS[-1], label=None if seed else "other seeds")
-        printed = [(_printed(names, kind), _printed(names, "absolute")) for names in record.arrays["classes"]]
-        theirs = [100 * (pair[1] - pair[0]) / scale[0] if pair and scale else np.nan for pair, scale in printed]
+    places, scale = np.arange(len(titles)), table[table.kind == "absolute"]
+    for ax, kind in zip(axes, KINDS, strict=True):
+        lines = table[table.kind == kind]
+        factor = 100 * lines.sign / scale.between
+        middle, low, high = ((factor * lines[f"difference{end}"]).unstack() for end in _ENDS)  # place x seed
+        ax.hlines(places, low[0], high[0], color=COLOURS[0])
+        ax.plot(middle.pop(0), places, "o", color=COLOURS[0], label="ours, with its 95% interval")
+        for seed, others in middle.items():
+            ax.plot(others, places - 0.2, ".", color=COLOURS[-1], label="other seeds" if seed == 1 else None)
+        theirs = (100 * (lines.paper_within - lines.paper_between) / scale.paper_between).unstack()[0]
         ax.plot(theirs, places + 0.2, "x", color=COLOURS[1], label="the paper")
         ax.axvline(0, color="black", linestyle=":", linewidth=1)
         ax.set(title=kind, xlabel=f"extra {'help' if kind == 'signed' else 'size'} within a fine class, %")
@@ -221,18 +229,15 @@ def differences(record: Record) -> Figure:
     return figure
 
 
-def reading(record: Record, kind: str) -> str:
-    found = findings(record)
+def reading(table: pd.DataFrame, kind: str) -> str:
+    within, noise = (count(_first(table, kind), stronger) for stronger in ("within", "noise"))
     return (
-        f"The {'help' if kind == 'signed' else 'change'} is greater within a fine class in {found[f'{kind}_within']} "
-        f"compositions. In {found[f'{kind}_noise']}, the interval of the difference holds 0, so we cannot tell."
+        f"The {'help' if kind == 'signed' else 'change'} is greater within a fine class in {within} "
+        f"compositions. In {noise}, the interval of the difference holds 0, so we cannot tell."
     )
 
 
-def findings(record: Record) -> dict[str, str]:
-    """The phrases with which the page reads out a record."""
-    found = record.array("contrasts")[:, 0]
-    phrases = {f"{kind}_{name}": _count(found, kind, name) for kind in KINDS for name in ("within", "noise")}
-    sizes = found[:, 1, :2, 0]  # between and within, as in the table
-    scaled = sizes * record.array("training_points")[:, None]
-    return phrases | {"size": _range(sizes), "size_times_m": _range(scaled, ".2f")}
+def sizes(table: pd.DataFrame) -> tuple[str, str]:
+    """The range of the first seed's mean absolute values, and of m times them."""
+    lines = _first(table, "absolute")
+    return _range(lines[_SIZES].to_numpy()), _range(lines[_SIZES].mul(lines.m, axis=0).to_numpy(), ".2f")

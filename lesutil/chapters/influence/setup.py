@@ -6,7 +6,7 @@ from dataclasses import replace
 from torch import nn
 
 from lesutil.base.errors import InputError
-from lesutil.chapters.influence.page import IN_FLOAT32, keep_variations
+from lesutil.chapters.influence.page import IN_FLOAT32, maxima_statistics
 from lesutil.chapters.stepwise.trajectories import Preparation
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import leave_one_out
@@ -66,7 +66,9 @@ def vary(run: Run, heads: Mapping[str, Sequence[TrainedHead]], drawn: ImageData)
             varied[name, label] = (t, run.bind(leave_one_out)(t.head, t.train, t.test, l2=damping, method="influence"))
         if rounded := influence_in_float32(ours.head, ours.train, ours.test, l2):
             varied[name, IN_FLOAT32] = (ours, rounded)
-    keep_variations(run, varied)
+    run.array("variation_labels", list(varied))
+    run.array("variation_accuracy", [trained.accuracies() for trained, _ in varied.values()])
+    run.array("variation_maxima", [list(maxima_statistics(s.by_class("max")).values()) for _, s in varied.values()])
 
 
 def score_on_whole_test_set(

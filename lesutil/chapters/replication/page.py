@@ -6,10 +6,11 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from lesutil.chapters import accuracy, paper, stability
+from lesutil.chapters import paper, stability
 from lesutil.chapters.fine_grained import page as fine_grained
-from lesutil.chapters.influence.page import IN_FLOAT32, STATISTICS
+from lesutil.chapters.influence import page as influence
 from lesutil.chapters.replication.verdicts import (
     NOT_COUNTED,
     REPRODUCED,
@@ -20,8 +21,7 @@ from lesutil.chapters.replication.verdicts import (
     worst,
 )
 from lesutil.chapters.stepwise import page as stepwise
-from lesutil.chapters.two_layer.reruns import what_elasticity_adds
-from lesutil.models.heads import TITLES
+from lesutil.chapters.two_layer.reruns import by_seed, overstated, what_elasticity_adds
 from lesutil.report.findings import alike
 from lesutil.report.records import Record
 from lesutil.report.tables import format_value, spread
@@ -59,8 +59,8 @@ def _labels_alone(record: Record) -> str:
 
 
 def _influence(record: Record) -> Iterator[Claim]:
-    for name, title in TITLES.items():
-        seeds = {key.removeprefix(f"{name}_"): v for key, v in record.arrays.items() if key.startswith(name)}
+    for (name, title), table in influence.by_seed(record).groupby(["model", "title"], sort=False):
+        seeds = table.to_dict("list")
         cause = {"pretrained": "body", "random_features": "images", "linear": "linear"}[name]
         yield _accuracy(title, paper.INFLUENCE_ACCURACY[name], seeds["train_accuracy"], seeds["test_accuracy"], cause)
         expected = name != "linear"  # the paper's maxima for the linear model show no diagonal
@@ -74,23 +74,23 @@ def _influence(record: Record) -> Iterator[Claim]:
         )
         for key, printed in paper.CLASS_MAXIMA.get(name, {}).items():
             if key != "largest_column_mean":  # the paper prints one such mean; B averages over test points
-                yield _size(f"class maxima, {title}: {STATISTICS[key]}", printed, seeds[key], cause)
+                yield _size(f"class maxima, {title}: {influence.STATISTICS[key]}", printed, seeds[key], cause)
 
 
 def _stepwise(record: Record) -> Iterator[Claim]:
-    for name, title in stepwise.MODELS.items():
-        cause = "pace" if name == "resnet" else "images"
-        places = [record.arrays[f"{name}_epochs"].index(epoch) for epoch in paper.STEPWISE_ACCURACY[name]]
-        for place, (epoch, printed) in zip(places, paper.STEPWISE_ACCURACY[name].items(), strict=True):
-            train, test = record.array(f"{name}_accuracy")[:, place].T
-            claim = _accuracy(f"stepwise {title}, epoch {epoch}", printed, train, test, cause)
+    for (name, title), table in stepwise.probes(record).groupby(["model", "title"], sort=False):
+        cause, printed = "pace" if name == "resnet" else "images", paper.STEPWISE_ACCURACY[name]
+        table = table[table.epoch.isin(printed)]
+        for epoch, seeds in table.groupby("epoch"):
+            ours = seeds.train.tolist(), seeds.test.tolist()
+            claim = _accuracy(f"stepwise {title}, epoch {epoch}", printed[epoch], *ours, cause)
             yield claim if epoch else claim._replace(verdict=NOT_COUNTED, cause="")
-        ratios = record.floats(f"{name}_ratio")[:, places]
-        ours = f"ratio {spread(ratios[..., 0])}; {_labels_alone(record)}"
-        yield _picture(f"Figure 6, {title}", "a diagonal", ours, bool((ratios[..., 1] > 1).all()), cause)
-        own = record.floats(f"{name}_signed")[places].diagonal(axis1=1, axis2=2).mean(1)
-        ours = f"at {(own < 0).sum()} of {len(own)} epochs"
-        yield _picture(f"Figure 7, {title}", "own class helps", ours, bool((own < 0).all()), cause)
+        ratio = f"ratio {spread(table.ratio)}; {_labels_alone(record)}"
+        yield _picture(f"Figure 6, {title}", "a diagonal", ratio, bool((table.low > 1).all()), cause)
+        maps = record.floats(f"{name}_signed")[np.isin(record.arrays[f"{name}_epochs"], list(printed))]
+        helps = maps.diagonal(axis1=1, axis2=2).mean(1) < 0
+        often = f"at {helps.sum()} of {len(helps)} epochs"
+        yield _picture(f"Figure 7, {title}", "own class helps", often, bool(helps.all()), cause)
 
 
 def _two_layer(record: Record) -> Iterator[Claim]:
@@ -107,22 +107,21 @@ def _two_layer(record: Record) -> Iterator[Claim]:
 
 
 def _table_2(record: Record) -> Iterator[Claim]:
-    for names, seeds in zip(record.arrays["classes"], record.array("contrasts"), strict=True):
-        m = record.array("training_points").max()
-        numbers = paper.TABLE_2[tuple(names[:2]), tuple(names[2:])]
-        for place, kind in enumerate(fine_grained.KINDS):
-            printed = numbers[2 * place : 2 * place + 2]
-            ours = seeds[:, place, :2, 0].T * (-1 if kind == "signed" else 1)
-            agreeing = sum(fine_grained.verdict(parts, kind) == "within" for parts in seeds[:, place])
-            yield Claim(
-                "Table 2, {}, {} / {}, {}: ".format(*names) + f"{kind}, between / within",
-                "{:.2f} / {:.2f}".format(*printed),
-                f"{spread(ours[0])} / {spread(ours[1])}; as β, {spread(m * ours[0])} / {spread(m * ours[1])}; "
-                f"beyond noise in {agreeing} of {len(seeds)} seeds",
-                judge_pattern(agreeing == len(seeds), [judge_size(*pair) for pair in zip(printed, ours, strict=True)]),
-                "table 2",
-                tuple(zip(printed, m * ours, strict=True)),
-            )
+    table = fine_grained.by_composition(record).query("estimate == 'influence'")
+    for (title, kind), seeds in table.groupby(["title", "kind"], sort=False):
+        first = seeds.iloc[0]
+        printed, m = (first.paper_between, first.paper_within), first.m
+        ours = first.sign * seeds[["between", "within"]].to_numpy().T
+        sizes = [judge_size(*pair) for pair in zip(printed, ours, strict=True)]
+        yield Claim(
+            f"Table 2, {title}: {kind}, between / within",
+            "{:.2f} / {:.2f}".format(*printed),
+            f"{spread(ours[0])} / {spread(ours[1])}; as β, {spread(m * ours[0])} / {spread(m * ours[1])}; "
+            f"beyond noise in {fine_grained.count(seeds, 'within')} seeds",
+            judge_pattern(bool((seeds.stronger == "within").all()), sizes),
+            "table 2",
+            tuple(zip(printed, m * ours, strict=True)),
+        )
 
 
 def claims_by_experiment(recorded: Mapping[str, Record]) -> dict[str, list[Claim]]:
@@ -149,7 +148,7 @@ def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
 
 def headlines(recorded: Mapping[str, Record], found: Sequence[Claim]) -> dict[str, str]:
     """The figures that the first page quotes."""
-    refits = accuracy.frame(recorded["accuracy"], "refits")
+    refits = recorded["accuracy"].frame("refits.")
     at_minimiser, true = (refits[refits.source.str.contains(word)] for word in ("minimiser", "true"))
     factors = true.M_beta.to_numpy() / at_minimiser.M_beta.to_numpy()
     counts = Counter(claim.verdict for claim in found)
@@ -164,16 +163,14 @@ def headlines(recorded: Mapping[str, Record], found: Sequence[Claim]) -> dict[st
 
 def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
     """What the first page says of the reruns."""
-    small, networks = recorded["two_layer"], recorded["stability"]
-    found, adds = stability.elasticities(networks), what_elasticity_adds(small)
-    scores = small.floats("rerun_scores")
-    real = {title: each for title, each in found.items() if "shuffled" not in title}
+    small, networks = recorded["two_layer"], stability.networks(recorded["stability"])
+    adds, real = what_elasticity_adds(small), networks.found[~networks.is_control]
     return {
         "rerun_M_beta": f"{small.metrics['rerun_M_beta']:.0f}",
-        "overstated": f"{median(scores[:, 1, 0] / scores[:, 0, 0]):.0f}",
-        "least_ratio": f"{int(stability.least_ratio(networks, stability.ORDINARY))}",
-        "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real.values())} of {len(real)}",
-        "alike": alike(found["MLP"]),
+        "overstated": f"{median(overstated(by_seed(small), 'M_beta')):.0f}",
+        "least_ratio": f"{int(networks.least_ratio[stability.ORDINARY])}",
+        "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",
+        "alike": alike(real["MLP"]),
         "uniform_bound": f"{adds['uniform']:.2f}",
         "elastic_bound": f"{adds['elastic']:.2f}",
         "observed_gap": f"{abs(small.metrics['rerun_gap']):.1g}",
@@ -190,38 +187,37 @@ def evidence(recorded: Mapping[str, Record]) -> dict[str, str]:
 
 
 def _influence_evidence(record: Record) -> dict[str, str]:
-    varied = zip(record.arrays["variation_labels"], record.arrays["variation_maxima"], strict=True)
-    maxima = {tuple(label): dict(zip(STATISTICS, values, strict=True)) for label, values in varied}
-    rounded = maxima.pop(("linear", IN_FLOAT32))
-    lengths = ("a fifth of the epochs", "ours", "four times the epochs")
-    diagonals = [v["diagonal_mean"] / v["off_diagonal_mean"] for (name, _), v in maxima.items() if name == "linear"]
-    diagonals += list(record.array("linear_diagonal_mean") / record.array("linear_off_diagonal_mean"))
+    varied, seeds = influence.variations(record).set_index(["model", "setting"]), influence.by_seed(record)
+    linear, rounded = seeds[seeds.model == "linear"], varied.loc["linear"].loc[influence.IN_FLOAT32]
+    exact = pd.concat([varied.loc["linear"].drop(influence.IN_FLOAT32), linear])
+    lengths = ["a fifth of the epochs", "ours", "four times the epochs"]
     return {
         "data": record.provenance["data"],
         "body_accuracy": spread(record.arrays["pretrained_test_accuracy"], ".1f"),
         "body_whole_accuracy": spread(record.arrays["pretrained_whole_test_accuracy"], ".1f"),
-        "pretrained_by_epochs": "{:.2g}, {:.2g} and {:.2g}".format(*(maxima["pretrained", k]["max"] for k in lengths)),
-        "linear_range": f"{min(record.arrays['linear_max']):.0f} to {max(record.arrays['linear_max']):,.0f}",
-        "linear_diagonal": f"{min(diagonals):.1f}",
+        "pretrained_by_epochs": "{:.2g}, {:.2g} and {:.2g}".format(*varied.loc["pretrained"].loc[lengths, "max"]),
+        "linear_range": f"{linear['max'].min():.0f} to {linear['max'].max():,.0f}",
+        "linear_diagonal": f"{(exact.diagonal_mean / exact.off_diagonal_mean).min():.1f}",
         **{f"float32_{key}": format_value(rounded[key]) for key in ("max", "diagonal_mean", "off_diagonal_mean")},
     }
 
 
 def _stepwise_evidence(record: Record) -> dict[str, str]:
-    pairs = zip(record.arrays["variation_labels"], record.arrays["variation_accuracy"], strict=True)
-    varied = {tuple(label): "{:.1f} / {:.1f}".format(*accuracies) for label, accuracies in pairs}
+    lines = pd.concat([stepwise.variations(record), stepwise.probes(record).query("seed == 0").assign(setting="ours")])
+    found = {
+        (each.model, each.setting, each.epoch): f"{each.train:.1f} / {each.test:.1f}" for each in lines.itertuples()
+    }
     return {
-        "features_at_224": varied["random_features", "standardised, enlarged to 224", "250"],
-        "features_at_32": "{:.1f} / {:.1f}".format(*record.arrays["random_features_accuracy"][0][-1]),
-        **{f"small_weights_{e}": varied["resnet", stepwise.SMALL_WEIGHTS, str(e)] for e in (10, 50)},
+        "features_at_224": found["random_features", "standardised, enlarged to 224", 250],
+        "features_at_32": found["random_features", "ours", 250],
+        **{f"small_weights_{epoch}": found["resnet", stepwise.SMALL_WEIGHTS, epoch] for epoch in (10, 50)},
     }
 
 
 def _table_2_evidence(record: Record) -> dict[str, str]:
-    estimates = record.array("contrasts")[..., 0]  # composition x seed x KINDS x PARTS
-    printed = np.array([numbers[2:] for numbers in paper.TABLE_2.values()])
-    scaled = estimates[:, 0, 1, :2] * record.array("training_points")[:, None] / printed
-    stronger = estimates[..., 2] * [-1, 1] > 0
+    table = fine_grained.by_composition(record).query("estimate == 'influence'")
+    first, stronger = table.query("seed == 0 and kind == 'absolute'"), table.sign * table.difference > 0
+    scaled = pd.concat(first.m * first[part] / first[f"paper_{part}"] for part in ("between", "within"))
     return {
         "table_2_times_m": f"{scaled.min():.2f} to {scaled.max():.2f}",
         "table_2_direction": f"{stronger.sum()} of {stronger.size}",

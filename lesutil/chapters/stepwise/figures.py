@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from plotly.graph_objects import Figure as PlotlyFigure
 from plotly.subplots import make_subplots
 
-from lesutil.chapters.stepwise.page import MODELS, models_in
+from lesutil.chapters.stepwise.page import MODELS, probes
 from lesutil.report.class_maps import relative_maps
+from lesutil.report.model_titles import kept_titles
 from lesutil.report.records import Record
 from lesutil.report.style import COLOURS
 
@@ -21,9 +22,9 @@ _KINDS = ("absolute", "signed")
 
 def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None = None) -> Figure:
     """Class-level maps of each model on one scale: at these epochs, or else at the first and the last."""
-    chosen = {name: list((epochs or {}).get(name, ())) for name in models_in(record)}
+    chosen = {name: list((epochs or {}).get(name, ())) for name in kept_titles(record)}
     count, rows = max(2, *map(len, chosen.values())), []
-    for name, title in models_in(record).items():
+    for name, title in kept_titles(record).items():
         maps = dict(zip(record.arrays[f"{name}_epochs"], record.floats(f"{name}_{kind}"), strict=True))
         # Other probes fill a short row, so that the grid has no holes.
         wanted = dict.fromkeys(e for e in (*chosen[name], min(maps), max(maps), 10, *maps) if e in maps)
@@ -36,14 +37,15 @@ def panels(record: Record, kind: str, epochs: Mapping[str, Iterable[int]] | None
 def ratio_curves(record: Record) -> Figure:
     """The first seed's ratio with its interval and its control, and the other seeds as thin lines."""
     figure, ax = plt.subplots()
-    colours = dict(zip(MODELS | models_in(record), cycle(COLOURS)))  # the paper's models keep theirs
-    for (name, title), colour in ((model, colours[model[0]]) for model in models_in(record).items()):
-        epochs, (first, *others) = record.array(f"{name}_epochs"), record.floats(f"{name}_ratio")
-        ax.plot(epochs, first[:, 0], "o-", color=colour, label=title.replace("$", r"\$"), markersize=4)
-        ax.fill_between(epochs, first[:, 1], first[:, 2], color=colour, alpha=0.2, linewidth=0)
-        for other in others:
-            ax.plot(epochs, other[:, 0], color=colour, linewidth=0.6)
-        ax.plot(epochs, record.floats(f"{name}_control_ratio"), "--", color=colour, linewidth=1.2)
+    table, colours = probes(record), dict(zip(MODELS | kept_titles(record), cycle(COLOURS)))  # the paper's keep theirs
+    for (name, seed), lines in table.groupby(["model", "seed"], sort=False):
+        epochs, colour, label = lines.epoch, colours[name], lines.title.iloc[0].replace("$", r"\$")
+        if seed:
+            ax.plot(epochs, lines.ratio, color=colour, linewidth=0.6)
+            continue
+        ax.plot(epochs, lines.ratio, "o-", color=colour, label=label, markersize=4)
+        ax.fill_between(epochs, lines.low, lines.high, color=colour, alpha=0.2, linewidth=0)
+        ax.plot(epochs, lines.control, "--", color=colour, linewidth=1.2)
     ax.plot([], [], "k--", linewidth=1.2, label="each model's control")
     ax.axhline(len(record.arrays["class_names"]) - 1, color="black", linestyle=":", linewidth=1, label="labels alone")
     ax.set_xscale("symlog", linthresh=1, linscale=0.4)
@@ -59,7 +61,7 @@ def epoch_slider(record: Record) -> PlotlyFigure:
     """Every recorded map. At each stop, a model shows its latest probe, scaled by its largest entry."""
     # Plotly reads tags in text, and would merge classes of the same name.
     names = [html.escape(name, quote=False) for name in record.arrays["class_names"]]
-    titles = models_in(record)
+    titles = kept_titles(record)
     stops = [_stop(record, epoch) for epoch in _all_epochs(record)]
     figure = make_subplots(
         2, len(titles), shared_xaxes=True, shared_yaxes=True, horizontal_spacing=0.02, vertical_spacing=0.04,
@@ -87,15 +89,15 @@ def epoch_slider(record: Record) -> PlotlyFigure:
 
 
 def _all_epochs(record: Record) -> list[int]:
-    return sorted({epoch for name in models_in(record) for epoch in record.arrays[f"{name}_epochs"]})
+    return sorted({epoch for name in kept_titles(record) for epoch in record.arrays[f"{name}_epochs"]})
 
 
 def _stop(record: Record, epoch: int) -> tuple[dict[str, Any], dict[str, str]]:
     """What a stop of the slider changes: the maps and the titles."""
-    places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in models_in(record)}
+    places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in kept_titles(record)}
     maps = [record.floats(f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
     titles = {
-        f"annotations[{column}].text": f"{html.escape(models_in(record)[name])}<br>"
+        f"annotations[{column}].text": f"{html.escape(kept_titles(record)[name])}<br>"
         f"epoch {record.arrays[f'{name}_epochs'][place]}"
         for column, (name, place) in enumerate(places.items())
     }

@@ -9,7 +9,7 @@ from lesutil.base.float64_speed import is_slow_at_float64
 from lesutil.base.seeds import seeded
 from lesutil.chapters import paper
 from lesutil.chapters.stepwise import trajectories as stepwise
-from lesutil.chapters.stepwise.page import MODELS, SMALL_WEIGHTS, keep_variations
+from lesutil.chapters.stepwise.page import MODELS, SMALL_WEIGHTS
 from lesutil.chapters.stepwise.trajectories import Preparation, Trajectory
 from lesutil.data.images import ImageData
 from lesutil.inputs.arguments import checked_name
@@ -75,4 +75,5 @@ def vary(run: Run, models: Mapping[str, Model], images: ImageData) -> None:
             varied[name, str(way)] = train(*given, [10] if name == "resnet" else listed, seed=seed, preparation=way)
         if name == "resnet":
             varied[name, SMALL_WEIGHTS] = train(*given, listed, seed=seed, small_weights=True)
-    keep_variations(run, varied)
+    run.array("variation_labels", [(*label, str(epoch)) for label, each in varied.items() for epoch in each.models])
+    run.array("variation_accuracy", [pair for each in varied.values() for pair in each.accuracies()])

@@ -21,9 +21,8 @@ def keep_constants(run: Run, betas: Iterable[Beta]) -> list[dict[str, Any]]:
     measured = pd.DataFrame([{**beta.constants(), "B_other_axis": float(beta.test_means.max())} for beta in betas])
     measured["M_beta_over_B"] = measured.M_beta / measured.B
     printed, rows = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}, []
-    for name in measured.columns:
-        run.metric(name, (values := measured[name]).median())
-        run.array(name, values)
+    run.frame("", measured, medians=True)
+    for name, values in measured.items():
         ours = {"our median": values.median(), "lowest": values.min(), "highest": values.max()}
         rows.append({"": _LABELS.get(name, name), "paper": printed.get(name), **ours})
     return rows

@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -26,6 +27,7 @@ BOUNDS = {
     "uniform_stability": "uniform stability",
     "theorem_3": "Theorem 3",
 }
+_SCORES = ("M_beta", "B", "correlation", "error")
 _CONSTANTS = ("M_beta", "B", "D")
 
 
@@ -49,49 +51,62 @@ def _scores(results: Mapping[str, LeaveOneOut]) -> list[list[float]]:
     ]
 
 
-def keep_reruns(run: Run, by_seed: Sequence[Mapping[str, LeaveOneOut]], random_rows: int) -> None:
+def keep_reruns(run: Run, seeds: Sequence[Mapping[str, LeaveOneOut]], random_rows: int) -> None:
     """Each result's last rows are the random ones, which alone may be averaged for D."""
-    scores, m = np.array([_scores(results) for results in by_seed]), run.parameters["m"]
-    truths = [results[RERUNS] for results in by_seed]
+    scores, m = np.array([_scores(results) for results in seeds]), run.parameters["m"]
+    truths = [results[RERUNS] for results in seeds]
     own = [m * truth.self_values.abs() for truth in truths]
     found: dict[str, Any] = {"M_beta": scores[:, 0, 0], "B": scores[:, 0, 1]}
     found["D"] = [float(each[-random_rows:].mean()) for each in own]
     found |= {"own_beta": [float(each.max()) for each in own], "M_beta_over_B": scores[:, 0, 0] / scores[:, 0, 1]}
     found["gap"] = [truth.facts["test_loss"] - truth.facts["train_loss"] for truth in truths]
-    for name, values in found.items():
-        run.array(f"rerun_{name}", values)
-        run.metric(f"rerun_{name}", np.median(values))
+    run.frame("rerun", pd.DataFrame(found), medians=True)
     run.array("rerun_scores", scores)  # seed x SOURCES x score
     run.array("rerun_rows", [len(own[0]) - random_rows, random_rows])
-    run.array("rerun_row_maxima", torch.stack([m * s.values.abs().amax(1) for s in by_seed[0].values()]))
-    run.array("rerun_row_means", torch.stack([m * s.values.abs().mean(1) for s in by_seed[0].values()]))
+    run.array("rerun_row_maxima", torch.stack([m * s.values.abs().amax(1) for s in seeds[0].values()]))
+    run.array("rerun_row_means", torch.stack([m * s.values.abs().mean(1) for s in seeds[0].values()]))
 
 
-def keep_times(run: Run, by_time: Mapping[float, Mapping[str, LeaveOneOut]]) -> None:
-    run.array("times", list(by_time))
-    run.array("time_sources", list(next(iter(by_time.values()))))
-    run.array("time_scores", [_scores(results) for results in by_time.values()])
+def keep_times(run: Run, times: Mapping[float, Mapping[str, LeaveOneOut]]) -> None:
+    run.array("times", list(times))
+    run.array("time_sources", list(next(iter(times.values()))))
+    run.array("time_scores", [_scores(results) for results in times.values()])
 
 
-def score_rows(record: Record) -> list[dict[str, str]]:
+def by_seed(record: Record) -> pd.DataFrame:
+    """A line for each seed and source of values."""
+    return record.tidy("rerun_scores", _SCORES, seed=None, source=SOURCES)
+
+
+def by_time(record: Record) -> pd.DataFrame:
+    """A line for each training time and source of values."""
+    return record.tidy("time_scores", _SCORES, time=record.arrays["times"], source=record.arrays["time_sources"])
+
+
+def overstated(table: pd.DataFrame, constant: str) -> np.ndarray:
+    """The paper's estimate over the reruns', for each seed or time."""
+    return np.divide(*(table[constant][table.source == source].to_numpy() for source in (PAPER, RERUNS)))
+
+
+def score_rows(record: Record) -> list[dict[str, Any]]:
     return [
-        {"values from": source, "M_β": spread(each[0]), "B": spread(each[1])}
-        | {"correlation": spread(each[2], ".2f"), "error, %": spread(100 * each[3], ",.0f")}
-        for source, each in zip(SOURCES, record.floats("rerun_scores").transpose(1, 2, 0), strict=True)
+        {"values from": source, "M_β": spread(seeds.M_beta), "B": spread(seeds.B)}
+        | {"correlation": spread(seeds.correlation, ".2f"), "error, %": spread(100 * seeds.error, ",.0f")}
+        for source, seeds in by_seed(record).groupby("source", sort=False)
     ]
 
 
 def score_sentence(record: Record) -> str:
-    (likely, random), scores = record.arrays["rerun_rows"], record.floats("rerun_scores")
+    (likely, random), table = record.arrays["rerun_rows"], by_seed(record)
     largest, mean = (format_value(record.metrics[f"rerun_{name}"]) for name in ("M_beta", "B"))
-    over = [format_value(np.median(scores[:, 1, k] / scores[:, 0, k])) for k in (0, 1)]
-    seeds = "one seed" if len(scores) == 1 else f"each of {len(scores)} seeds (we give medians)"
+    over = [format_value(np.median(overstated(table, name))) for name in ("M_beta", "B")]
+    count, agreement = table.seed.nunique(), table.groupby("source").correlation.median()
+    seeds = "one seed" if count == 1 else f"each of {count} seeds (we give medians)"
     return (
         f"For {seeds}, we reran {likely} likely rows and {random} random ones. The reruns give $M_\\beta$ = {largest} "
         f"and $B$ = {mean}, and the seeds' median ratio is {format_value(record.metrics['rerun_M_beta_over_B'])}. "
-        "On the same rows, the "
-        f"paper's estimate is {over[0]} and {over[1]} times these. Its correlation with the reruns is "
-        f"{np.median(scores[:, 1, 2]):.2f}, and the damped estimate's is {np.median(scores[:, 2, 2]):.2f}."
+        f"On the same rows, the paper's estimate is {over[0]} and {over[1]} times these. Its correlation with the "
+        f"reruns is {agreement[PAPER]:.2f}, and the damped estimate's is {agreement[DAMPED]:.2f}."
     )
 
 
@@ -112,13 +127,12 @@ def against_reruns(record: Record) -> Figure:
 
 def against_time(record: Record) -> Figure:
     figure, axes = plt.subplots(1, 2, figsize=(WIDTH, 3.4))
-    times, scores = record.floats("times"), record.floats("time_scores")
-    for place, source in enumerate(record.arrays["time_sources"]):
+    for place, (source, lines) in enumerate(by_time(record).groupby("source", sort=False)):
         colour = ("black", *COLOURS)[place]
         style = {"color": colour, "marker": "ox.^v"[place], "linestyle": "-" if source in SOURCES else ":"}
-        axes[0].loglog(times, scores[:, place, 1], label=source, **style)
+        axes[0].loglog(lines.time, lines.B, label=source, **style)
         if place:
-            axes[1].loglog(times, 100 * scores[:, place, 3], **style)
+            axes[1].loglog(lines.time, 100 * lines.error, **style)
     for ax, label in zip(axes, (r"largest mean $\beta$ on these rows", "error against reruns, %"), strict=True):
         ax.set(xlabel="training time $T$", ylabel=label)
     figure.legend(loc="outside upper center", ncols=3)
@@ -126,9 +140,9 @@ def against_time(record: Record) -> Figure:
 
 
 def time_sentence(record: Record) -> str:
-    times, scores, sources = record.floats("times"), record.floats("time_scores"), record.arrays["time_sources"]
-    truth, over = scores[:, 0, 1], scores[:, 1, 1] / scores[:, 0, 1]
-    best = [sources[1 + place] for place in scores[:, 1:, 3].argmin(1)]
+    table = by_time(record)
+    times, truth, over = table.time.unique(), table.B[table.source == RERUNS].to_numpy(), overstated(table, "B")
+    best = table[table.source != RERUNS].sort_values(["time", "error"]).groupby("time").source.first().tolist()
     others = "".join(f" At $T$ = {t:,.0f}, the best is {b}." for t, b in zip(times, best, strict=True) if b != DAMPED)
     return (
         f"As $T$ goes from {times[0]:,.0f} to {times[-1]:,.0f}, the reruns' $B$ on these rows goes from "
