@@ -302,7 +302,7 @@ run.figure(
 #
 # The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
 # fine-tuning an ImageNet ResNet-18 (microsoft/resnet-18), which is **our choice**: all but its first layer, at 96 pixels,
-# for three epochs of SGD with flips, small shifts and label smoothing. That takes over half an hour on two cores. The run has
+# for three epochs of SGD with flips, small shifts and label smoothing. That takes about half an hour on two cores. The run has
 # three seeds, with that one body.
 #
 # <div class="note">

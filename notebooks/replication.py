@@ -87,7 +87,8 @@ run.say(f"""
 # best, and **the pattern that it shows is our inference**. We take it to be a diagonal (the ratio's interval lies above 1),
 # except for the linear model in Figure 4, whose printed maxima have none. For a signed figure it is that a class helps itself.
 # These verdicts say whether we get the paper's picture. They do not say that a model is locally elastic, since labels alone
-# also give a diagonal ([a control shows it](stability.ipynb)).
+# also give a diagonal ([a control shows it](stability.ipynb)). For that, see the test of resemblance in the recorded runs of
+# [influence](influence.ipynb) and of [one step](stepwise.ipynb).
 #
 # ## The verdicts
 #
@@ -97,7 +98,7 @@ run.say(f"""
 #
 # ### Influence in the last layer
 #
-# These rows come from [the influence experiment](influence.ipynb). The seeds of the pretrained model share one body, which takes over
+# These rows come from [the influence experiment](influence.ipynb). The seeds of the pretrained model share one body, which takes about
 # half an hour to train.
 
 # %% tags=["remove-input"]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lesutil.base.errors import InputError, raise_if_out_of_memory
+from lesutil.base.errors import InputError, raise_if_out_of_memory, warn_of_doubt
 from lesutil.inputs.modes import Function, Mode
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -43,6 +43,31 @@ def private_copy(model: nn.Module) -> nn.Module:
         if isinstance(eager, MethodType) and eager.__self__ is old:  # model.forward = torch.compile(model.forward)
             new.forward = MethodType(eager.__func__, new)
     return _unwrapped(private)
+
+
+def has_gradient_hooks(model: nn.Module) -> bool:
+    return any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in model.parameters())
+
+
+def warn_of_gradient_hooks(model: nn.Module) -> None:
+    if has_gradient_hooks(model):
+        warn_of_doubt(
+            "A parameter has a hook on its gradient, which this estimate leaves out. If it changes the gradient, as "
+            "a mask does, use rerun with a Training."
+        )
+
+
+def copy_to_train(model: nn.Module) -> nn.Module:
+    """With the hooks on its parameters' gradients, which a copy lacks."""
+    private = private_copy(model)
+    for old, new in zip(model.parameters(), private.parameters(), strict=False):
+        if not old.requires_grad:
+            continue
+        for hook in (old._backward_hooks or {}).values():
+            new.register_hook(hook)
+        for hook in (old._post_accumulate_grad_hooks or {}).values():
+            new.register_post_accumulate_grad_hook(hook)
+    return private
 
 
 def call_with(model: nn.Module, state: dict[str, Tensor], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from lesutil.inputs.copying import call_with, private_copy
 from lesutil.inputs.rows import Inputs
 from lesutil.training.course import Course, epoch_order, flip_and_shift
-from lesutil.training.layers import MaskedBatchNorm, has_batch_norm
-from lesutil.training.learner import Learner, take_step
+from lesutil.training.layers import MaskedBatchNorm, has_batch_norm, in_train_mode
+from lesutil.training.step import State, resumed_optimizer, take_step
 
 Weights = dict[str, Tensor]
 
@@ -20,8 +20,8 @@ Weights = dict[str, Tensor]
 class ByHand(NamedTuple):
     """A model's gradients without `vmap`."""
 
-    # From (model, weights, *inputs) to the outputs, and a function from their gradients to the weights'. None leaves
-    # that step to `vmap`.
+    # From (model, the runs' state, which rows each keeps, *inputs) to the outputs, and a function from their gradients
+    # to the weights'. None leaves that step to `vmap`.
     outputs: Callable[..., tuple[Tensor, Callable[[Tensor], Weights]] | None]
     axis: int  # along which the runs lie in memory
 
@@ -39,26 +39,25 @@ class Stack(NamedTuple):
             yield self.model
 
 
-def train_side_by_side(start: Learner, seeds: Sequence[int], shares: Tensor, end: int, by_hand: ByHand | None) -> Stack:
-    """The runs that go on from `start`, which is left as it is. `shares` is runs x rows, as for `Learner.advance`.
+def train_side_by_side(
+    start: State, course: Course, seeds: Sequence[int], shares: Tensor, end: int, by_hand: ByHand | None
+) -> Stack:
+    """The runs that go on from `start`, which is left as it is. `shares` is runs x rows, as for `advance`.
 
     The optimisers treat each weight on its own, so one of them serves the whole stack. Runs of one seed share their
     batches and random draws. With several seeds each has its own batches, and a random layer is an error.
     """
-    course, model, is_shared = start.course, private_copy(start.model), len(set(seeds)) == 1
+    model, is_shared = in_train_mode(private_copy(start.model), course.in_eval_mode), len(set(seeds)) == 1
     axis, is_masked = by_hand.axis if by_hand else 0, has_batch_norm(model)
 
     def stacked(part: Tensor) -> Tensor:
-        return torch.stack([part.detach()] * len(seeds), axis).movedim(axis, 0)
+        return torch.stack([part.detach()] * len(seeds), axis).contiguous().movedim(axis, 0)
 
     weights = {name: stacked(weight).requires_grad_() for name, weight in start.weights.items()}
     changing = (f"{name}.{key}" for name, layer in model.named_modules() if layer.training for key in layer._buffers)
     names = {name.removeprefix(".") for name in changing}
     state = weights | {name: stacked(buffer) for name, buffer in model.named_buffers() if name in names}
-    optimizer = course.recipe.make_optimizer(weights.values())
-    for one, many in zip(start.weights.values(), weights.values(), strict=True):
-        kept = start.optimizer.state.get(one, {})
-        optimizer.state[many] = {key: part.clone() if key == "step" else stacked(part) for key, part in kept.items()}
+    optimizer = resumed_optimizer(start, course, weights, stacked)
 
     def one_run(own: Weights, keep: Tensor, args: tuple[Tensor, ...], kwargs: Weights) -> Tensor:
         with MaskedBatchNorm(keep) if is_masked else nullcontext():
@@ -73,7 +72,7 @@ def train_side_by_side(start: Learner, seeds: Sequence[int], shares: Tensor, end
             optimizer.zero_grad()
             counted = shares[:, rows] if is_shared else shares.gather(1, rows)
             with torch.no_grad():
-                found = by_hand.outputs(model, weights, *inputs.args) if by_hand else None
+                found = by_hand.outputs(model, state, counted > 0, *inputs.args) if by_hand else None
             outputs = found[0] if found else every_run(state, counted > 0, inputs.args, inputs.kwargs)
             slopes = _slopes(course, outputs.detach(), rows, counted / rows.shape[-1])
             if found:

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from lesutil.base.cache import NO_CACHE, Cache
 from lesutil.base.precision import full_precision
 from lesutil.base.progress import track
-from lesutil.inputs.copying import private_copy
+from lesutil.inputs.copying import copy_to_train, private_copy
 from lesutil.inputs.network import logits_of
 from lesutil.inputs.rows import Inputs, Rows
 from lesutil.training.course import Course
 from lesutil.training.layers import staying_in_eval_mode
-from lesutil.training.learner import Learner
 from lesutil.training.recipe import Recipe
+from lesutil.training.step import State, advance
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _STEPS_BETWEEN_BARS = 50
@@ -45,23 +45,21 @@ def train_snapshots(
     checkpoint = cache.entry("checkpoints", key, __name__)
 
     def run() -> dict[int, dict[str, Tensor]]:
-        learner = Learner(private_copy(model).to(device), _course(model, examples, recipe, seed))
-        states, count = {0: copy.deepcopy(learner.model.state_dict())}, learner.course.steps_an_epoch
+        course, start = _course(model, examples, recipe, seed), copy_to_train(model).to(device)
+        state, kept, count = State(start), {0: copy.deepcopy(start.state_dict())}, course.steps_an_epoch
         if (saved := checkpoint.read()) is not None:
-            learner.done, states = saved["done"], saved["states"]
-            learner.model.load_state_dict(saved["model"])
-            learner.optimizer.load_state_dict(saved["optimizer"])
+            start.load_state_dict(saved["model"])
+            state, kept = State(start, saved["moments"], saved["done"]), saved["kept"]
         saved_at = time.perf_counter()
-        for epoch in track(range(learner.done // count + 1, max(epochs) + 1), "training"):
-            for end in track(range(epoch * count, learner.done, -_STEPS_BETWEEN_BARS)[::-1], f"epoch {epoch}"):
-                learner.advance(end)
+        for epoch in track(range(state.done // count + 1, max(epochs) + 1), "training"):
+            for end in track(range(epoch * count, state.done, -_STEPS_BETWEEN_BARS)[::-1], f"epoch {epoch}"):
+                state = advance(state, course, end)
             if epoch in epochs:
-                states[epoch] = copy.deepcopy(learner.model.state_dict())
+                kept[epoch] = state.model.state_dict()
             if time.perf_counter() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                state = {"model": learner.model.state_dict(), "optimizer": learner.optimizer.state_dict()}
-                checkpoint.write({"done": learner.done, "states": states, **state})
+                checkpoint.write(state._asdict() | {"model": state.model.state_dict(), "kept": kept})
                 saved_at = time.perf_counter()
-        return {epoch: states[epoch] for epoch in sorted(epochs)}
+        return {epoch: kept[epoch] for epoch in sorted(epochs)}
 
     snapshots = {}
     for epoch, state in cache.get("weights", key, run).items():

@@ -88,7 +88,7 @@ def test_stacked_gradients_are_autograds_however_many_units_differ(spread, seed)
     models, stack = spread_out(spread, 2, seed)
     x, _ = two_layer.draw_examples(30, 2, seed, "train", torch.device("cpu"))
     x[0] = 0  # on the kink of every unit
-    outputs, pull_back = models[0].stacked_outputs(stack, x)
+    outputs, pull_back = models[0].stacked_outputs(stack, None, x)
     gradients = pull_back(outputs.cos())
     for place, model in enumerate(models):
         model(x).sin().sum().backward()
@@ -101,4 +101,4 @@ def test_stacked_gradients_are_autograds_however_many_units_differ(spread, seed)
 def test_networks_that_are_far_apart_are_left_to_vmap(spread, is_served):
     models, stack = spread_out(spread, 10)
     x, _ = two_layer.draw_examples(30, 10, 0, "train", torch.device("cpu"))
-    assert (models[0].stacked_outputs(stack, x) is not None) == is_served
+    assert (models[0].stacked_outputs(stack, None, x) is not None) == is_served

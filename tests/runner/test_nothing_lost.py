@@ -63,7 +63,7 @@ def test_a_full_disk_in_the_kernel_is_one_line_with_the_path(lesutil, light, tmp
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else value,
 )
 def test_impossible_sizes_are_refused_before_any_training(name, parameters, monkeypatch, tmp_path):
-    monkeypatch.setattr(training, "Learner", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr(training, "advance", lambda *_: pytest.fail("trained"))
     (tmp_path / "results.json").write_text("earlier")
     (tmp_path / ".lesutil-files").write_text("results.json\n")
     with pytest.raises(InputError, match="needs .* GB"):

@@ -13,7 +13,7 @@ from lesutil.models.heads import TrainedHead
 from lesutil.models.resnet import linear_head
 from lesutil.training import train as training
 from lesutil.training.course import epoch_order
-from lesutil.training.learner import Learner
+from lesutil.training.step import State, advance
 from lesutil.training.train import Recipe, train, train_snapshots
 
 RECIPE = Recipe("adam", 0.05, epochs=6, batch_size=7, l2=1e-2, schedule="thirds")
@@ -59,17 +59,17 @@ def test_stacked_reruns_equal_training_again_one_row_at_a_time(examples):
 
 
 def test_interrupted_training_resumes_to_the_same_weights(examples, tmp_path, monkeypatch):
-    start, begun, real = linear_head(4, 3, 0).double(), [], Learner.advance
+    start, begun, real = linear_head(4, 3, 0).double(), [], advance
     expected = train_snapshots(start, examples, RECIPE, [0, 2, 6], seed=0)
 
     def interrupted(*arguments):
         begun.append(arguments[0].done // 5)
         if len(begun) == 4:
             raise KeyboardInterrupt
-        real(*arguments)
+        return real(*arguments)
 
     monkeypatch.setattr(training, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(Learner, "advance", interrupted)
+    monkeypatch.setattr(training, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train_snapshots(start, examples, RECIPE, [0, 2, 6], seed=0, cache=Cache(tmp_path))
     for _ in range(2):
@@ -77,6 +77,19 @@ def test_interrupted_training_resumes_to_the_same_weights(examples, tmp_path, mo
         for epoch, model in expected.items():
             torch.testing.assert_close(resumed[epoch].state_dict(), model.state_dict(), rtol=0, atol=0)
     assert begun == [0, 1, 2, 3, 3, 4, 5]
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "sgd", "momentum": 0.9}])
+def test_a_step_is_pure_and_its_state_holds_all_that_a_run_needs(changes, examples):
+    model = torch.nn.Sequential(linear_head(4, 3, 0), torch.nn.BatchNorm1d(3), torch.nn.Dropout()).double()
+    model = model.to(examples[0].device)
+    course = training._course(model, examples, replace(RECIPE, **changes), 0)
+    middle = advance(State(model), course, 3)
+    before = copy.deepcopy([middle.model.state_dict(), middle.moments])
+    ends = [advance(start, course, 8).model.state_dict() for start in (middle, middle, State(model))]
+    torch.testing.assert_close([middle.model.state_dict(), middle.moments], before, rtol=0, atol=0)
+    torch.testing.assert_close(ends[:2], ends[2:] * 2, rtol=0, atol=0)
+    assert not torch.equal(ends[0]["0.weight"], before[0]["0.weight"])
 
 
 def test_divergence_is_named(examples):

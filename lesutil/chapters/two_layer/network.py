@@ -39,7 +39,9 @@ class TwoLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return (self.activation(x @ self.W.T) @ self.a / len(self.a))[:, None]
 
-    def stacked_outputs(self, weights: Weights, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Weights]] | None:
+    def stacked_outputs(
+        self, weights: Weights, keep: Tensor, x: Tensor
+    ) -> tuple[Tensor, Callable[[Tensor], Weights]] | None:
         """Many ReLU networks at once, for `rerun`, which uses this only after it has matched `forward`.
 
         Reruns stay close together, so a unit is nearly always on in all of them, or off in all. One product serves

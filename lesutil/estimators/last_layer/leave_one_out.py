@@ -23,6 +23,7 @@ from lesutil.estimators.last_layer.minimise import minimise
 from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.inputs.arguments import checked_name, checked_number, require_finite
+from lesutil.inputs.copying import warn_of_gradient_hooks
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
@@ -79,6 +80,7 @@ def leave_one_out(
     with measuring():
         sources = Sources.open(train, test, rows=rows, class_names=class_names, device=device, cache=cache)
         network = sources.network(model)
+        warn_of_gradient_hooks(model)
         head = Head(network, sources.cache)
         sources.try_losses(losses := _losses(head, loss, eval_loss, loss_bound))
         if (selection := sources.selection()) is not None:

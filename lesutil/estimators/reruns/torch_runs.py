@@ -13,15 +13,15 @@ from lesutil.base.device import block_size, cache_bytes, require_memory
 from lesutil.base.errors import FAILURES, InputError, blame, raise_if_out_of_memory
 from lesutil.base.seeds import reseed
 from lesutil.estimators.reruns.algorithm import KEPT_SHARE, WHOLE, Algorithm, Change, Outputs, Run
-from lesutil.inputs.copying import private_copy
+from lesutil.inputs.copying import copy_to_train, has_gradient_hooks, private_copy
 from lesutil.inputs.rows import Inputs
 from lesutil.inputs.setup import Setup
 from lesutil.training.chain import as_chain
 from lesutil.training.course import Course, epoch_order
 from lesutil.training.layers import MaskedBatchNorm, has_batch_norm, in_train_mode, staying_in_eval_mode
-from lesutil.training.learner import Learner
 from lesutil.training.recipe import Training
 from lesutil.training.stack import ByHand, train_side_by_side
+from lesutil.training.step import State, advance
 
 _MOST_SIDE_BY_SIDE = 256
 _TRIAL_STEPS = 3
@@ -33,7 +33,7 @@ class TorchRuns(Algorithm):
     def __init__(self, training: Training, setup: Setup, share: float = 1.0) -> None:
         network, recipe = setup.network, training.recipe
         self.trained, self._network, self._share = network.describe_trainable(), network, share
-        self._model = private_copy(training.model).to(setup.device).to(network.dtype)
+        self._model = copy_to_train(training.model).to(setup.device).to(network.dtype)
         frozen = staying_in_eval_mode(self._model)
         self._key = setup.cache.key(self._model, frozen, recipe, share)
         weights = sum(weight.numel() for weight in self._model.parameters())
@@ -53,11 +53,14 @@ class TorchRuns(Algorithm):
         self._shifts_masks = self._mixes and is_random
         room = block_size(3 * bytes_a_run, setup.device, 3 * cache_bytes())
         self._width = min(1 << (room.bit_length() - 1), _MOST_SIDE_BY_SIDE)  # so that free memory seldom changes it
-        if normalises and setup.device.type == "cpu" and any(weight.ndim > 2 for weight in self._model.parameters()):
-            self._width = 1  # a stack of such maps takes three times as long, where this layout saves a quarter
+        # There `vmap` takes three times as long as one run at a time, for which this layout saves a quarter.
+        self._may_map = not (
+            normalises and setup.device.type == "cpu" and any(w.ndim > 2 for w in self._model.parameters())
+        )
+        if not self._may_map:
             network.lay_out(self._model)
         self._ways: dict[bool, list[ByHand | None]] = {}  # the first that matched the plain loop, if one did
-        self._trunk: Learner | None = None
+        self._trunk: tuple[int, State] | None = None  # with its seed
         self.width(one_seed=True)  # now, so that torch's slow first imports do not count as a run's time
 
     def key(self) -> object:
@@ -105,35 +108,36 @@ class TorchRuns(Algorithm):
         return [run for _, run in sorted(zip(self._first_steps(runs), runs, strict=True))]
 
     def run(self, run: Run) -> Outputs:
-        start = self._start([run]) if run.change != WHOLE else self._learner(run.seed)
-        return self._outputs(start.fork().advance(self._course.length, self._shares(run.change)).model, run.change)
+        start, course = self._start([run]) if run.change != WHOLE else State(self._model), self._with_seed(run.seed)
+        return self._outputs(advance(start, course, course.length, self._shares(run.change)).model, run.change)
 
     def run_together(self, runs: Sequence[Run]) -> list[Outputs]:
         seeds, shares = [run.seed for run in runs], torch.stack([self._shares(run.change) for run in runs])
-        one_seed = len(set(seeds)) == 1
-        start = self._start(runs) if one_seed else self._learner(0)
-        stack = train_side_by_side(start, seeds, shares, self._course.length, self._ways[one_seed][0])
+        one_seed, course = len(set(seeds)) == 1, self._with_seed(seeds[0])
+        start = self._start(runs) if one_seed else State(self._model)
+        stack = train_side_by_side(start, course, seeds, shares, course.length, self._ways[one_seed][0])
         return [self._outputs(model, run.change) for model, run in zip(stack.models(), runs, strict=True)]
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_trunk": None}
 
-    def _learner(self, seed: int) -> Learner:
-        return Learner(private_copy(self._model), replace(self._course, seed=seed))
+    def _with_seed(self, seed: int) -> Course:
+        return replace(self._course, seed=seed)
 
     def _first_steps(self, runs: Sequence[Run]) -> list[int]:
         """For runs of one seed: until which step each is the run on all the rows."""
-        course = replace(self._course, seed=runs[0].seed)
+        course = self._with_seed(runs[0].seed)
         drawn = course.first_steps().tolist()
         steps = (min((drawn[row] for row in run.change.removed), default=course.length) for run in runs)
         return [0 if run.change.is_subset else min(step, course.length) for run, step in zip(runs, steps, strict=True)]
 
-    def _start(self, runs: Sequence[Run]) -> Learner:
+    def _start(self, runs: Sequence[Run]) -> State:
         """The steps that these runs of one seed share, which are made once."""
-        trunk, self._trunk, shared = self._trunk, None, min(self._first_steps(runs))
-        if trunk is None or trunk.course.seed != runs[0].seed or trunk.done > shared:
-            trunk = self._learner(runs[0].seed)
-        self._trunk = trunk.advance(shared)
+        seed, shared = runs[0].seed, min(self._first_steps(runs))
+        trunk = self._trunk[1] if self._trunk and self._trunk[0] == seed else State(self._model)
+        if trunk.done != shared:
+            trunk = advance(trunk if trunk.done < shared else State(self._model), self._with_seed(seed), shared)
+        self._trunk = seed, trunk
         return trunk
 
     def _shares(self, change: Change) -> Tensor:
@@ -153,7 +157,7 @@ class TorchRuns(Algorithm):
     def _matching_way(self, one_seed: bool) -> list[ByHand | None]:
         """By the model's own gradients, or by `vmap`. A way must first match the plain loop for a few steps."""
         course, model = self._course, self._model
-        if self._width < 2 or self._mixes or not course.inputs.is_one_batch:
+        if self._width < 2 or self._mixes or not course.inputs.is_one_batch or has_gradient_hooks(model):
             return []
         own = getattr(type(model), "stacked_outputs", None) if one_seed else None
         given = course.inputs.groups[0]
@@ -161,19 +165,15 @@ class TorchRuns(Algorithm):
         if has_batch_norm(in_train_mode(private_copy(model), course.in_eval_mode)):
             # A bias before BatchNorm has no gradient but rounding, which Adam would turn into a whole step.
             course = replace(course, recipe=replace(course.recipe, optimizer="sgd"))
-        start, end, seeds = (
-            Learner(private_copy(model), course),
-            min(_TRIAL_STEPS, course.length),
-            [0 if one_seed else 1, 0],
-        )
+        start, end, seeds = State(model), min(_TRIAL_STEPS, course.length), [0 if one_seed else 1, 0]
         row = int(epoch_order(len(course.inputs), 0, 0)[0])
         shares = torch.stack([self._shares(WHOLE), self._shares(Change((row,)))])
-        plain = start.fork().advance(end, shares[1]).model.state_dict()
-        for way in (*filter(None, [own and ByHand(own, -1), chain]), None):
+        plain = advance(start, course, end, shares[1]).model.state_dict()
+        for way in (*filter(None, [own and ByHand(own, -1), chain]), *[None] * self._may_map):
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("error", "There is a performance drop")
-                    *_, stacked = train_side_by_side(start, seeds, shares, end, way).models()
+                    *_, stacked = train_side_by_side(start, course, seeds, shares, end, way).models()
             except (*FAILURES, UserWarning) as error:  # vmap cannot follow every model
                 raise_if_out_of_memory(error)
                 continue
@@ -189,12 +189,14 @@ def _distance(some: dict[str, Tensor], others: dict[str, Tensor]) -> float:
 
 
 def _study_in_train_mode(model: nn.Module, course: Course, samples: Inputs) -> tuple[bool, bool]:
-    """Whether a masked row still reaches the others in its batch, and whether the model draws random numbers."""
+    """Whether a masked row still reaches the rest of its batch or the model's state, and if the model is random."""
 
-    def outputs(rows: list[int], seed: int = 0) -> Tensor:
+    def outputs(rows: list[int], seed: int = 0) -> list[Tensor]:
+        """Those of all rows but the first, and the state that the pass leaves."""
         with course.running(), torch.no_grad():
+            private = in_train_mode(private_copy(model), course.in_eval_mode)
             reseed(seed, course.targets.device)
-            return course.outputs(in_train_mode(private_copy(model), course.in_eval_mode), samples[torch.tensor(rows)])
+            return [course.outputs(private, samples[torch.tensor(rows)])[1:], *private.buffers(), *private.parameters()]
 
     normalises = has_batch_norm(in_train_mode(private_copy(model), course.in_eval_mode))
     if normalises and not course.inputs.is_one_batch:
@@ -205,7 +207,7 @@ def _study_in_train_mode(model: nn.Module, course: Course, samples: Inputs) -> t
         return False, True
     try:
         with MaskedBatchNorm(torch.arange(4) > 0):
-            first, other, again = (outputs([row, 0, -1, 1], seed)[1:] for row, seed in ((0, 0), (-1, 0), (0, 1)))
+            first, other, again = (outputs([row, 0, -1, 1], seed) for row, seed in ((0, 0), (-1, 0), (0, 1)))
     except FAILURES as error:
         raise blame("The model fails in train mode", error) from error
     size = course.recipe.batch_size
@@ -214,4 +216,5 @@ def _study_in_train_mode(model: nn.Module, course: Course, samples: Inputs) -> t
             outputs([0])
     except ValueError:
         raise InputError(f"BatchNorm needs two rows, and batch_size={size} leaves a batch of one. Change it.") from None
-    return not torch.equal(first, other), not torch.equal(first, again)
+    counts_rows = any(getattr(layer, "scale_grad_by_freq", False) for layer in model.modules())
+    return counts_rows or not all(map(torch.equal, first, other)), not torch.equal(first[0], again[0])

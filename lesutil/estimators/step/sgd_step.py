@@ -14,7 +14,7 @@ from lesutil.estimators.core import Estimator, measure
 from lesutil.estimators.step.exact import exact_steps
 from lesutil.estimators.step.first_order import FirstOrder
 from lesutil.inputs.arguments import checked_name, checked_number
-from lesutil.inputs.copying import checked_model
+from lesutil.inputs.copying import checked_model, warn_of_gradient_hooks
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, prepare
 from lesutil.results.matrix import Block
@@ -68,6 +68,7 @@ def sgd_step(
     options: dict[str, Any] = {"rows": rows, "class_names": class_names, "device": device, "cache": cache}
     options |= {"loss": loss, "eval_loss": eval_loss, "loss_bound": loss_bound}
     setup = prepare(model, train, test, dtype=torch.float64 if is_double else torch.float32, **options)
+    warn_of_gradient_hooks(model)
     return measure(setup, _Step(setup, method, lr))
 
 

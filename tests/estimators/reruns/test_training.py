@@ -4,10 +4,14 @@ import copy
 import itertools
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 from estimators.cases import Net
+from hypothesis import given
+from hypothesis import strategies as st
 from pretend_gpu import pretend_gpu
 from torch import nn
 from torch.nn import functional
@@ -16,6 +20,7 @@ import lesutil
 from lesutil.base.seeds import seeded
 from lesutil.chapters.two_layer.network import TwoLayer
 from lesutil.estimators.reruns import torch_runs
+from lesutil.training import chain
 from lesutil.training.course import epoch_order
 
 pytestmark = pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning", "ignore:The largest change")
@@ -47,10 +52,10 @@ def stacks(monkeypatch):
     """How many removals each stack held that was trained in full, and whether its gradients were the model's own."""
     seen, real = [], torch_runs.train_side_by_side
 
-    def watched(start, seeds, shares, end, by_hand):
+    def watched(start, course, seeds, shares, end, by_hand):
         removals = int((shares == 0).any(1).sum())
         seen.extend([(removals, bool(by_hand and by_hand.axis))] * (end > torch_runs._TRIAL_STEPS))
-        return real(start, seeds, shares, end, by_hand)
+        return real(start, course, seeds, shares, end, by_hand)
 
     monkeypatch.setattr(torch_runs, "train_side_by_side", watched)
     return seen
@@ -131,17 +136,86 @@ def test_each_recipe_side_by_side_or_not(changes, side_by_side, stacks, monkeypa
         (lambda: nn.Sequential(nn.Flatten(), *mlp()), (1, 2, 2), True),
         (lambda: mlp(nn.LayerNorm(5)), (4,), True),
         (lambda: mlp(nn.BatchNorm1d(5)), (4,), True),
-        (lambda: cnn(nn.BatchNorm2d(2)), (1, 4, 4), False),
+        (lambda: cnn(nn.BatchNorm2d(2, momentum=None)), (1, 4, 4), False),
+        (lambda: cnn(nn.InstanceNorm2d(2, track_running_stats=True)), (1, 4, 4), False),
         (lambda: Net(lambda m, x: m.inner(x - m.training * x.mean(0)), inner=mlp()), (4,), False),
         (lambda: Net(lambda m, x: m.inner(x) * (2 if m.inner[0].bias[0] > 0 else 1), inner=mlp()), (4,), False),
     ],
-    ids=["cnn", "chain", "flattened", "layer norm", "batch norm", "batch norm of maps", "its own mixing", "branching"],
+    ids=[
+        "cnn",
+        "chain",
+        "flattened",
+        "layer norm",
+        "batch norm",
+        "batch norm of maps",
+        "instance norm",
+        "its own mixing",
+        "branching",
+    ],
 )
 @pytest.mark.parametrize(("seeds", "side_by_side"), [(1, 256), (3, 256), (1, 1)])
 def test_models(build, shape, is_stacked, seeds, side_by_side, stacks, monkeypatch):
     monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
     assert_equals_plain(build(), BASE, examples(M, shape), examples(7, shape), seeds, device="cpu")
     assert [size for size, _ in stacks] == [4 * seeds] * (is_stacked and side_by_side > 1)  # each with its own seed
+
+
+@given(st.data())
+def test_a_chain_of_convolutions_equals_the_plain_loop(data):
+    """Blank borders make pixels tie in a pool. With two rows a batch, some steps leave BatchNorm only one."""
+
+    def one(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(2, 3, one(1, 3, (2, 3)), one(1, 2, (1, 2)), one(0, 1, (2, 0)), bias=one(True, False))]
+    layers += one([], [nn.BatchNorm2d(3)]) + [one(nn.ReLU, nn.GELU, nn.Tanh, nn.Sigmoid)()]
+    layers += one([], [nn.MaxPool2d(2)], [nn.MaxPool2d((1, 3)), nn.Tanh()])
+    layers += [nn.Conv2d(3, 2, 3, one(1, 3), 1), *one([], [nn.BatchNorm2d(2), nn.ReLU()]), nn.Flatten()]
+    width = nn.Sequential(*copy.deepcopy(layers))(torch.ones(2, 2, 8, 9)).shape[1]
+    model = nn.Sequential(*layers, nn.Linear(width, 3)).double()
+    train, test = ((functional.pad(x, (4, 0, 3, 0)), y) for x, y in (examples(24, (2, 5, 5)), examples(7, (2, 5, 5))))
+    with mock.patch.object(chain, "_outputs", wraps=chain._outputs) as by_hand:
+        recipe = replace(BASE, lr=0.05, epochs=2, batch_size=one(2, 7), momentum=one(0, 0.5))
+        assert_equals_plain(model, recipe, train, test, one(1, 2), device="cpu")
+    assert by_hand.call_count > 2 * torch_runs._TRIAL_STEPS
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        *(nn.Conv2d(2, 2, 3, **option) for option in ({"dilation": 2}, {"groups": 2}, {"padding": "same"})),
+        nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"),
+        *(nn.MaxPool2d(2, **option) for option in ({"stride": 1}, {"padding": 1}, {"ceil_mode": True})),
+        *(nn.BatchNorm2d(2, **option) for option in ({"momentum": None}, {"affine": False})),
+        nn.BatchNorm2d(2).eval(),
+        nn.Flatten(2),
+    ],
+    ids=str,
+)
+def test_a_chain_leaves_other_options_to_vmap(layer):
+    assert chain.as_chain(nn.Sequential(nn.Conv2d(2, 2, 1)), (2, 4, 4))
+    assert not chain.as_chain(nn.Sequential(nn.Conv2d(2, 2, 1), layer), (2, 4, 4))
+
+
+def test_a_hook_on_a_gradient_is_followed_or_said_to_be_left_out():
+    model, sides = mlp(), (examples(M), examples(7))
+    frozen = copy.deepcopy(model)
+    frozen[0].weight.requires_grad_(False)
+    model[0].weight.register_hook(torch.zeros_like)
+    hooked, expected = (
+        lesutil.rerun(lesutil.Training(each, replace(BASE, l2=0)), *sides, rows=ROWS, seeds=1).values
+        for each in (model, frozen)
+    )
+    torch.testing.assert_close(hooked, expected)
+    for estimate in (partial(lesutil.sgd_step, lr=0.1), partial(lesutil.leave_one_out, l2=0.1)):
+        with pytest.warns(lesutil.UnsafeEstimateWarning, match="hook on its gradient"):
+            estimate(model, *sides)
+
+
+def test_a_removed_row_leaves_an_embeddings_frequencies():
+    model = nn.Sequential(nn.Embedding(5, 2, scale_grad_by_freq=True), nn.Flatten(), nn.Linear(8, 3)).double()
+    assert_equals_plain(model, BASE, *((torch.randint(5, (n, 4)), torch.arange(n) % 3) for n in (M, 7)))
 
 
 @pytest.mark.parametrize("seeds", [1, 3])
