@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from lesutil.base.errors import InputError, first_few
+from lesutil.base.errors import InputError, first_few, warn_of_doubt
 from lesutil.inputs.rows import Inputs
 
 
@@ -34,6 +34,11 @@ def index_of(inputs: Inputs, labels: Any, name: str) -> Any:
                 f"The inputs and labels of {name} have the same index in different orders, so their rows do not "
                 "match. Put them in one order, as in labels.loc[inputs.index]."
             )
+    if own and len(own) < len(indices) and own[0].is_unique and own[0].isin(range(len(own[0]))).all():
+        warn_of_doubt(
+            f"The inputs and labels of {name} have the same index in different orders, and are paired by position. "
+            "To pair them by index, give labels.loc[inputs.index]. If one index was only reset, reset both."
+        )
     return next(iter(own or indices), None)
 
 

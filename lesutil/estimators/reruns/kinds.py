@@ -55,9 +55,9 @@ def prepared(algorithm: Any, train: Any, test: Any, losses: tuple[Any, Any, Any]
         runs = LoopRuns(algorithm, train, data, None if options["device"] == "auto" else data.device)
     else:
         data, *sides, _ = read_as_given(train, test, **options)
-        runs = FunctionRuns(algorithm, sides[0], sides[1], None if options["device"] == "auto" else data.device)
+        runs = FunctionRuns(algorithm, sides[0], sides[1], data, None if options["device"] == "auto" else data.device)
     has_classes = not loss.is_regression and loss.kind != "custom" and data.train.labels.ndim == 1
-    classes = data.train.labels if has_classes else None
+    classes = data.train.labels if has_classes and (data.train.labels.double() % 1 == 0).all() else None
     return Prepared(runs, data, lambda shape: data.with_losses(losses_for(shape)), loss.kind, classes)
 
 
@@ -91,7 +91,8 @@ def _of_estimator(
         found = losses_for(shape)
         return data.with_losses(found._replace(loss=as_given(found.loss), measured=as_given(found.measured)))
 
-    runs = scikit.ScikitRuns(estimator, x, y, tests, loss.kind, classes)
+    counts_errors = losses_for(loss.shape).measured.kind == "zero_one"
+    runs = scikit.ScikitRuns(estimator, x, y, tests, loss.kind, classes, counts_errors=counts_errors)
     return Prepared(runs, data, setup, loss.kind, data.train.labels if is_classifier else None, drops_classes=True)
 
 

@@ -2,7 +2,7 @@
 
 import operator
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,9 @@ from torch.utils import data
 
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
-from lesutil.base.seeds import derived_seed
-from lesutil.estimators.reruns.algorithm import Change, Run
-from lesutil.estimators.reruns.functions import OwnCode, Predict, as_outputs, moved_to, takes
+from lesutil.base.seeds import derived_seed, keeping_randomness, reseed
+from lesutil.estimators.reruns.algorithm import WHOLE, Change, Outputs, Run, naming
+from lesutil.estimators.reruns.functions import OwnCode, Predict, moved_to, takes
 from lesutil.inputs.examples import is_data_set
 from lesutil.inputs.rows import Inputs, Rows
 from lesutil.inputs.setup import Data, Side
@@ -41,11 +41,16 @@ class Loop:
 
 
 class StandIns(data.Dataset):
-    """The user's rows, with a kept one in the place of each that is removed. It draws from no global generator."""
+    """The user's rows, with a kept one in the place of each that is removed. It draws from no global generator.
 
-    def __init__(self, rows: Any, removed: tuple[int, ...], seed: int) -> None:
-        self._rows, self._removed, self._seed = rows, frozenset(removed), seed
-        self._kept = np.delete(np.arange(len(rows)), list(removed))
+    Rows that are `held_out` never stand in. `seen` is marked for each row that is read.
+    """
+
+    def __init__(
+        self, rows: Any, removed: tuple[int, ...], seed: int, held_out: Sequence[int] = (), seen: Tensor | None = None
+    ) -> None:
+        self._rows, self._removed, self._seed, self._seen = rows, frozenset(removed), seed, seen
+        self._kept = np.delete(np.arange(len(rows)), [*removed, *held_out])
         self._draws: dict[int | None, random.Random] = {}
 
     def __len__(self) -> int:
@@ -55,6 +60,8 @@ class StandIns(data.Dataset):
         if isinstance(index, slice) or np.ndim(index):
             return data.default_collate([self[row] for row in np.arange(len(self))[index]])
         row = range(len(self))[operator.index(index)]
+        if self._seen is not None:
+            self._seen.numpy()[row] = True
         item = self._rows[self._stand_in() if row in self._removed else row]
         return _copied(item)
 
@@ -105,25 +112,43 @@ def dataset_of(train: Any) -> Any:
 
 class LoopRuns(OwnCode):
     def __init__(self, loop: Loop, train: Any, read: Data, device: torch.device | None) -> None:
-        super().__init__(loop.fit, device)
+        super().__init__(loop.fit, read, device)
         label_key = "label" if isinstance(train, Mapping) and "labels" not in train else "labels"
         self._rows = dataset_of(train) if is_data_set(train) else _ArrayRows(read.train, label_key)
         self._train, self._test = read.train.inputs, read.test.inputs
+        self._held_out: list[int] = []
+        self._seen: Tensor | None = self._nothing_seen()  # until the first run is over
         if len(self._rows) != len(self._train):
             raise InputError("The DataLoader reads only some rows of its Dataset. Give Loop a Subset of it.")
 
     def key(self) -> object:
-        return code_fingerprint(__name__), self.fit
+        return code_fingerprint(__name__), self.fit, self._names, self._held_out
+
+    def doubts(self, whole: Outputs) -> list[str]:
+        """Also finds the rows that the script holds out: a minority that it reads with neither of two seeds."""
+        found, seen = super().doubts(whole), self._seen
+        if seen is not None and len(seen) / 2 <= seen.sum() < len(seen):
+            self._seen = self._nothing_seen()
+            run = Run(WHOLE, derived_seed(0, "rows that are read") % 2**30)
+            with keeping_randomness(), naming([run], self), torch.enable_grad():
+                reseed(run.seed, self.device)
+                self.train(run)
+            self._held_out = (~seen).nonzero()[:, 0].tolist() if torch.equal(seen, self._seen) else []
+        self._seen = None
+        return found
+
+    def _nothing_seen(self) -> Tensor:
+        return torch.zeros(len(self._rows), dtype=torch.bool).share_memory_()  # with a loader's workers
 
     def train(self, run: Run) -> Any:
-        return self.fit(StandIns(self._rows, run.change.removed, run.seed), run.seed)
+        return self.fit(StandIns(self._rows, run.change.removed, run.seed, self._held_out, self._seen), run.seed)
 
     def outputs(self, predict: Predict, change: Change) -> tuple[Tensor, Tensor]:
         def on(batch: Inputs) -> Tensor:
             given = batch if len(batch) > 1 or batch.is_opaque else batch[torch.zeros(2).long()]  # it may squeeze one
             given = given.map(lambda part: moved_to(predict, part.to(self.device or part.device, copy=True)))
             with torch.set_grad_enabled(not isinstance(predict, nn.Module)):
-                outputs = as_outputs(predict(*given.args, **given.kwargs))
+                outputs = self.as_outputs(predict, predict(*given.args, **given.kwargs))
             return outputs[: len(batch)] if len(given) > len(batch) else outputs
 
         def at(rows: Rows, chosen: list[int] | None) -> Tensor:

@@ -161,7 +161,10 @@ def _doubts(scoring: Scoring, findings: Findings) -> list[str]:
     outputs = np.concatenate(scoring.bank.first)
     is_open = scoring.bank.algorithm.gives_probabilities is None and not scoring.are_probabilities
     if is_open and setup.loss.kind == "binary" and outputs.min() >= 0 and outputs.max() <= 1:
-        found.append("Every output lies from 0 to 1, as probabilities do, but loss='binary' takes it as a logit.")
+        found.append(
+            "Every output lies from 0 to 1, as probabilities do, but loss='binary' takes it as a logit. "
+            "Return probabilities as two columns, one for each class."
+        )
     return found
 
 

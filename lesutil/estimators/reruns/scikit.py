@@ -56,10 +56,13 @@ def prediction_method(estimator: Any, kind: str) -> str:
 class ScikitRuns(Algorithm):
     """`classes` are the labels as the estimator has them, in the order of our class numbers. None for a regression."""
 
-    def __init__(self, estimator: Any, x: Any, y: Any, tests: Any, kind: str, classes: list[Any] | None) -> None:
+    def __init__(
+        self, estimator: Any, x: Any, y: Any, tests: Any, kind: str, classes: list[Any] | None, *, counts_errors: bool
+    ) -> None:
         self.trained, self._classes = f"the whole {type(estimator).__name__}", classes
         self._estimator, self._method = _unfitted(estimator), prediction_method(estimator, kind)
         self._x, self._y, self._tests = (part.tocsr() if hasattr(part, "tocsr") else part for part in (x, y, tests))
+        self._counts_errors = counts_errors and hasattr(estimator, "predict")
         self.gives_probabilities = self._method == "predict_proba"
         for name, value in (setting for _, settings in _parts(self._estimator) for setting in settings.items()):
             if name == "cv" and (
@@ -70,13 +73,16 @@ class ScikitRuns(Algorithm):
                 )
 
     def key(self) -> object:
-        return code_fingerprint(__name__), self._estimator, self._method, self._classes, self._y
+        return code_fingerprint(__name__), self._estimator, self._method, self._counts_errors, self._classes, self._y
 
     def run(self, run: Run) -> Outputs:
         from sklearn.utils import _safe_indexing, get_tags
 
         kept, model = np.delete(np.arange(len(self._y)), list(run.change.removed)), _unfitted(self._estimator)
         _vary_seeds(model, run.seed)
+        for owner, settings in _parts(model):  # the same fit, with a score for each class and not for each pair
+            if settings.get("decision_function_shape") == "ovo" and not isinstance(owner, dict):
+                owner.decision_function_shape = "ovr"
         asked = run.change.asked
         parts = [
             _safe_indexing(self._x, kept),
@@ -87,14 +93,24 @@ class ScikitRuns(Algorithm):
             parts = [_safe_indexing(part, kept, axis=1) for part in parts]
         reseed(run.seed)
         with sys.modules["torch"].enable_grad() if "torch" in sys.modules else nullcontext():  # for skorch
-            model.fit(parts[0], _safe_indexing(self._y, kept))
-        own, test = (np.asarray(getattr(model, self._method)(copy.deepcopy(part)), float) for part in parts[1:])
-        return self._by_our_classes(own, model), self._by_our_classes(test, model)
+            model.fit(*copy.deepcopy((parts[0], _safe_indexing(self._y, kept))))  # a step may work in place
+        return self._outputs(model, parts[1]), self._outputs(model, parts[2])
 
     def advice(self, run: Run, error: Exception) -> str:
         if "unknown categor" in str(error) and run.change.removed:
             return "No other row has that category: give the encoder a handle_unknown, such as 'ignore'."
         return ""
+
+    def _outputs(self, model: Any, x: Any) -> np.ndarray:
+        scores = self._by_our_classes(np.array(getattr(model, self._method)(copy.deepcopy(x)), float), model)
+        if not self._counts_errors or self._classes is None:
+            return scores
+        # `predict` has the last word: it may have a threshold of its own, or break ties otherwise.
+        chosen = np.array([self._classes.index(label) for label in np.ravel(model.predict(copy.deepcopy(x)))])
+        if scores.ndim == 1:
+            return (2 * chosen - 1) * (1 + np.abs(scores))
+        scores[np.arange(len(scores)), chosen] = 1 + scores.max(1)
+        return scores
 
     def _by_our_classes(self, outputs: np.ndarray, model: Any) -> np.ndarray:
         if self._classes is None or self._method == "predict" or (known := list(model.classes_)) == self._classes:

@@ -27,12 +27,12 @@ class Losses(NamedTuple):
 
 
 def gives_probabilities(bank: Bank, kind: str) -> bool:
-    """Logits are never all from 0 to 1, with a sum of 1 in every row."""
+    """Logits are never all from 0 to 1, with a sum near 1 in every row. Probabilities may have been rounded."""
     if (said := bank.algorithm.gives_probabilities) is not None:
         return said
     outputs = np.concatenate(bank.first)
     are_shares = outputs.ndim == 2 and outputs.shape[1] > 1 and outputs.min() >= 0
-    return kind in ("cross_entropy", "binary") and are_shares and np.allclose(outputs.sum(1), 1, atol=1e-4)
+    return kind in ("cross_entropy", "binary") and are_shares and np.allclose(outputs.sum(1), 1, atol=0.05)
 
 
 def as_logits(outputs: np.ndarray, are_probabilities: bool, kind: str) -> Tensor:

@@ -144,3 +144,15 @@ def test_a_data_set_that_augments_is_read_alike_in_every_call():
     with pytest.warns(lesutil.UnsafeEstimateWarning, match="augmentation"):
         first, second = (lesutil.rerun(training, Jittered(X[:20], Y[:20]), (X, Y), seeds=1).values for _ in range(2))
     assert torch.equal(first, second)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_rows_that_the_script_never_reads_do_not_stand_in(workers):
+    def fit(dataset, seed):
+        loader = torch.utils.data.DataLoader(torch.utils.data.Subset(dataset, range(6)), 6, num_workers=workers)
+        mean = next(iter(loader))[1].mean()
+        return lambda x: mean.expand(len(x))
+
+    x, y = torch.zeros(10, 1), torch.tensor([7.0, 1, 1, 1, 1, 1, 50, 50, 50, 50])
+    found = lesutil.rerun(lesutil.Loop(fit), (x, y), (x[:2], torch.zeros(2)), "squared", rows=[0], seeds=8)
+    assert found.values.tolist() == [[2**2 - 1**2] * 2]

@@ -197,7 +197,7 @@ LONE = np.where(np.arange(M) == 5, 3, Y[:M])
             lambda *given: lambda x: ridge(*given)(x) / given[2][1].item(),
             {"seeds": 1},
             "without training row 1 .seed 0. diverged",
-            12,
+            14,  # it trains at each prediction
         ),
         (lambda *given: lambda x: ridge(*given)(x)[None], {}, r"shape \(1, 21\) for 21 examples", 2),
         (lambda *given: lambda x: np.tile(ridge(*given)(x), (2, 1)).T, {}, "1 targets an example.*2 outputs", 2),
