@@ -129,8 +129,8 @@ def default_method() -> Iterator[Row]:
     name, case = "leave_one_out's default, 1,000 x 1,000, l2 = 0.001", real_case("pretrained", 1e-3, at_minimiser=True)
     rows = range(0, 1000, 200)
     reference = scikit_learn(case, rows, "newton-cg", 1e-12)[0]
-    ours = measure("leave_one_out.ours", case, "auto", repeats=5, **OURS)
-    yield row(name, "lesutil", ours, error(ours.values[rows], reference))
+    ours = measure("leave_one_out.ours", case, "auto", repeats=5, profiled=True, **OURS)
+    yield row(name, "lesutil", ours, error(ours.values[rows], reference), share=share(ours, ours.operations))
     peer = measure("leave_one_out.scikit_learn", case, rows, "newton-cg", 1e-6, repeats=5)
     whole = peer._replace(seconds=peer.seconds * 1000 / len(rows))
     yield row(name, "scikit-learn, newton-cg", whole, error(peer.values, reference), timed=f"{len(rows)} of the rows")

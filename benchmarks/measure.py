@@ -15,7 +15,10 @@ from typing import Any, NamedTuple
 import psutil
 import torch
 
-_KINDS = {"matrix products": ("mm", "mm_"), "solves and factorisations": ("solve_triangular", "cholesky_ex")}
+_KINDS = {
+    "matrix products": ("mm", "mm_", "convolution", "convolution_backward"),
+    "solves and factorisations": ("solve_triangular", "cholesky_ex"),
+}
 
 
 class Measured(NamedTuple):
@@ -24,6 +27,7 @@ class Measured(NamedTuple):
     peak_gb: float  # of the whole process
     working_gb: float  # the peak, less what the process held after its imports and inputs
     profile: dict[str, float]  # the share of the time that each kind of work takes, if asked for
+    operations: float  # in the matrix products of the profiled call
     times: list[float]
 
 
@@ -69,14 +73,23 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _profile(call: Callable[[], object]) -> dict[str, float]:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+def _profile(call: Callable[[], object]) -> tuple[dict[str, float], float]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], with_flops=True) as profiler:
         started = time.perf_counter()
         call()
         seconds = time.perf_counter() - started
-    each = {event.key: event.self_cpu_time_total / 1e6 / seconds for event in profiler.key_averages()}
-    shares = {kind: sum(share for name, share in each.items() if name.endswith(ends)) for kind, ends in _KINDS.items()}
-    return shares | {"other operations": sum(each.values()) - sum(shares.values()), "Python": 1 - sum(each.values())}
+    # The raw events, since torch's own summary takes minutes for a million of them.
+    events = [event for event in profiler.profiler.kineto_results.events() if event.name().startswith("aten::")]
+
+    def share(ends: tuple[str, ...]) -> float:
+        total = reached = 0
+        for start, end in sorted((each.start_ns(), each.end_ns()) for each in events if each.name().endswith(ends)):
+            total, reached = total + max(0, end - max(start, reached)), max(end, reached)
+        return total / 1e9 / seconds
+
+    shares, in_torch = {kind: share(ends) for kind, ends in _KINDS.items()}, share(("",))
+    shares |= {"other operations": in_torch - sum(shares.values()), "Python": 1 - in_torch}
+    return shares, sum(event.flops() for event in events if event.name().endswith("mm"))
 
 
 def _work(job: Path) -> None:
@@ -92,9 +105,9 @@ def _work(job: Path) -> None:
         values, seconds = values if isinstance(values, tuple) else (values, time.perf_counter() - started)
         times.append(seconds)
         peak = peak or _peak_bytes()
-    profile = _profile(lambda: contender(*arguments)) if profiled else {}
+    profile, operations = _profile(lambda: contender(*arguments)) if profiled else ({}, 0)
     seconds = statistics.median(times) if repeats >= 5 else min(times)
-    torch.save((values.detach(), seconds, peak / 1e9, (peak - before) / 1e9, profile, times), job)
+    torch.save((values.detach(), seconds, peak / 1e9, (peak - before) / 1e9, profile, operations, times), job)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from sklearn.svm import SVC
 from torch import nn
 
 from benchmarks.calibration.problems import relu_network
-from benchmarks.cases import CPU, PYDVL, Row, images, row
+from benchmarks.cases import CPU, PYDVL, Row, images, row, share
 from benchmarks.leave_one_out import error
-from benchmarks.measure import measure
+from benchmarks.measure import Measured, measure
 from benchmarks.reruns import Pair
 from lesutil import Recipe, Training
 from lesutil.base.seeds import generator, seeded
@@ -25,12 +25,18 @@ _TIMED = 8  # runs of the plain loop, whose time is scaled to all the rows
 _OPTIMISERS = {"imports": ("lesutil", "torch._dynamo")}  # which torch's optimisers import when one is first made
 
 
+def _share(ours: Measured, train: Pair) -> dict[str, float]:
+    return {"share": share(ours, ours.operations, train[0].dtype)} if ours.operations else {}
+
+
 def _beside_the_loop(
     name: str, model: nn.Module, recipe: Recipe, train: Pair, test: Pair, repeats: int = 1
 ) -> Iterator[Row]:
-    ours = measure("reruns.ours", model, recipe, train, test, range(ROWS), repeats=repeats, **_OPTIMISERS)
+    ours = measure(
+        "reruns.ours", model, recipe, train, test, range(ROWS), repeats=repeats, profiled=repeats > 1, **_OPTIMISERS
+    )
     loop = measure("reruns.plain_loop", model, recipe, train, test, range(_TIMED), repeats=repeats, **_OPTIMISERS)
-    yield row(name, "lesutil", ours, error(ours.values[:_TIMED], loop.values))
+    yield row(name, "lesutil", ours, error(ours.values[:_TIMED], loop.values), **_share(ours, train))
     yield row(name, "plain torch loop", loop._replace(seconds=loop.seconds * (ROWS + 1)), None, timed=f"{_TIMED} rows")
 
 
@@ -65,16 +71,16 @@ def rerun_cnn() -> Iterator[Row]:
     drawn = images().draw(100, 0)
     sides = [shrunk(split, 16, CPU) for split in (drawn.train, drawn.test)]
     yield from _beside_the_loop(
-        f"rerun, the CNN of stability, {ROWS} rows", model, Recipe("sgd", 0.05, 10, 50, 1e-4), *sides
+        f"rerun, the CNN of stability, {ROWS} rows", model, Recipe("sgd", 0.05, 10, 50, 1e-4), *sides, repeats=5
     )
 
 
 def _noisy(name: str, training: Training, train: Pair, test: Pair, rows: int, seeds: int) -> Iterator[Row]:
     """Rounding decides these values, so the tests compare them with a plain loop's in float64, and not this."""
     given, runs = (training.model, training.recipe, train, test), (rows + 1) * seeds
-    ours = measure("reruns.ours", *given, range(rows), seeds, repeats=5, **_OPTIMISERS)
+    ours = measure("reruns.ours", *given, range(rows), seeds, repeats=5, profiled=True, **_OPTIMISERS)
     loop = measure("reruns.plain_loop", *given, range(2), repeats=5, **_OPTIMISERS)
-    yield row(name, "lesutil", ours, None)
+    yield row(name, "lesutil", ours, None, **_share(ours, train))
     yield row(name, "plain torch loop", loop._replace(seconds=loop.seconds * runs), None, timed="2 rows")
 
 

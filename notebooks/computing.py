@@ -138,7 +138,8 @@ run = start("computing", globals())
 # - **Runs go side by side.** Their weights are stacked along a new axis, and `torch.vmap` takes one step for all of them. Each has
 #   its own seed, and its own weights for the rows. The stack's size follows the largest cache of a CPU, or the free
 #   memory of a GPU. A short trial must first match the plain loop.
-# - **A chain of linear layers and activations needs no graph.** Its gradients are written out, as batched matrix products.
+# - **A plain sequence of layers needs no graph.** Its gradients are written out, as batched matrix products. A convolution is such a
+#   product on the image's patches. This serves linear layers, convolutions, max pooling, the usual activations and, on a CPU, BatchNorm.
 # - **They share their start.** Until a row is first drawn, the run without it is the run with it. So the rows are sorted by that
 #   step, and each stack branches off one common run. This saves half an epoch on average.
 # - **The two-layer network's runs share their active units.** Runs that differ by one row stay close. So on a given input, a
@@ -146,7 +147,7 @@ run = start("computing", globals())
 #   then gives those units' outputs for every run, and one more their gradients. The few units in doubt are computed run by run,
 #   so nothing is approximated.
 #
-# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does one with convolutions and BatchNorm, whose stack is slower. So do scikit-learn's estimators and your own
+# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does any other with convolutions and BatchNorm, for which `vmap` is slower. So do scikit-learn's estimators and your own
 # functions, which gain from `n_jobs` instead.
 #
 # ## Benchmarks
@@ -159,15 +160,16 @@ record = run.committed("benchmarks")
 run.table("targets", computing.target_rows(record))
 
 # %% [markdown]
-# The next table shows where the time goes in the cases that have least room. Its *limit* is the gain over the peer that we would have
-# if our matrix products ran at the machine's best rate, and nothing else took any time. Only fewer operations could pass it.
+# The next table shows where the time goes in the cases that have least room. It then gives three gains over the peer. The first is measured.
+# The second is what we would have if only the products and solves took time, as long as they take now. The *limit* comes from a count of
+# operations: it has them all run at the machine's best rate. Only fewer operations could pass it.
 
 # %% tags=["remove-input"]
 run.table("profiles", computing.profile_rows(record))
 
 # %% [markdown]
-# Neither case can run wholly at that rate. Influence needs triangular solves, which are slower than products. A convolution on small
-# maps is many small products, which are slower than one large one. Winograd's convolution needs fewer operations, but we do not use it.
+# No case can run wholly at that rate. A last layer needs triangular solves, which are slower than products. A small network is many
+# small products, which are slower than one large one, and its activations take passes over memory that count as no operations. Winograd's convolution needs fewer operations, but we do not use it.
 # It adds rounding, to values that are small differences of two losses.
 
 # %% tags=["remove-input"]
@@ -214,7 +216,8 @@ run.say(f"""
 #   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
 #   converge, our Cholesky route); for refits, scikit-learn at a
 #   tight tolerance; and for reruns and the SGD step, the plain loop.
-# - **Profiles** come from one more call, under torch's profiler, which itself adds to the share of small operations.
+# - **Profiles** come from one more call, under torch's profiler, which itself adds to the share of small operations. For reruns and
+#   the default method, that call also counts the operations, of matrix products alone.
 # - **Memory** is the peak of the whole process. In brackets is what the call added to the imports and inputs.
 # - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
 #   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the

@@ -121,11 +121,15 @@ def processes_sentence(record: Record) -> str:
 
 
 def profile_rows(record: Record) -> list[dict[str, str]]:
-    """Where the time goes, and what the gain over the first peer would be at a matmul share of 100%."""
-    return [
-        {"case": ours["case"]}
-        | {kind: f"{share:.0%}" for kind, share in ours["profile"].items()}
-        | {"limit": f"{others[0]['seconds'] / ours['seconds'] / ours['share']:.3g} times"}
-        for ours, *others in (case["rows"] for case in record.arrays.values())
-        if "profile" in ours
-    ]
+    """Where the time goes, and the gain over the first peer: as it is, with its arithmetic alone, and at full rate."""
+    shown = []
+    for ours, peer, *_ in (case["rows"] for case in record.arrays.values() if "profile" in case["rows"][0]):
+        gain, profile = peer["seconds"] / ours["seconds"], ours["profile"]
+        kernels = profile["matrix products"] + profile["solves and factorisations"]
+        gains = {"gain": gain, "kernels alone": gain / kernels, "limit": gain / ours["share"]}
+        shown.append(
+            {"case": ours["case"]}
+            | {kind: f"{share:.0%}" for kind, share in profile.items()}
+            | {name: f"{times:.3g} times" for name, times in gains.items()}
+        )
+    return shown
