@@ -162,9 +162,10 @@ for title in [title for title in heads if title != "linear model"] or list(heads
     t = heads[title]
     best = accuracy.finished_head(t.head, t.train, l2, run.cache)
     sides = t.train, t.test
+    by_influence = {"l2": l2, "rows": rows, "method": "influence"}
     compared[title] = {
-        "influence, where Adam stopped": measure(t.head, *sides, l2=l2, rows=rows),
-        "influence, at the minimiser": measure(best, *sides, l2=l2, rows=rows),
+        "influence, where Adam stopped": measure(t.head, *sides, **by_influence),
+        "influence, at the minimiser": measure(best, *sides, **by_influence),
         "true refits": measure(best, *sides, l2=l2, rows=rows, method="retrain"),
     }
 
@@ -218,7 +219,9 @@ for title, t in heads.items():
 # %% tags=["hide-input"]
 reruns, controls = [], []
 for title, t in heads.items():
-    estimate = measure(t.head, t.train, t.test, l2=l2, rows=sample).values
+    estimate = measure(
+        t.head, t.train, t.test, l2=l2, rows=sample, method="influence"
+    ).values
     for label, values in {
         "influence, where Adam stopped": estimate,
         "Adam, run again": removed[title],
