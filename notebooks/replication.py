@@ -116,7 +116,7 @@ run.say(rf"""
     it: its means are 77 and 82. Ours are at least {found["linear_diagonal"]} times larger on the diagonal, in every seed and under every
     scaling, damping and length of training that we tried. [Rerunning Adam](accuracy.ipynb) confirms our diagonal.
 
-    Rounding can give the paper's pattern. At $\lambda = 10^{{-7}}$ this Hessian is too ill-conditioned for float32. Solving it in that
+    Rounding can take away most of that diagonal. At $\lambda = 10^{{-7}}$ this Hessian is too ill-conditioned for float32. Solving it in that
     precision gives means of {found["float32_diagonal_mean"]} on the diagonal and {found["float32_off_diagonal_mean"]} off it, with a
     maximum of {found["float32_max"]} beside the paper's 314. These are rounding errors, so their sizes change with the machine. This is
     a possible cause, and not a confirmed one. The paper does not state its precision. The same solve also blurs the pretrained model's

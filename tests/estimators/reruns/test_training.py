@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 import torch
 from estimators.cases import Net
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pretend_gpu import pretend_gpu
 from torch import nn
@@ -173,6 +173,7 @@ def test_a_chain_of_convolutions_equals_the_plain_loop(data):
     layers += one([], [nn.MaxPool2d(2)], [nn.MaxPool2d((1, 3)), nn.Tanh()])
     layers += [nn.Conv2d(3, 2, 3, one(1, 3), 1), *one([], [nn.BatchNorm2d(2), nn.ReLU()]), nn.Flatten()]
     width = nn.Sequential(*copy.deepcopy(layers))(torch.ones(2, 2, 8, 9)).shape[1]
+    assume(width > 2)  # the plain loop's BatchNorm refuses one row of one pixel
     model = nn.Sequential(*layers, nn.Linear(width, 3)).double()
     train, test = ((functional.pad(x, (4, 0, 3, 0)), y) for x, y in (examples(24, (2, 5, 5)), examples(7, (2, 5, 5))))
     with mock.patch.object(chain, "_outputs", wraps=chain._outputs) as by_hand:
