@@ -59,3 +59,9 @@ def test_the_readme_quotes_the_records(recorded):
 def test_the_front_pages_conclusions_hold(recorded):
     found = replication.rerun_headlines(recorded)
     assert int(found["least_ratio"]) >= 2 and 1 < float(found["elastic_bound"]) < float(found["uniform_bound"])
+
+
+def test_the_chapter_on_accuracy_compares_the_papers_estimate_and_not_the_default(recorded):
+    """The default is within 5% of true refits, so it would make the paper's formula look exact."""
+    worst = recorded["accuracy"].frame("refits.").pivot(index="model", columns="source", values="M_beta")
+    assert (worst["true refits"] > 1.5 * worst["influence, at the minimiser"]).all()
