@@ -24,6 +24,7 @@ from lesutil.estimators.reruns.plan import FEWEST_RUNS, MOSTLY_NOISE, PROBE_RUNS
 from lesutil.estimators.reruns.scoring import Scoring, as_logits, gives_probabilities
 from lesutil.estimators.reruns.tally import EFFECT, HELD_OUT, OWN, TESTS
 from lesutil.estimators.reruns.units import Units, units_of
+from lesutil.estimators.reruns.workers import quiet_replacements
 from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.objective import LossFunction
@@ -126,7 +127,8 @@ def measure_reruns(given: Prepared, units: Units, seeds: list[int] | None, budge
         sizes = {"fewest": fewest, "most": most, "at_once": at_once, "width": given.algorithm.width(one_seed=True)}
         bank.open(n_jobs, partial(forecast_runs, limit=budget.seconds, **sizes))
         plan = Plan(scoring, units.changes, budget)
-        findings = plan.automatically() if seeds is None else plan.with_seeds(seeds)
+        with quiet_replacements():
+            findings = plan.automatically() if seeds is None else plan.with_seeds(seeds)
     finally:
         bank.close()
     for doubt in (*findings.doubts, *_doubts(scoring, findings)):

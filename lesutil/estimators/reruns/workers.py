@@ -107,6 +107,17 @@ class Workers:
 
 
 @contextmanager
+def quiet_replacements() -> Iterator[None]:
+    """joblib replaces a worker whose memory grows, as when it imports torch, and warns from a thread of its own.
+
+    Where warnings are errors, that thread would die, and the call would wait for ever.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+        yield
+
+
+@contextmanager
 def _quietly_closed(results: Any) -> Iterator[Any]:
     try:
         yield results

@@ -108,6 +108,19 @@ def test_workers_get_the_callers_settings():
         torch.set_default_dtype(torch.float32)
 
 
+def test_workers_whose_memory_grows_are_replaced_without_a_word(recwarn):
+    here = os.getpid()
+
+    def fit(x, y, keep, seed):
+        if os.getpid() != here and not keep[3:5].all():  # joblib looks once a second, for 300 MB more
+            os.leaked = np.ones(45_000_000)
+            time.sleep(1.05)
+        return ridge()(x, y, keep, seed)
+
+    assert torch.equal(values(fit, n_jobs=2), values(fit))
+    assert not recwarn.list
+
+
 def test_a_worker_that_differs_is_not_used_and_one_that_dies_names_the_run():
     here = os.getpid()
 
