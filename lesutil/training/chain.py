@@ -48,9 +48,11 @@ class _Place(NamedTuple):
 
     def product(self, purpose: str, left: Tensor, right: Tensor) -> Tensor:
         out = self.room(purpose, (*left.shape[:2], right.shape[2]), left)
-        if len(right) == 1:
-            return torch.mm(left.flatten(0, 1), right[0], out=out.flatten(0, 1)).view_as(out)
-        return torch.bmm(left, right, out=out)
+        if len(right) > 1:
+            return torch.bmm(left, right, out=out)
+        if right.shape[1] > 8 * right.shape[2]:  # a narrow result is quicker by columns, but fused Adam reads by rows
+            return out.copy_(torch.mm(right[0].T, left.flatten(0, 1).T).T.view_as(out))
+        return torch.mm(left.flatten(0, 1), right[0], out=out.flatten(0, 1)).view_as(out)
 
 
 def _linear(layer: nn.Linear | nn.Conv2d, x: Tensor, place: _Place) -> Passed:

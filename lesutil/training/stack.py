@@ -70,7 +70,7 @@ def train_side_by_side(
     with course.running():
         for number, rows, inputs in batches:
             optimizer.zero_grad()
-            counted = shares[:, rows] if is_shared else shares.gather(1, rows)
+            counted = shares.index_select(1, rows) if is_shared else shares.gather(1, rows)
             with torch.no_grad():
                 found = by_hand.outputs(model, state, counted > 0, *inputs.args) if by_hand else None
             outputs = found[0] if found else every_run(state, counted > 0, inputs.args, inputs.kwargs)

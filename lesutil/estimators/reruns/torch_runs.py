@@ -1,6 +1,7 @@
 """The runs of a `Training`: side by side where that is faster and gives the same, else one at a time."""
 
 import copy
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,8 +52,7 @@ class TorchRuns(Algorithm):
         normalises = has_batch_norm(in_train_mode(self._model, frozen))  # whose own kernel is quicker than a mask
         self._course = replace(course, drops_rows=self._mixes or (normalises and not is_random))
         self._shifts_masks = self._mixes and is_random
-        room = block_size(3 * bytes_a_run, setup.device, 3 * cache_bytes())
-        self._width = min(1 << (room.bit_length() - 1), _MOST_SIDE_BY_SIDE)  # so that free memory seldom changes it
+        self._width = _stack_width(3 * bytes_a_run, setup.device)
         # There `vmap` takes three times as long as one run at a time, for which this layout saves a quarter.
         self._may_map = not (
             normalises and setup.device.type == "cpu" and any(w.ndim > 2 for w in self._model.parameters())
@@ -181,6 +181,13 @@ class TorchRuns(Algorithm):
             if apart <= torch.finfo(self._network.dtype).eps ** 0.5 * 10 * moved:
                 return [way]
         return []
+
+
+def _stack_width(bytes_a_run: float, device: torch.device) -> int:
+    """A power of 2, so that free memory seldom changes it. A narrow stack spends too much on its sentinel."""
+    cached = block_size(bytes_a_run, device, 3 * cache_bytes())
+    room = max(cached, min(16, block_size(bytes_a_run, device, math.inf))) if cached >= 4 else 1
+    return min(1 << (room.bit_length() - 1), _MOST_SIDE_BY_SIDE)
 
 
 def _distance(some: dict[str, Tensor], others: dict[str, Tensor]) -> float:

@@ -177,7 +177,8 @@ def test_a_chain_of_convolutions_equals_the_plain_loop(data):
     model = nn.Sequential(*layers, nn.Linear(width, 3)).double()
     train, test = ((functional.pad(x, (4, 0, 3, 0)), y) for x, y in (examples(24, (2, 5, 5)), examples(7, (2, 5, 5))))
     with mock.patch.object(chain, "_outputs", wraps=chain._outputs) as by_hand:
-        recipe = replace(BASE, lr=0.05, epochs=2, batch_size=one(2, 7), momentum=one(0, 0.5))
+        optimiser = one({"lr": 0.05}, {"lr": 0.05, "momentum": 0.5}, {"optimizer": "adam", "lr": 1e-3})
+        recipe = replace(BASE, epochs=2, batch_size=one(2, 7), **optimiser)
         assert_equals_plain(model, recipe, train, test, one(1, 2), device="cpu")
     assert by_hand.call_count > 2 * torch_runs._TRIAL_STEPS
 
@@ -313,3 +314,12 @@ def test_adam_with_a_bias_before_batch_norm_still_runs_side_by_side():
         found = lesutil.rerun(lesutil.Training(model, recipe), *sides, **options)
     exact = lesutil.rerun(lesutil.Training(model.double(), recipe), *sides, **options)
     assert found.facts["side_by_side"] > 1 and (found.values - exact.values).norm() < 0.5 * exact.values.norm()
+
+
+@pytest.mark.parametrize(
+    ("in_cache", "in_memory", "width"), [(3, 100, 1), (4, 100, 16), (5, 9, 8), (40, 100, 32), (999, 999, 256)]
+)
+def test_a_stack_is_wide_enough_to_pay_for_its_sentinel(in_cache, in_memory, width, monkeypatch):
+    monkeypatch.setattr(torch_runs, "cache_bytes", lambda: 100 * in_cache)
+    monkeypatch.setattr("lesutil.base.device.free_memory", lambda device: 8 * 300 * in_memory)
+    assert torch_runs._stack_width(300, torch.device("cpu")) == width
