@@ -191,7 +191,7 @@ run.figure(
     "refits",
     accuracy.refit_maps(run.snapshot()),
     alt="Class-level maps from the influence estimate and from true refits, side by side.",
-    caption="Each map is divided by its own mean, which its title gives. Compare the patterns, and then the sizes.",
+    caption="Influence beside true refits in this run, each divided by its own mean.",
 )
 run.table("refits", accuracy.comparison_rows(run.snapshot(), "refits"))
 run.say(
@@ -303,8 +303,9 @@ run.say(literal(accuracy.scaling_sentence(run.snapshot())))
 # %% [markdown]
 # ## At the paper's scale
 #
-# The `paper` profile takes all three models, with the body that was trained on CIFAR-10. It refits every training image, and
-# goes up to four times the paper's $m$.
+# The `paper` profile takes all three models, with the body that was trained on CIFAR-10. For two of them it refits every
+# training image, and it goes up to four times the paper's $m$. Fine-tuning on another machine gives another body, so the
+# pretrained model's numbers may differ from those in the influence experiment's record.
 #
 # **1. How large is the error?**
 

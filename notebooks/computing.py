@@ -198,7 +198,7 @@ peers = ", ".join(
     for peer in ("dattri", "captum", "scikit-learn", "torch")
 )
 run.say(f"""
-    The machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. Its matrix products reach {rates["gflops_float64"]} GFLOP/s in
+    Each machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. Their matrix products reach {rates["gflops_float64"]} GFLOP/s in
     float64, and {rates["gflops_float32"]} in float32. The record names the commit of each case, and the latest is {made["commit"]}. The data are {made["data"]}.
 """)
 
@@ -224,8 +224,9 @@ run.say(f"""
 #   test losses. Its `newton-cholesky` solver is left out, since it factors the dense Hessian at every step of every row. A
 #   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
 #   random projection; Captum's run needs 19 GB.
-# - **Noise.** The machine is a shared virtual one, and its times and matmul rate vary by a third or more from minute to
-#   minute. The rate is measured at the start of each `make bench`, so a share is no more exact than that.
+# - **Noise.** The cases come from several runs, on shared virtual machines with different processors, so compare times only within a
+#   case. Times and matmul rates can vary by a third from minute to minute. The rate is measured at the start of each `make bench`, so a
+#   share is no more exact than that.
 # - **The book's** times leave out installing packages and downloading weights.
 
 # %% tags=["remove-input"]

@@ -223,7 +223,8 @@ paper_table = page.by_composition(recorded)
 run.table("paper_scale_accuracy", page.accuracy_table(recorded))
 
 # %% [markdown]
-# The paper gives no accuracies for this experiment. Here are the signed rows of its Table 2, beside ours. Its scale
+# The paper gives no accuracies for this experiment. The next tables show the first seed; each other seed draws its own training
+# images and trains its own network. Here are the signed rows of its Table 2, beside ours. Its scale
 # seems to be $m$ times ours, as we explain below, and it prints help as positive. So compare its column with ours times $-m$.
 
 # %% tags=["hide-input"]
@@ -234,8 +235,7 @@ run.table(
 run.say(page.reading(paper_table, "signed"))
 
 # %% [markdown]
-# The tables show the
-# first seed; each other seed draws its own training images and trains its own network. The absolute rows are:
+# The absolute rows are:
 
 # %% tags=["hide-input"]
 run.table(
@@ -246,8 +246,8 @@ run.say(page.reading(paper_table, "absolute"))
 
 # %% [markdown]
 # The figure divides each difference by the mean absolute value between fine classes, so that our scale and the paper's
-# drop out. A point to the right of the dotted line supports the paper's claim, and an interval that crosses the line is
-# noise. Each interval is at 95% on its own, with no correction for how many there are.
+# drop out. A point to the right of the dotted line supports the paper's claim, and an interval that crosses the line cannot
+# be told from noise on its own. Each interval is at 95% on its own, with no correction for how many there are.
 
 # %% tags=["hide-input"]
 run.figure(
@@ -287,7 +287,7 @@ run.table("paper_scale_estimators", page.estimator_table(paper_table))
 #
 # - Comparing pairs with the same label separates what the images do from what the labels do.
 # - A difference of a few per cent needs an interval, and may change with the seed.
-# - The images, not the pairs, set the width of an interval.
+# - Pairs that share an image are not independent, so an interval must resample the images.
 #
 # ## Exercises
 #
@@ -317,10 +317,12 @@ run.say(f"""
 # interval be four times as wide, or twice?
 
 # %% tags=["hide-cell"]
-fewer = page.contrasts(values[::4, ::4], fine[::4], test_fine[::4], seed)[0, 2]
+quarters = [slice(first, None, 4) for first in range(4)]
+fewer = [page.contrasts(values[q, q], fine[q], test_fine[q], seed) for q in quarters]
+wider = sorted((f[0, 2, 2] - f[0, 2, 1]) / (real[2] - real[1]) for f in fewer)
 run.say(f"""
-    It is {(fewer[2] - fewer[1]) / (real[2] - real[1]):.1f} times as wide. Noise that belongs to an image predicts 2, and noise that
-    belongs to a pair predicts 4. A few unusual images can move it outside that range.
+    Over the four quarters, it is {wider[0]:.1f} to {wider[-1]:.1f} times as wide. Noise that belongs to an image predicts 2, and noise that
+    belongs to a pair predicts 4. Both kinds are there, and a few unusual images can move a quarter outside that range.
 """)
 
 # %% tags=["remove-input"]

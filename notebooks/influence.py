@@ -354,8 +354,8 @@ run.table("maxima_paper", page.maxima_rows(recorded, compare=True))
 # %% [markdown]
 # ### Why the maxima differ
 #
-# A maximum is set by one extreme pair, and so by details that the paper does not give: how it scales its pixels, how well
-# its head fits, whether it damps the Hessian to invert it, and in what precision. We change one of these at a time, for the
+# A maximum is set by one extreme pair, so the seed alone can move it a long way: see the ranges above. So can details that the
+# paper does not give: how it scales its pixels, how well its head fits, whether it damps the Hessian to invert it, and in what precision. We change one of these at a time, for the
 # first seed. The float32 rows solve the dense Hessian by LU, in the span of the training features. Where they differ from
 # ours, the difference is rounding error, and changes from one machine to the next.
 

@@ -56,6 +56,10 @@ run.table(
         for claim in failed
     ],
 )
+run.say(f"""
+    A row of Table 2 fails if, in any seed, the difference is within noise. That does not contradict the paper:
+    {found["table_2_direction"]} of our estimates have its direction.
+""")
 
 # %% [markdown]
 # The page is generated from the records, so it is the same in every profile. [The status page](../book/status.md) says what made each.
@@ -83,9 +87,9 @@ run.say(f"""
 # A wider range takes in almost any value, so a size that lies in or near it is **inconclusive**. Anything else is not reproduced. We do
 # not count the formula for the largest loss $M_l$, nor the accuracies before training, which are those of guessing.
 #
-# We had the paper's text but not its pictures, so a figure can be reproduced in kind at
+# We had the text of the paper's appendices, but neither its main text nor its pictures. So a figure can be reproduced in kind at
 # best, and **the pattern that it shows is our inference**. We take it to be a diagonal (the ratio's interval lies above 1),
-# except for the linear model in Figure 4, whose printed maxima have none. For a signed figure it is that a class helps itself.
+# except for the linear model in Figure 4, whose printed maxima have none. For a signed figure it is that classes help themselves on average.
 # These verdicts say whether we get the paper's picture. They do not say that a model is locally elastic, since labels alone
 # also give a diagonal ([a control shows it](stability.ipynb)). For that, see the test of resemblance in the recorded runs of
 # [influence](influence.ipynb) and of [one step](stepwise.ipynb).
@@ -93,7 +97,7 @@ run.say(f"""
 # ## The verdicts
 #
 # Our values are medians, with the range over seeds in brackets. There are five seeds for the two-layer network, and three elsewhere.
-# All of them are estimates, as the paper's are. Under each table are the causes that its last column names. Where we found no cause,
+# All of them are estimates, as the paper's are. The notes under the tables explain the causes that the last column names. Where we found no cause,
 # the note says so.
 #
 # ### Influence in the last layer
@@ -131,9 +135,9 @@ run.say(rf"""
 # %% tags=["remove-input"]
 run.table("verdicts_stepwise", page.table_rows(groups["stepwise"]))
 run.say(f"""
-    **images.** The paper does not say how it scales or resizes its images. That alone moves the accuracies of the linear and
-    random-feature models by as much as our gaps. In the first seed, the random features end this run at {found["features_at_32"]}. With the images
-    enlarged to 224 pixels they end at {found["features_at_224"]}, beside the paper's 90.2 / 30.1.
+    **images.** This is a possible cause, and not a confirmed one. The paper does not say how it scales or resizes its images. In this
+    experiment, that alone moves the accuracies of the linear and random-feature models by as much as our gaps. In the first seed, the random features end this run at {found["features_at_32"]}. With the images
+    enlarged to 224 pixels they end at {found["features_at_224"]}, which does not match the paper's 90.2 / 30.1 either.
 
     **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which the
     paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
@@ -149,7 +153,7 @@ run.say(f"""
 # %% tags=["remove-input"]
 run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]))
 run.say(rf"""
-    **two layers.** These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies
+    These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies
     from seed to seed. Training again without a point gives an $M_\beta$ of {headlines["rerun_M_beta"]}.
 """)
 
@@ -163,9 +167,11 @@ run.say(rf"""
 run.table("verdicts_table_2", page.table_rows(groups["fine_grained"]))
 run.say(f"""
     **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by the number of training images $m$,
-    the absolute ones are {found["table_2_times_m"]} times the paper's. So its table seems to leave out the factor $1/m$. The rule takes
+    the first seed's absolute ones are {found["table_2_times_m"]} times the paper's. So its table seems to leave out the factor $1/m$. The rule takes
     it as printed, so these rows are reproduced in kind at best. The effect within a fine class is the larger one in
     {found["table_2_direction"]} estimates. Where a row is not reproduced, the interval of the difference holds 0 for at least one seed.
+    These verdicts are for the paper's estimate. In the first seed, the absolute difference is beyond noise in {found["table_2_influence"]}
+    compositions by that estimate, and in {found["table_2_newton"]} by the more accurate Newton step.
 """)
 
 # %% [markdown]

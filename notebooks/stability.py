@@ -251,7 +251,7 @@ stability.keep_reruns(run, results, again)
 here = run.snapshot()
 if profile == "quick":
     run.say(
-        "**This run** is too small to settle much. Its constants are below, and its other tables are saved in its folder."
+        "**This run** is too small to settle much. Its constants are below, as 95% limits and then the estimate. Its other tables are saved in its folder."
     )
     run.table("constants", stability.constants_rows(stability.networks(here)))
 stability.save_this_run(run, here)
@@ -272,7 +272,7 @@ run.say(stability.constants_sentences(table))
 # The larger $M_\beta / B$ is, the more a locally elastic bound can gain on a uniform one. Compare it with the controls'. The
 # bound does not ask *why* the average is small, so a large ratio is no evidence that a network has learnt anything.
 #
-# Now compare $D$ with $B$. Overfitting lives on the diagonal: $D/m$ is about the gap between test loss and training loss,
+# Now compare $D$ with $B$. Overfitting comes from a point's effect on itself: $D/m$ is about the gap between test loss and training loss,
 # as [a later chapter](gap.ipynb) shows. No average over other points makes it smaller.
 #
 # ## 2. Does sensitivity follow resemblance?
@@ -289,9 +289,9 @@ run.figure(
 )
 
 # %% [markdown]
-# A bright diagonal alone proves little. Two images with the same label push the same output up, whatever they show. In a model
-# that knows nothing else, that makes the diagonal $C - 1$ times as bright as the rest, for $C$ classes. The table below calls this
-# *labels alone*.
+# A bright diagonal alone proves little. Two images with the same label push the same output up, whatever they show. In an
+# untrained model, that makes the diagonal $C - 1$ times as bright as the rest, for $C$ classes. The table below calls this
+# *labels alone*. Training lowers the ratio even with shuffled labels, so compare each network with its control too.
 #
 # So we use a second test, which is **ours and not the paper's**. Drop the diagonal, and take out how sensitive each class is
 # as a whole. If cats and dogs move each other because they look alike, their cells will stand out from what is left.

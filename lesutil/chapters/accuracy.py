@@ -165,8 +165,8 @@ def comparison_sentence(record: Record, name: str) -> str:
         estimate, truth = rows.iloc[0], rows.iloc[-1]
         parts.append(
             f"{elasticity_sentence(f'the {_title(record, model)}', _elasticity(truth))} "
-            f"The true worst case is {format_value(truth.M_beta / estimate.M_beta)} times the estimate, and the true "
-            f"worst average {format_value(truth.B / estimate.B)} times."
+            f"The true worst case is {format_value(truth.M_beta / estimate.M_beta)} times the estimate where Adam "
+            f"stopped, and the true worst average {format_value(truth.B / estimate.B)} times."
         )
     return " ".join(parts)
 
@@ -219,6 +219,8 @@ def perfect_fits(record: Record) -> str:
 
 def scaling_sentence(record: Record) -> str:
     def verdict(slope: float) -> str:
+        if slope > -0.25:
+            return "little or no fall"
         return "close to 1/m" if abs(slope + 1) <= 0.25 else "faster than 1/m" if slope < -1 else "not as fast as 1/m"
 
     return " ".join(

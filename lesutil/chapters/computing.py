@@ -16,10 +16,8 @@ def settings(record: Record) -> dict[str, str]:
     """The matmul rates that the cases' shares refer to."""
     cases = record.arrays.values()
     with_share = [case for case in cases if any("share" in row for row in case["rows"])]
-    return {
-        name: " or ".join(sorted({f"{case[name]:.0f}" for case in with_share}))
-        for name in ("gflops_float64", "gflops_float32")
-    }
+    rates = {name: [round(case[name]) for case in with_share] for name in ("gflops_float64", "gflops_float32")}
+    return {name: " to ".join(map(str, sorted({min(each), max(each)}))) for name, each in rates.items()}
 
 
 def benchmark_rows(record: Record) -> list[dict[str, Any]]:

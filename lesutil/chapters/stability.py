@@ -184,12 +184,14 @@ def constants_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [
         {"network": title, "m, runs": f"{line.m:,}, {line.runs:,}"}
         | {"train / test, %": f"{line.train_accuracy:.0f} / {line.test_accuracy:.0f}"}
-        | {
-            label: describe_range(line[f"{name}_low"], line[f"{name}_high"], line[name]).replace("estimate ", "")
-            for name, label in _CONSTANTS.items()
-        }
+        | {label: _limits(*line[[f"{name}_low", f"{name}_high", name]]) for name, label in _CONSTANTS.items()}
         for title, line in table.iterrows()
     ]
+
+
+def _limits(low: float, high: float, estimate: float) -> str:
+    is_unknown = low == 0 and math.isinf(high)
+    return "undecided" if is_unknown else describe_range(low, high, estimate).replace("estimate ", "")
 
 
 def _average_verdict(line: pd.Series) -> str:

@@ -61,17 +61,17 @@ def alike(found: Elasticity) -> str:
 
 def elasticity_sentence(subject: str, found: Elasticity) -> str:
     """What `elasticity()` found, as plain text. `subject` is what was measured, as it would follow "For"."""
-    ratio = found.ratio
-    reading = found.diagonal + ", or near it" * found.diagonal.startswith("what")
-    diagonal = f"For {subject}, the diagonal is {reading}: a ratio of {ratio:.1f}, against {ratio.labels_alone:.1f}."
+    cells = elasticity_cells(found)
+    diagonal = f"For {subject}, the diagonal ratio is {cells['diagonal ratio']}, and labels alone give "
+    diagonal += f"{cells['labels alone']}." + " Noise between seeds pulls it towards 1." * ("noise" in found.diagonal)
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
     if found.verdict == "needs a second training":
         return f"{diagonal} There is a pattern off the diagonal. It takes a second training to tell it from chance."
     if found.verdict != "follows resemblance":
-        return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.2g})."
+        return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.1g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
-    pairs = f", most of all for {alike(found)}" if found.pairs else ""
+    pairs = f". Beside their classes' other cells, {alike(found)} stand out most" if found.pairs else ""
     return f"{diagonal} Off the diagonal, {passed}{pairs}."
 
 

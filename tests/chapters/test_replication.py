@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 
 from lesutil.base.checkout import source_root
-from lesutil.chapters import paper
+from lesutil.chapters import paper, stability
 from lesutil.chapters.influence.page import IN_FLOAT32, STATISTICS
 from lesutil.chapters.replication import page as replication
 from lesutil.chapters.stepwise.page import SMALL_WEIGHTS
@@ -14,7 +14,7 @@ from lesutil.runner.grammar import RECORDED
 
 RERUN_SENTENCES = [
     "at least {least_ratio} times the largest average",
-    "follows resemblance in {resembling} networks",
+    "follow resemblance in {resembling} networks",
     "about {overstated} times",
     "is {elastic_bound}, or {uniform_bound} without elasticity. The observed gap is about {observed_gap},",
 ]
@@ -59,6 +59,9 @@ def test_the_readme_quotes_the_records(recorded):
 def test_the_front_pages_conclusions_hold(recorded):
     found = replication.rerun_headlines(recorded)
     assert int(found["least_ratio"]) >= 2 and 1 < float(found["elastic_bound"]) < float(found["uniform_bound"])
+    networks = stability.networks(recorded["stability"])
+    assert networks.least_ratio[~networks.is_control].idxmax() == stability.ORDINARY
+    assert all(each.verdict != "follows resemblance" for each in networks.found[networks.is_control])
 
 
 def test_the_chapter_on_accuracy_compares_the_papers_estimate_and_not_the_default(recorded):

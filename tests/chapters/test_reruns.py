@@ -74,4 +74,4 @@ def test_your_model_says_that_the_diagonal_of_noise_is_what_labels_alone_give(st
     np.savez(tmp_path / "noise.npz", x_train=images[0], y_train=labels, x_test=images[1], y_test=labels)
     run_here("your_model", {"data": str(tmp_path / "noise.npz"), "pixels": 32, "check_rows": 2}, tmp_path / "run")
     said = capsys.readouterr().out
-    assert "the diagonal is what labels alone give" in said and "no sign of resemblance" in said
+    assert "and labels alone give" in said and "no sign of resemblance" in said

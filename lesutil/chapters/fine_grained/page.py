@@ -161,7 +161,7 @@ def contrast_table(table: pd.DataFrame, kind: str, *, beside_paper: bool) -> lis
             row[f"{part}, in 1e{power}"] = "{:.2f} ({:.2f} to {:.2f})".format(*interval)
         row["stronger"] = first.stronger.replace("noise", "cannot tell")
         if len(seeds) > 1:
-            row["seeds with within stronger"] = count(seeds, "within")
+            row["seeds with within stronger, beyond noise"] = count(seeds, "within")
         if beside_paper:
             heading = f"ours × {'−' * (kind == 'signed')}m: between, within"
             row[heading] = "{:.2f}, {:.2f}".format(*first.sign * first.m * first[_SIZES])
@@ -175,7 +175,7 @@ def estimator_table(table: pd.DataFrame) -> list[dict[str, Any]]:
     """How the size of the values and the verdicts depend on the estimator and the penalty."""
     return [
         {"estimate": name, "λ": l2, "absolute, between": _range(lines.between[lines.kind == "absolute"])}
-        | {f"{kind}: stronger within": count(lines[lines.kind == kind], "within") for kind in KINDS}
+        | {f"{kind}: within, beyond noise": count(lines[lines.kind == kind], "within") for kind in KINDS}
         for (name, l2), lines in table[table.seed == 0].groupby(["estimate", "l2"], sort=False)
     ]
 
@@ -230,10 +230,11 @@ def differences(table: pd.DataFrame) -> Figure:
 
 
 def reading(table: pd.DataFrame, kind: str) -> str:
-    within, noise = (count(_first(table, kind), stronger) for stronger in ("within", "noise"))
+    lines = _first(table, kind)
     return (
-        f"The {'help' if kind == 'signed' else 'change'} is greater within a fine class in {within} "
-        f"compositions. In {noise}, the interval of the difference holds 0, so we cannot tell."
+        f"Our estimate of the {'help' if kind == 'signed' else 'change'} is greater within a fine class in "
+        f"{(lines.sign * lines.difference > 0).sum()} of {len(lines)} composition{'s' * (len(lines) > 1)}. It is "
+        f"greater by more than noise in {(lines.stronger == 'within').sum()}."
     )
 
 

@@ -215,10 +215,14 @@ def _stepwise_evidence(record: Record) -> dict[str, str]:
 
 
 def _table_2_evidence(record: Record) -> dict[str, str]:
-    table = fine_grained.by_composition(record).query("estimate == 'influence'")
+    everything = fine_grained.by_composition(record)
+    table = everything.query("estimate == 'influence'")
     first, stronger = table.query("seed == 0 and kind == 'absolute'"), table.sign * table.difference > 0
+    newton = everything.query(f"estimate == 'Newton' and kind == 'absolute' and l2 == {record.parameters['l2']}")
     scaled = pd.concat(first.m * first[part] / first[f"paper_{part}"] for part in ("between", "within"))
     return {
         "table_2_times_m": f"{scaled.min():.2f} to {scaled.max():.2f}",
         "table_2_direction": f"{stronger.sum()} of {stronger.size}",
+        "table_2_influence": fine_grained.count(first, "within"),
+        "table_2_newton": fine_grained.count(newton, "within"),
     }

@@ -108,13 +108,15 @@ def conclusions(table: pd.DataFrame) -> str:
         side = "above" if last.low > control else "below" if last.high < control else "within noise of"
         line = f"{last.title}, epoch {last.epoch}: the ratio, {_number(last.ratio)}, is {side} "
         line += f"its control, {_number(control)}."
-        line += " The labels and predictions are enough to explain the diagonal." * (side != "above")
+        line += " There the labels and predictions are enough to explain the diagonal." * (side != "above")
+        every = table[(table.seed == 0) & (table.model == last.model)]
+        line += f" It is above its control at {(every.low > every.control).sum()} of the {len(every)} probes."
         if found.verdict == "follows resemblance":
             line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
         elif found.verdict == "needs a second training":
             line += " The test of resemblance needs a second seed."
         elif found.p_value is not None:
-            line += f" There is no sign of resemblance (p = {found.p_value:.2g})."
+            line += f" There is no sign of resemblance (p = {found.p_value:.1g})."
         lines.append(f"- {literal(line)}{' Resemblance is not tested.' * (found.p_value is None)}")
     return "\n".join(lines)
 
