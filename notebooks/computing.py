@@ -160,7 +160,8 @@ record = run.committed("benchmarks")
 run.table("targets", computing.target_rows(record))
 
 # %% [markdown]
-# The next table shows where the time goes in the cases that have least room. It then gives three gains over the peer. The first is measured.
+# The next table shows where the time goes in the cases that have least room: to matrix products, to solves and factorisations,
+# to torch's other operations, or to Python. It then gives three gains over the peer. The first is measured.
 # The second is what we would have if only the products and solves took time, as long as they take now. The *limit* comes from a count of
 # operations: it has them all run at the machine's best rate. Only fewer operations could pass it.
 

@@ -322,7 +322,7 @@ fewer = [page.contrasts(values[q, q], fine[q], test_fine[q], seed) for q in quar
 wider = sorted((f[0, 2, 2] - f[0, 2, 1]) / (real[2] - real[1]) for f in fewer)
 run.say(f"""
     Over the four quarters, it is {wider[0]:.1f} to {wider[-1]:.1f} times as wide. Noise that belongs to an image predicts 2, and noise that
-    belongs to a pair predicts 4. Both kinds are there, and a few unusual images can move a quarter outside that range.
+    belongs to a pair predicts 4. A few unusual images can move a quarter outside that range.
 """)
 
 # %% tags=["remove-input"]

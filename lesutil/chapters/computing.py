@@ -11,6 +11,13 @@ from lesutil.report.records import Record
 from lesutil.report.style import WIDTH
 from lesutil.report.tables import format_value
 
+_KINDS = {
+    "matrix products": "products",
+    "solves and factorisations": "solves",
+    "other operations": "other",
+    "Python": "Python",
+}
+
 
 def settings(record: Record) -> dict[str, str]:
     """The matmul rates that the cases' shares refer to."""
@@ -127,7 +134,7 @@ def profile_rows(record: Record) -> list[dict[str, str]]:
         gains = {"gain": gain, "kernels alone": gain / kernels, "limit": gain / ours["share"]}
         shown.append(
             {"case": ours["case"]}
-            | {kind: f"{share:.0%}" for kind, share in profile.items()}
-            | {name: f"{times:.3g} times" for name, times in gains.items()}
+            | {heading: f"{profile[kind]:.0%}" for kind, heading in _KINDS.items()}
+            | {name: f"{times:.3g}×" for name, times in gains.items()}
         )
     return shown

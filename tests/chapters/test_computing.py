@@ -31,7 +31,7 @@ def test_a_verdict_follows_the_measured_times(case, words, ratio, verdict):
 def test_the_limit_is_the_gain_at_the_whole_matmul_rate():
     record = with_row(records.load("benchmarks"), "exact_step", 0, seconds=10, share=0.25, case="this one")
     rows = computing.profile_rows(with_row(record, "exact_step", 1, seconds=30))
-    assert [row["limit"] for row in rows if row["case"] == "this one"] == ["12 times"]
+    assert [row["limit"] for row in rows if row["case"] == "this one"] == ["12×"]
 
 
 def test_each_gain_is_for_equal_results():
