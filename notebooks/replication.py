@@ -23,14 +23,14 @@ profile: Profile = "quick"  # quick or paper; this page only draws records
 
 # %% tags=["remove-input"]
 run = start("replication", globals())
-names = ("influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy")
+names = ("influence", "stepwise", "two_layer", "stability", "fine_grained")
 recorded = {name: run.committed(name) for name in names}
 claims = page.claims(recorded)
 groups, found = (
     page.claims_by_experiment(recorded),
     page.evidence(recorded),
 )
-headlines = page.headlines(recorded, claims) | page.rerun_headlines(recorded)
+headlines = page.headlines(claims) | page.rerun_headlines(recorded)
 for name, text in headlines.items():
     run.glue(name, text)  # for the book's first page
 for verdict in verdicts.VERDICTS:

@@ -22,7 +22,6 @@ from lesutil.chapters.replication.verdicts import (
 )
 from lesutil.chapters.stepwise import page as stepwise
 from lesutil.chapters.two_layer.reruns import by_seed, overstated, what_elasticity_adds
-from lesutil.report.findings import alike
 from lesutil.report.records import Record
 from lesutil.report.tables import format_value, spread
 
@@ -146,16 +145,10 @@ def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
     ]
 
 
-def headlines(recorded: Mapping[str, Record], found: Sequence[Claim]) -> dict[str, str]:
-    """The figures that the first page quotes."""
-    refits = recorded["accuracy"].frame("refits.")
-    at_minimiser, true = (refits[refits.source.str.contains(word)] for word in ("minimiser", "true"))
-    factors = true.M_beta.to_numpy() / at_minimiser.M_beta.to_numpy()
+def headlines(found: Sequence[Claim]) -> dict[str, str]:
+    """The tally of the verdicts."""
     counts = Counter(claim.verdict for claim in found)
     return {
-        "worst_over_average": f"{recorded['two_layer'].metrics['M_beta_over_B']:.0f}",
-        "refit_ratio": f"{true[true.model == 'pretrained'].ratio.item():.0f}",
-        "understated": f"{np.min(factors):.0f} to {np.max(factors):.0f}",
         "counted": f"{len(found) - counts[NOT_COUNTED]}",
         "tally": _TALLY.format(*(counts[verdict] for verdict in VERDICTS)),
     }
@@ -170,7 +163,6 @@ def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
         "overstated": f"{median(overstated(by_seed(small), 'M_beta')):.0f}",
         "least_ratio": f"{int(networks.least_ratio[stability.ORDINARY])}",
         "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",
-        "alike": alike(real["MLP"]),
         "uniform_bound": f"{adds['uniform']:.2f}",
         "elastic_bound": f"{adds['elastic']:.2f}",
         "observed_gap": f"{abs(small.metrics['rerun_gap']):.1g}",
