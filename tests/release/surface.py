@@ -64,6 +64,9 @@ def describe_result(result):
         numbers["by_class"] = [result.by_class(stat, True).nan_to_num(7).tolist() for stat in ("mean", "max")]
         numbers["class_names"] = [label.get_text() for label in result.plot(Figure().subplots()).get_xticklabels()]
     if isinstance(result, lesutil.LeaveOneOut):
+        numbers["frame"] = result.to_frame().fillna(7).reset_index().to_dict("list")
+    if isinstance(result, lesutil.LeaveOneOut) and not result.groups:
+        numbers["limits"] = {name: list(ends) for name, ends in result.constants().limits.items()}
         if not result.constants().D_is_M_beta:
             numbers["self_values"] = result.self_values.tolist()
         if result.standard_errors is not None:
