@@ -26,7 +26,7 @@ import torch
 import lesutil
 from lesutil import Recipe
 from lesutil.chapters.two_layer import network as two_layer
-from lesutil.chapters.two_layer import page, reruns
+from lesutil.chapters.two_layer import bounds, page, reruns
 from lesutil.notebook import (
     Count,
     Index,
@@ -57,6 +57,10 @@ rerun_seeds: Count | None = None  # how many of the seeds to rerun: 1 in quick, 
 likely_rows: Count | None = None  # rows to rerun that the estimates rank highest: 24 in quick, 300 in paper
 random_rows: Count | None = None  # rows to rerun that are drawn at random: 8 in quick, 100 in paper
 time_factors: list[Positive] | None = None  # training times to try, as multiples of epochs: 0.1, 1 in quick; up to 20 in paper
+clip_at: Positive = 1.0  # the largest value of the clipped loss
+every_row_sizes: list[Count] | None = None  # values of m at which every row is rerun: 125, 250 in quick; 250 to 10000 in paper
+training_sets: Count | None = None  # fresh training sets on which the true gap is measured: 3 in quick, 40 in paper
+fresh_points: Count | None = None  # points that stand for the whole distribution: 200,000 in quick, a million in paper
 # fmt: on
 
 # %% tags=["hide-input"]
@@ -65,8 +69,13 @@ quick = {
     "likely_rows": 24,
     "random_rows": 8,
     "time_factors": [0.1, 1],
+    "every_row_sizes": [125, 250],
+    "training_sets": 3,
+    "fresh_points": 200_000,
 }
 full = {"likely_rows": 300, "random_rows": 100, "time_factors": [0.04, 0.2, 1, 5, 20]}
+full["every_row_sizes"] = [250, 500, 1000, 2500, 5000, 10_000]
+full |= {"training_sets": 40, "fresh_points": 1_000_000}
 run = start("two_layer", globals(), quick=quick, paper=full)
 two_layer.require_sizes(m, test_points or m, inputs, hidden, run.device, seeds)
 
@@ -252,13 +261,13 @@ def measure_rows(s, recipe, rows, dampings):
 
 
 # %%
-likely, by_seed = {}, []
+likely, chosen, by_seed = {}, {}, []
 for s in list(networks)[:rerun_seeds]:
     damping = 1 / recipe.training_time(m)
     damped = measure_beta(networks[s], *splits[s], l2, damping=damping)
     likely[s] = reruns.likely_largest([damped, betas[s]], likely_rows)
-    chosen = torch.cat([likely[s], reruns.at_random(m, random_rows, s)])
-    by_seed.append(measure_rows(s, recipe, chosen, dampings=[1]))
+    chosen[s] = torch.cat([likely[s], reruns.at_random(m, random_rows, s)])
+    by_seed.append(measure_rows(s, recipe, chosen[s], dampings=[1]))
 
 # %% tags=["hide-input"]
 reruns.keep_reruns(run, by_seed, min(m, random_rows))
@@ -298,6 +307,51 @@ for factor in sorted(time_factors):
 # %% tags=["hide-input"]
 reruns.keep_times(run, by_time)
 run.say(reruns.time_sentence(run.snapshot()))
+
+# %% [markdown]
+# ## In a bounded loss
+#
+# We measure the same training in the squared loss clipped at 1, with every row rerun, at several sizes.
+
+# %%
+algorithm = lesutil.Training(untrained, recipe)
+test = splits[seed][1]
+losses = {"squared": {}, "clipped": {"eval_loss": "clipped", "loss_bound": clip_at}}
+
+
+def constants_at(size, loss, rows=None):
+    examples = two_layer.draw_examples(size, inputs, seed, "train", run.device)
+    result = rerun(algorithm, examples, test, rows=rows, seeds=[seed], **losses[loss])
+    return bounds.constants_of(result, size if rows is None else min(m, random_rows))
+
+
+constants = {}
+for loss in losses:
+    constants[m, loss] = constants_at(m, loss, rows=chosen[seed])
+    for size in every_row_sizes:
+        constants[size, loss] = constants_at(size, loss)
+
+# %%
+fresh = two_layer.draw_examples(fresh_points, inputs, seed, "fresh", run.device)
+
+
+def mean_clipped_loss(network, examples):
+    x, y = examples
+    outputs = torch.cat([network(part).detach() for part in x.split(10_000)])
+    return float((outputs[:, 0] - y).square().clamp(max=clip_at).mean())
+
+
+def true_gap(size, draw):
+    examples = two_layer.draw_examples(size, inputs, seed, f"set {draw}", run.device)
+    network = train(untrained, examples, recipe, seed=seed)
+    return mean_clipped_loss(network, fresh) - mean_clipped_loss(network, examples)
+
+
+sizes = sorted({m, *every_row_sizes})
+gaps = {size: [true_gap(size, draw) for draw in range(training_sets)] for size in sizes}
+
+# %% tags=["hide-input"]
+bounds.keep(run, constants, gaps)
 
 # %% [markdown]
 # ## At the paper's scale
@@ -384,9 +438,9 @@ run.say(
 # [uniform stability](finite_sample.ipynb#theorem-uniform)?
 
 # %% tags=["hide-cell"]
-constants = {name: run.metrics[f"rerun_{name}"] for name in ("M_beta", "B")}
+measured = {name: run.metrics[f"rerun_{name}"] for name in ("M_beta", "B")}
 loose, tight = (
-    lesutil.bounds.compare(m=m, M_l=limit, **constants) for limit in (M_l, 4)
+    lesutil.bounds.compare(m=m, M_l=limit, **measured) for limit in (M_l, 4)
 )
 for name, title in {
     "theorem_3_1": "Theorem 3.1",

@@ -5,7 +5,8 @@ TINY = {
     "influence": _HEADS | {"pretrained_epochs": 2, "random_features_epochs": 2, "linear_epochs": 2},
     "stepwise": {"per_class": 2, "resnet_per_class": 1, "resnet_epochs": [0, 1], "exact_rows": 1}
     | {"linear_epochs": [0, 1], "features_epochs": [0, 1]},
-    "two_layer": {"m": 200, "hidden": 5, "epochs": 2, "seeds": 2},
+    "two_layer": {"m": 200, "hidden": 5, "epochs": 2, "seeds": 2}
+    | {"every_row_sizes": [20], "training_sets": 2, "fresh_points": 500},
     "stability": {"per_class": 4, "pixels": 8, "epochs": 1, "rows": 3, "batch_size": 20}
     | {"ordinary_per_class": 2, "ordinary_runs": 12},
     "noise": {"m": 20, "epochs": 1, "budgets": [1, 2], "truth_seeds": 3},

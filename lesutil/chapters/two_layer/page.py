@@ -14,11 +14,15 @@ from lesutil.chapters.two_layer.network import BETA_BINS, Beta
 from lesutil.report.run import Run
 
 _LABELS = {"M_beta": "M_β", "B_other_axis": "B, averaging over training points", "M_beta_over_B": "M_β / B"}
+_LABELS["own_beta"] = "largest β of a point on itself"
 
 
 def keep_constants(run: Run, betas: Iterable[Beta]) -> list[dict[str, Any]]:
     """Keep each seed's constants, with their medians as metrics. Returns them as a table, beside the paper's."""
-    measured = pd.DataFrame([{**beta.constants(), "B_other_axis": float(beta.test_means.max())} for beta in betas])
+    measured = pd.DataFrame(
+        {**beta.constants(), "B_other_axis": float(beta.test_means.max()), "own_beta": float(beta.diagonal.max())}
+        for beta in betas
+    )
     measured["M_beta_over_B"] = measured.M_beta / measured.B
     printed, rows = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}, []
     run.frame("", measured, medians=True)
