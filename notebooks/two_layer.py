@@ -25,8 +25,8 @@ import torch
 
 import lesutil
 from lesutil import Recipe
-from lesutil.chapters.two_layer import network as two_layer
 from lesutil.chapters.two_layer import bounds, page, reruns
+from lesutil.chapters.two_layer import network as two_layer
 from lesutil.notebook import (
     Count,
     Index,
@@ -74,7 +74,7 @@ quick = {
     "fresh_points": 200_000,
 }
 full = {"likely_rows": 300, "random_rows": 100, "time_factors": [0.04, 0.2, 1, 5, 20]}
-full["every_row_sizes"] = [250, 500, 1000, 2500, 5000, 10_000]
+full["every_row_sizes"] = [250, 1000, 2500, 10_000]
 full |= {"training_sets": 40, "fresh_points": 1_000_000}
 run = start("two_layer", globals(), quick=quick, paper=full)
 two_layer.require_sizes(m, test_points or m, inputs, hidden, run.device, seeds)
