@@ -85,7 +85,9 @@ class Record:
 
 def column_key(table: str, column: str) -> str:
     """An underscore joins them, unless the table's name is empty or ends in a full stop."""
-    return f"{table}{'_' * (table[-1:] not in '.')}{column}"
+    if not table or table.endswith("."):
+        return table + column
+    return f"{table}_{column}"
 
 
 def read(path: Path) -> Record:

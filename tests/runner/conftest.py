@@ -39,6 +39,7 @@ log: str = ""  # a folder in which each execution leaves its process id
 # %%
 import json, os, pathlib, time
 
+log = log or os.environ.get("LIGHT_LOG", "")
 if log:
     pathlib.Path(log, f"{x}-{os.getpid()}").write_text(str(os.getppid()))
     while pathlib.Path(log, "wait").exists():

@@ -47,9 +47,8 @@ def run_notebooks(notebooks: Sequence[Notebook], settings: Mapping[str, Any], ro
         values = notebook.declared_among(settings)
         folder, key = RunFolder(out / notebook.name), reuse.run_key(notebook, values, data, root)
         unchanged = reuse.kept_key(folder) == key
-        print(
-            f"[{next(numbers)}/{len(notebooks)}] {notebook.name}{': unchanged' * unchanged}\n", end="", file=sys.stderr
-        )
+        state = ": unchanged" if unchanged else ""
+        sys.stderr.write(f"[{next(numbers)}/{len(notebooks)}] {notebook.name}{state}\n")
         if not unchanged:
             started = time.perf_counter()
             terminal, threads = (sys.stderr, None) if alone else (None, {"OMP_NUM_THREADS": "1"})

@@ -72,7 +72,8 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     out, log = tmp_path / "out", tmp_path / "log"
     log.mkdir()
-    words = ["sweep", light, "-p", "log", log, "--workers", "2", "--out", out]
+    monkeypatch.setenv("LIGHT_LOG", str(log))  # as a parameter, a folder that changes would change the run's key
+    words = ["sweep", light, "--workers", "2", "--out", out]
     status, printed = lesutil(*words, "--grid", "x=0,2")
     assert status == 1 and "1 of 2 points failed: x=0.0" in printed and "Traceback" not in printed
     failed, done = table(out)
