@@ -17,6 +17,7 @@ from pretend_gpu import pretend_gpu  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
 from torchvision.datasets import CIFAR10  # noqa: E402
 
+from lesutil.data import download  # noqa: E402
 from lesutil.data.weights import IMAGENET_WEIGHTS, STARTING_WEIGHTS  # noqa: E402
 from lesutil.models.resnet import random_body  # noqa: E402
 
@@ -67,6 +68,13 @@ def serve(monkeypatch, tmp_path_factory):
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A silent server is given up after a second."""
+    monkeypatch.setattr(download, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1)
 
 
 def _transformers_name(name):

@@ -22,10 +22,6 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
     yield from _bar(label, iterable=items, total=total)
 
 
-def byte_bar(label: str, done: int, total: int | None) -> tqdm:
-    return _bar(label, initial=done, total=total, unit="B", unit_scale=True)
-
-
 def row_bar(label: str, total: int) -> tqdm:
     return _bar(label, total=total)
 

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, is_disk_full, raise_if_out_of_memory
 from lesutil.base.seeds import seeded
-from lesutil.data.download import SILENCE_SECONDS, reason
+from lesutil.data.download import limited_silence, reason
 from lesutil.data.weights import IMAGENET_WEIGHTS
 from lesutil.models.checkpoints import load_body, read_checkpoint
 from lesutil.models.pretrained import hub_file
@@ -121,10 +120,9 @@ def _candidates(name: str) -> list[tuple[str, str]]:
 
 
 def _published(library: str, model: str) -> Backbone:
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(SILENCE_SECONDS)  # torchvision's download has no time limit of its own
     try:
-        return _BUILDERS[library](model, pretrained=True)
+        with limited_silence():
+            return _BUILDERS[library](model, pretrained=True)
     except Exception as error:  # each library passes on the errors of its own HTTP client
         raise_if_out_of_memory(error)
         if is_disk_full(error) or type(error) is InputError:
@@ -133,8 +131,6 @@ def _published(library: str, model: str) -> Backbone:
             f"The weights of {library}/{model} could not be had ({reason(error)}). "
             "To use a local copy, give its path as the weights parameter."
         ) from None
-    finally:
-        socket.setdefaulttimeout(before)
 
 
 def _from_file(candidates: Sequence[tuple[str, str]], file: str) -> Backbone:

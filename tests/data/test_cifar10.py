@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from loopback import as_parquet, data_set_files
 from torchvision.datasets import CIFAR10
 
 from lesutil.base.cache import Cache
 from lesutil.base.errors import InputError
-from lesutil.data import cifar10, download, sources
+from lesutil.data import cifar10, sources
 from lesutil.data.settling import settling
 
 IMAGES = torch.randint(256, (30, 3, 32, 32), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -50,10 +50,10 @@ def test_the_hub_comes_first_and_is_asked_once(serve, official, load, cache, cac
     assert torch.equal(torch.cat([data.train.labels, data.test.labels]), LABELS)
     again = load("cifar10", cache)
     assert "downloaded now" in data.origin and "in the cache" in again.origin and again.hash == data.hash
-    assert len(hub.requests) == 4 and not official.requests
+    assert hub.starts == [0, 0] and not official.requests
 
 
-@pytest.mark.parametrize(("behaviour", "cause"), [("wrong", "hash"), ("429", "HTTP 429")])
+@pytest.mark.parametrize(("behaviour", "cause"), [("wrong", "hash"), ("404", "404")])
 def test_the_archive_comes_second_and_then_keeps_its_place(serve, official, load, cache, behaviour, cause):
     serve(FILES, hub=True, get=[behaviour])
     data = load(None, cache)
@@ -73,7 +73,7 @@ def test_a_copy_in_the_hubs_own_cache_is_used(serve, load, cache):
 def test_a_damaged_download_is_fetched_again_with_a_note(serve, load, cache):
     serve(FILES, hub=True)
     good = load(None, cache)
-    file = next(cache.folder.glob("downloads/*/test-*"))
+    file = next(Path(constants.HF_HUB_CACHE).rglob("test-*.parquet"))
     file.write_bytes(file.read_bytes()[:-1] + b"!")
     with pytest.warns(UserWarning, match="test-00000.* is damaged"):
         assert load(None, cache).hash == good.hash
@@ -85,14 +85,13 @@ def test_a_cache_that_takes_no_download_is_passed_by(serve, load, cache):
     assert load(None, cache).is_cifar10
 
 
-def test_silent_sources_are_each_tried_once_for_a_whole_command(serve, official, load, cache, monkeypatch):
-    assert 3 * download.SILENCE_SECONDS < 50  # the two sources and the weights, within a minute
-    monkeypatch.setattr(download, "SILENCE_SECONDS", 0.3)
-    hub, official.behaviours["GET"] = serve(FILES, hub=True, head=["silent"]), ["silent"]
+def test_silent_sources_are_each_tried_once_for_a_whole_command(serve, official, load, cache, impatient):
+    hub = serve(FILES, hub=True, head=["silent"])
+    official.behaviours = {"HEAD": ["silent"], "GET": ["silent"]}
     with settling():
         notices = {load(None, cache).notice for _ in range(3)}
     assert len(hub.requests) == len(official.requests) == len(notices) == 1
-    assert notices.pop().count("silent") == 2
+    assert notices.pop().count("timed out") == 2
 
 
 @pytest.mark.parametrize(

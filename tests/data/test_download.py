@@ -1,50 +1,36 @@
-"""Both ways to fetch a file, against servers that misbehave."""
+"""Both ways to fetch a file, against servers that misbehave, and the hub's cache as its client keeps it."""
 
 import hashlib
 import shutil
+import socket
 import ssl
 import subprocess
-import urllib.error
-from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
+from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
+from torchvision.datasets import CIFAR10
 
-from lesutil.data import download, hub
-from lesutil.data.download import Checksum, DownloadError
+from lesutil.data import cifar10, hub
+from lesutil.data.download import DownloadError
 
 CONTENT = bytes(range(256)) * 900
-TENTH = len(CONTENT) // 10 + 1
+MODEL = {"/a/b/resolve/main/file": CONTENT}
 
 
-@pytest.fixture(params=["plain", "hub"])
-def source(request, serve, tmp_path):
+@pytest.fixture(params=["archive", "hub"])
+def source(request, serve, tmp_path, monkeypatch):
     """Starts a server, and gives it with a function that fetches its one file."""
 
     def start(*get, **options):
         if request.param == "hub":
-            server = serve({"/datasets/a/b/resolve/main/file": CONTENT}, hub=True, get=get, **options)
-            return server, lambda: (hub.fetch_data_set("a/b", ["file"], tmp_path / "got") / "file").read_bytes()
-        server, checksum = (
-            serve({"/file": CONTENT}, get=get, **options),
-            Checksum("md5", hashlib.md5(CONTENT).hexdigest()),
-        )
-        return server, lambda: download.fetch(f"{server.address}/file", tmp_path / "got/file", checksum).read_bytes()
+            return serve(MODEL, hub=True, get=get, **options), lambda: hub.model_file("a/b", "file").path.read_bytes()
+        server = serve({"/file": CONTENT}, get=get, **options)
+        monkeypatch.setattr(CIFAR10, "url", f"{server.address}/file")
+        monkeypatch.setattr(CIFAR10, "tgz_md5", hashlib.md5(CONTENT).hexdigest())
+        return server, lambda: cifar10._download_archive(tmp_path / "got/file").read_bytes()
 
     return start
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(download, "SILENCE_SECONDS", 1)
-
-
-@pytest.mark.parametrize("behaviour", ["good", "no length"])
-def test_fetched_once_and_again_if_damaged(source, tmp_path, behaviour):
-    server, fetch = source(behaviour)
-    assert fetch() == fetch() == CONTENT and server.starts == [0]
-    (tmp_path / "got/file").write_bytes(b"damaged")
-    assert fetch() == CONTENT
 
 
 def test_a_slow_server_may_take_longer_in_all_than_it_may_be_silent(source, impatient):
@@ -52,58 +38,32 @@ def test_a_slow_server_may_take_longer_in_all_than_it_may_be_silent(source, impa
     assert fetch() == CONTENT and server.starts == [0]
 
 
-def test_a_stream_that_is_always_cut_is_resumed_each_time(source):
-    server, fetch = source("cut")
-    assert fetch() == CONTENT and server.starts == list(range(0, len(CONTENT), TENTH))
-
-
-def test_silence_ends_a_download_and_the_next_one_goes_on_from_there(source, impatient, tmp_path):
-    server, fetch = source("hangs", "silent", "good")
-    with pytest.raises(DownloadError, match="silent for 1 seconds"):
+def test_a_silent_server_is_given_up(source, impatient):
+    _, fetch = source("silent", head=["silent"])
+    with pytest.raises(DownloadError, match="timed out"):
         fetch()
-    assert not (tmp_path / "got/file").exists()
-    assert fetch() == CONTENT and server.starts == [0, TENTH, TENTH]
+    assert socket.getdefaulttimeout() is None
 
 
-def test_a_server_that_cannot_resume_starts_afresh(source):
-    assert source("cut", "no ranges")[1]() == CONTENT
-
-
-def test_a_server_that_never_gets_further_is_given_up(source):
-    with pytest.raises(DownloadError, match="cut short|complete message"):
-        source("cut, no ranges")[1]()
-
-
-def test_a_busy_server_is_asked_again(source):
-    assert source("429", "503", "cut", "429", "good", head=["429", "good"])[1]() == CONTENT
-
-
-@pytest.mark.parametrize(("behaviour", "cause"), [("429", "HTTP 429"), ("404", "HTTP 404"), ("wrong", "hash")])
-def test_a_failure_gives_its_cause_and_keeps_no_bytes(source, tmp_path, behaviour, cause):
+@pytest.mark.parametrize(("behaviour", "cause"), [("404", "404"), ("wrong", "hash|corrupted")])
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+def test_a_failure_gives_its_cause_and_does_not_spoil_the_next_try(source, behaviour, cause):
+    _, fetch = source(behaviour, "good")
     with pytest.raises(DownloadError, match=cause):
-        source(behaviour)[1]()
-    assert not any(path.stat().st_size for path in (tmp_path / "got").iterdir())
-
-
-@pytest.mark.parametrize("left", [b"damaged", CONTENT * 2], ids=["short", "long"])
-def test_damaged_bytes_of_an_earlier_try_are_not_the_sources_fault(source, tmp_path, left):
-    _, fetch = source("cut", "404", "good")
-    with pytest.raises(DownloadError):
         fetch()
-    next((tmp_path / "got").glob("*.partial")).write_bytes(left)
     assert fetch() == CONTENT
 
 
-def test_two_runs_at_once_share_one_download(source):
-    server, fetch = source("slow")
-    with ThreadPoolExecutor(2) as pool:
-        assert [future.result() for future in [pool.submit(fetch), pool.submit(fetch)]] == [CONTENT] * 2
-    assert server.starts == [0]
+@pytest.mark.parametrize("source", ["archive"], indirect=True)
+def test_an_archive_that_is_cut_short_leaves_no_file(source, tmp_path):
+    with pytest.raises(DownloadError, match="corrupted"):
+        source("cut")[1]()
+    assert not list((tmp_path / "got").iterdir())
 
 
 def test_a_full_disk_is_not_taken_for_a_failed_source(source, full_disk):
     _, fetch = source("good")
-    with full_disk(), pytest.raises(OSError, match="too large.*got"):
+    with full_disk(), pytest.raises(OSError, match="too large.*(got|hub)"):
         fetch()
 
 
@@ -119,7 +79,24 @@ def test_a_bad_certificate_is_refused(source, tmp_path):
     assert not server.requests
 
 
-def test_the_hubs_own_header_names_the_pause(monkeypatch):
-    pauses, busy = [], urllib.error.HTTPError("", 429, "", {"RateLimit": '"resolvers";r=0;t=120'}, None)
-    monkeypatch.setattr("time.sleep", pauses.append)
-    assert download.ask(mock.Mock(side_effect=[busy, "answer"])) == "answer" and pauses == [120]
+@pytest.fixture
+def shared_blob(serve, monkeypatch):
+    """A downloaded file, moved on to a store that repositories share, under a name that is not its SHA-256."""
+    serve(MODEL, hub=True)
+    blob = hub.model_file("a/b", "file").path.resolve()
+    shared = blob.rename(Path(constants.HF_HUB_CACHE, "c" * 64))
+    blob.symlink_to(shared)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    return shared
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_in_the_shared_store_is_used_offline(shared_blob):
+    assert hub.model_file("a/b", "file").path.resolve() == shared_blob
+
+
+def test_a_damaged_file_in_the_shared_store_is_neither_used_nor_deleted(shared_blob):
+    shared_blob.write_bytes(CONTENT[::-1])
+    with pytest.warns(UserWarning, match="damaged"), pytest.raises(DownloadError, match="offline"):
+        hub.model_file("a/b", "file")
+    assert shared_blob.exists()

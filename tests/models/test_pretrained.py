@@ -7,7 +7,6 @@ from safetensors.torch import load_file, save
 from torch.nn import functional
 from torchvision.models import resnet18
 
-from lesutil.data import download
 from lesutil.data.weights import IMAGENET_WEIGHTS
 from lesutil.models import pretrained
 
@@ -23,7 +22,7 @@ def test_weights_on_disk_need_no_network(stand_in_weights):
 
 
 def test_a_busy_hub_is_asked_again_and_a_damaged_file_fetched_again(serve):
-    hub = serve(FILES, hub=True, head=["429", "good"])
+    hub = serve(FILES, hub=True, head=["429", "429", "good"])
     for _ in range(2):
         assert pretrained.imagenet_weights()["w"].tolist() == [0, 1, 2, 3, 4]
     assert hub.starts == [0]
@@ -34,10 +33,9 @@ def test_a_busy_hub_is_asked_again_and_a_damaged_file_fetched_again(serve):
 
 @pytest.mark.parametrize(
     ("behaviour", "cause"),
-    [({"head": ["silent"]}, "silent"), ({"head": ["429"]}, "HTTP 429"), ({"get": ["wrong", "good"]}, "hash")],
+    [({"head": ["silent"]}, "timed out"), ({"head": ["404"]}, "404"), ({"get": ["wrong", "good"]}, "hash")],
 )
-def test_weights_that_cannot_be_had_say_why(serve, monkeypatch, behaviour, cause):
-    monkeypatch.setattr(download, "SILENCE_SECONDS", 1)
+def test_weights_that_cannot_be_had_say_why(serve, impatient, behaviour, cause):
     hub = serve(FILES, hub=True, **behaviour)
     with pytest.warns(UserWarning, match=cause):
         assert pretrained.imagenet_body() is None
