@@ -6,12 +6,15 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import takewhile
 
 # How the caller's own code fails. The pretend GPU of the tests relies on AssertionError not being among them.
 FAILURES = (RuntimeError, ValueError, TypeError, LookupError, AttributeError)
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|_ALLOC_FAILED|bad_alloc")
+_DOUBTS: ContextVar[list[str] | None] = ContextVar("doubts", default=None)
 
 
 class InputError(ValueError):
@@ -53,8 +56,29 @@ def blame(what: str, error: Exception) -> InputError:
     return InputError(f"{what}: {error}{hint}")
 
 
+@contextmanager
+def collecting_doubts() -> Iterator[None]:
+    """Keep every doubt that is raised inside, for the result. A call within another adds to the outer one's."""
+    outer = _DOUBTS.get()
+    token = _DOUBTS.set([] if outer is None else outer)
+    try:
+        yield
+    finally:
+        _DOUBTS.reset(token)
+
+
+def doubts_so_far() -> tuple[str, ...]:
+    """The doubts that the running call has raised, in their order."""
+    return tuple(_DOUBTS.get() or ())
+
+
 def warn_of_doubt(message: str) -> None:
-    """An UnsafeEstimateWarning, which points at the caller's own line."""
+    """Give an UnsafeEstimateWarning at the caller's own line, once in a call, and keep it for the result."""
+    doubts = _DOUBTS.get()
+    if doubts is not None:
+        if message in doubts:
+            return
+        doubts.append(message)
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = len(list(takewhile(lambda name: name.startswith(("lesutil.", "contextlib")), frames)))
     warnings.warn(message, UnsafeEstimateWarning, stacklevel=inside + 1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lesutil.base.cache import Cache
-from lesutil.base.errors import InputError, warn_of_doubt
+from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.base.progress import row_bar
 from lesutil.inputs.setup import Setup, measuring
 from lesutil.inputs.setup import prepare as prepare
@@ -59,6 +59,7 @@ class Estimator:
         """After each pass: let go of large arrays that can be made again."""
 
 
+@collecting_doubts()
 @measuring()
 def measure(setup: Setup, estimator: Estimator) -> Any:
     """The estimator's `result`, for the rows that the setup asks for."""
@@ -86,6 +87,7 @@ def result_of(setup: Setup, result: type[Sensitivity], matrix: Matrix, facts: di
     classes = setup.classes and replace(setup.classes, train=setup.classes.train[rows])
     if classes is None and labels[0].shape[1] == labels[1].shape[1] == 1:
         about["targets"] = labels[0][rows, 0].double(), labels[1][:, 0].double()
+    about["doubts"] = [*setup.doubts, *doubts_so_far()]
     about["details"] = about.get("details", {}) | {"origin": setup.origin}
     return result(
         matrix, rows, classes, _facts(setup, facts), index=setup.train.index, test_index=setup.test.index, **about

@@ -7,7 +7,7 @@ so that a mistake is found before the long work. Read, they are `Data`. With the
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from lesutil.base.cache import Cache
 from lesutil.base.device import resolve_device
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far
 from lesutil.base.fingerprint import NoFingerprint, fingerprint
 from lesutil.base.precision import full_precision
 from lesutil.inputs.arguments import Selection, selected_rows
@@ -98,6 +98,7 @@ class Setup(Data):
 
     losses: Losses
     model_copy: Network | None
+    doubts: tuple[str, ...] = ()  # that `prepare` raised, for every result that is measured from this
 
     @property
     def network(self) -> Network:
@@ -215,6 +216,7 @@ class Sources:
         return Data(train, test, *selection, names, has_names, self.device, self.cache, origin)
 
 
+@collecting_doubts()
 @measuring()
 def prepare(
     model: nn.Module,
@@ -231,7 +233,8 @@ def prepare(
     """A `Setup` with every row held in memory. The options are `rows`, `class_names`, `device` and `cache`."""
     sources = Sources.open(train, test, **options)
     network = sources.network(model, dtype)
-    return sources.read(network, Losses.of(network.output_shape, loss, eval_loss, loss_bound, loss_names))
+    setup = sources.read(network, Losses.of(network.output_shape, loss, eval_loss, loss_bound, loss_names))
+    return replace(setup, doubts=doubts_so_far())
 
 
 def _require_a_name_each(names: tuple[str, ...] | None, are_labels: bool, loss: Loss) -> None:

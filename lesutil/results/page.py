@@ -133,6 +133,8 @@ def _how_sure(overview: Overview, constants: Constants | None) -> str:
         )
     if "margin" in overview.columns:
         return f"The training is random, so each effect below has its margin, from {facts['runs']:,} runs."
+    if facts.get("method") == "true reruns" and overview.cautions:
+        return "The model was trained again without each, but there is reason to doubt the figures: see below."
     if facts.get("method") == "true reruns":
         return "These are exact for this data: the model was trained again without each, and chance plays no part."
     return (

@@ -80,6 +80,7 @@ class Sensitivity:
         *,
         kind: str = "sgd_step",
         cautions: Sequence[str] = (),
+        doubts: Sequence[str] = (),  # all that the call warned of
         source: Any = None,
         index: Iterable[Any] | None = None,  # the user's name for each of the m training examples
         test_index: Iterable[Any] | None = None,
@@ -98,7 +99,8 @@ class Sensitivity:
         }
         self._names, self._targets = {name: each for name, each in named.items() if each is not None}, targets
         self._matrix, self._rows, self._classes, self._facts = matrix, rows, classes, dict(facts)
-        self._kind, self._cautions = kind, list(cautions)
+        self._doubts = [doubt for doubt in dict.fromkeys(doubts) if doubt not in cautions]
+        self._kind, self._cautions = kind, [*self._doubts, *cautions]
         self._source = source  # an estimator that can still refit, and has facts that wait to be asked for
         self._details, self._extras = (
             dict(details or {}),
@@ -120,7 +122,7 @@ class Sensitivity:
         """The method, its settings and its diagnostics, as plain values. Printing the result shows them."""
         if self._source is not None and (late := self._source.late_facts(self._facts, self._rows, self._by_row)):
             self._facts |= late
-            self._cautions = self._source.cautions(self._facts, self._by_row())
+            self._cautions = [*self._doubts, *self._source.cautions(self._facts, self._by_row())]
         return dict(self._facts)
 
     @property

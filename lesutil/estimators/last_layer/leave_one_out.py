@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lesutil.base.cache import NO_CACHE, Cache
 from lesutil.base.device import workspace
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.base.float64_speed import forecast
 from lesutil.estimators.core import measure
 from lesutil.estimators.last_layer.auto import Auto
@@ -32,6 +32,7 @@ from lesutil.results.sensitivity import WHOLE_MODEL
 METHODS = ("auto", "influence", "newton", "retrain")
 
 
+@collecting_doubts()
 def leave_one_out(
     model: nn.Module,
     train: Any,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lesutil.base.device import require_memory
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.base.progress import forecast_runs
 from lesutil.estimators.reruns.bank import Bank
 from lesutil.estimators.reruns.kinds import Prepared, prepared
@@ -32,6 +32,7 @@ _MOST_SEEDS = 10**6
 _RUNS_A_ROW, _FEWEST_BY_DEFAULT = 5, 300
 
 
+@collecting_doubts()
 def rerun(
     algorithm: Any,
     train: Any,

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.device import require_memory
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.estimators.core import Estimator, measure
 from lesutil.estimators.step.exact import exact_steps
 from lesutil.estimators.step.first_order import FirstOrder
@@ -23,6 +23,7 @@ from lesutil.results.sensitivity import Sensitivity
 METHODS = {"exact": exact_steps, "first-order": FirstOrder}
 
 
+@collecting_doubts()
 def sgd_step(
     model: nn.Module,
     train: Any,
