@@ -11,7 +11,7 @@ permissions:
 
 jobs:
   check:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04 # pinned, since the image decides which Coq is installed
     timeout-minutes: 60
     env:
       LESUTIL_DATA: cifar10 # named, so that a failed download fails the job instead of publishing the digits
@@ -46,7 +46,7 @@ jobs:
   publish:
     if: github.ref == 'refs/heads/main' && github.event_name != 'pull_request'
     needs: check
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     concurrency: pages
     permissions:
       pages: write
@@ -62,7 +62,7 @@ jobs:
   notebooks:
     if: github.ref == 'refs/heads/main' && github.event_name != 'pull_request'
     needs: check
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     concurrency: notebooks
     permissions:
       contents: write

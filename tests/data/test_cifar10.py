@@ -59,7 +59,8 @@ def test_the_archive_comes_second_and_then_keeps_its_place(serve, official, load
     data = load(None, cache)
     assert data.class_names == ("cat", "dog") and cause in data.origin
     hub = serve(FILES, hub=True)
-    assert load(None, cache).hash == data.hash and not hub.requests and official.starts == [0]
+    official.requests.clear()
+    assert load(None, cache).hash == data.hash and not hub.requests and not official.requests
 
 
 def test_a_copy_in_the_hubs_own_cache_is_used(serve, load, cache):

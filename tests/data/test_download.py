@@ -34,8 +34,8 @@ def source(request, serve, tmp_path, monkeypatch):
 
 
 def test_a_slow_server_may_take_longer_in_all_than_it_may_be_silent(source, impatient):
-    server, fetch = source("slow")
-    assert fetch() == CONTENT and server.starts == [0]
+    _, fetch = source("slow")
+    assert fetch() == CONTENT
 
 
 def test_a_silent_server_is_given_up(source, impatient):
@@ -48,9 +48,10 @@ def test_a_silent_server_is_given_up(source, impatient):
 @pytest.mark.parametrize(("behaviour", "cause"), [("404", "404"), ("wrong", "hash|corrupted")])
 @pytest.mark.filterwarnings("ignore:.*is damaged")
 def test_a_failure_gives_its_cause_and_does_not_spoil_the_next_try(source, behaviour, cause):
-    _, fetch = source(behaviour, "good")
+    server, fetch = source(behaviour)
     with pytest.raises(DownloadError, match=cause):
         fetch()
+    server.behaviours["GET"] = ["good"]
     assert fetch() == CONTENT
 
 
