@@ -1,8 +1,8 @@
 from . import bounds as bounds
+from .algorithms.loop import Loop as Loop
 from .base.errors import InputError as InputError
 from .base.errors import UnsafeEstimateWarning as UnsafeEstimateWarning
 from .estimators.last_layer.leave_one_out import leave_one_out as leave_one_out
-from .estimators.reruns.loop import Loop as Loop
 from .estimators.reruns.rerun import rerun as rerun
 from .estimators.step.sgd_step import sgd_step as sgd_step
 from .results.elasticity import Elasticity as Elasticity

@@ -13,7 +13,10 @@ from lesutil.base.checkout import source_root
 
 PACKAGE = Path(lesutil.__file__).parent
 # Each part may use those after it.
-LAYERS = "runner chapters notebook report models data estimators results bounds theory training inputs base".split()  # noqa: SIM905
+LAYERS = [
+    *("runner", "chapters", "notebook", "report", "models", "data"),
+    *("estimators", "bank", "algorithms", "results", "bounds", "theory", "training", "inputs", "base"),
+]
 WAYS_TO_MEASURE = {"last_layer", "step", "reruns"}
 
 

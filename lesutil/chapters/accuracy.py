@@ -11,10 +11,10 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from lesutil.algorithms.kinds import of_training
 from lesutil.base.cache import Cache
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import finished_head as finished_head
-from lesutil.estimators.reruns.kinds import of_training
 from lesutil.estimators.reruns.plan import Budget
 from lesutil.estimators.reruns.rerun import measure_reruns
 from lesutil.estimators.reruns.units import units_of

@@ -11,7 +11,7 @@ from typing import NamedTuple, SupportsFloat
 import torch
 from torch import Tensor
 
-from lesutil.estimators.reruns.algorithm import KEPT_SHARE
+from lesutil.algorithms.algorithm import KEPT_SHARE
 from lesutil.estimators.reruns.tally import OWN, SIZE, TESTS, Removals, Tally
 from lesutil.results.limits import Evidence, Reading, student
 

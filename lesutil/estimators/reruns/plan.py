@@ -14,11 +14,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lesutil.algorithms.algorithm import Change, Run
+from lesutil.bank.scoring import Scoring
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import derived_seed, generator
 from lesutil.estimators.reruns import evidence
-from lesutil.estimators.reruns.algorithm import Change, Run
-from lesutil.estimators.reruns.scoring import Scoring
 from lesutil.estimators.reruns.tally import OWN, PARTS, SIZE, TESTS, Removals, Subsets, Tally, parts_of_round
 from lesutil.results.limits import Evidence
 

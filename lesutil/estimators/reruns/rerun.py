@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lesutil.algorithms.kinds import Prepared, prepared
+from lesutil.bank.bank import Bank
+from lesutil.bank.scoring import Scoring, as_logits, gives_probabilities
+from lesutil.bank.workers import quiet_replacements
 from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.base.progress import forecast_runs
-from lesutil.estimators.reruns.bank import Bank
-from lesutil.estimators.reruns.kinds import Prepared, prepared
 from lesutil.estimators.reruns.plan import FEWEST_RUNS, PROBE_RUNS, Budget, Findings, Plan
 from lesutil.estimators.reruns.result import result_from
-from lesutil.estimators.reruns.scoring import Scoring, as_logits, gives_probabilities
 from lesutil.estimators.reruns.tally import TESTS
 from lesutil.estimators.reruns.units import Units, units_of
-from lesutil.estimators.reruns.workers import quiet_replacements
 from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lesutil.algorithms.algorithm import Algorithm
+from lesutil.bank.scoring import Scoring
 from lesutil.estimators.core import result_of
-from lesutil.estimators.reruns.algorithm import Algorithm
 from lesutil.estimators.reruns.plan import MOSTLY_NOISE, Findings
-from lesutil.estimators.reruns.scoring import Scoring
 from lesutil.estimators.reruns.tally import EFFECT, HELD_OUT, OWN, TESTS
 from lesutil.estimators.reruns.units import Units
 from lesutil.inputs.batches import as_tensor

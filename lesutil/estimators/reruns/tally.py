@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lesutil.algorithms.algorithm import KEPT_SHARE
 from lesutil.base.seeds import generator
-from lesutil.estimators.reruns.algorithm import KEPT_SHARE
 
 # A tally's first columns. The test points follow.
 HELD_OUT, OWN, EFFECT, SIZE, TESTS = 0, 1, 2, 3, slice(4, None)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lesutil.algorithms.algorithm import Change
+from lesutil.algorithms.kinds import Prepared
 from lesutil.base.errors import InputError, warn_of_doubt
-from lesutil.estimators.reruns.algorithm import Change
-from lesutil.estimators.reruns.kinds import Prepared
 from lesutil.results.names import Names
 
 

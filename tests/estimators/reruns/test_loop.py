@@ -9,8 +9,8 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import lesutil
+from lesutil.algorithms.loop import StandIns
 from lesutil.base.seeds import seeded
-from lesutil.estimators.reruns.loop import StandIns
 
 pytestmark = pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning", "ignore:The largest change")
 X = torch.randn(90, 6, generator=torch.Generator().manual_seed(0))

@@ -17,9 +17,9 @@ from torch import nn
 from torch.nn import functional
 
 import lesutil
+from lesutil.algorithms import torch_runs
 from lesutil.base.seeds import seeded
 from lesutil.chapters.two_layer.network import TwoLayer
-from lesutil.estimators.reruns import torch_runs
 from lesutil.training import chain
 from lesutil.training.course import epoch_order
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils import data
 
+from lesutil.algorithms.algorithm import WHOLE, Change, Outputs, Run, naming
+from lesutil.algorithms.functions import OwnCode, Predict, moved_to, takes
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import derived_seed, keeping_randomness, reseed
-from lesutil.estimators.reruns.algorithm import WHOLE, Change, Outputs, Run, naming
-from lesutil.estimators.reruns.functions import OwnCode, Predict, moved_to, takes
 from lesutil.inputs.examples import is_data_set
 from lesutil.inputs.rows import Inputs, Rows
 from lesutil.inputs.setup import Data, Side

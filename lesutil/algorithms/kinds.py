@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from lesutil.algorithms import scikit
+from lesutil.algorithms.algorithm import Algorithm
+from lesutil.algorithms.functions import FunctionRuns, takes
+from lesutil.algorithms.loop import Loop, LoopRuns, dataset_of
+from lesutil.algorithms.torch_runs import TorchRuns
 from lesutil.base.errors import InputError
-from lesutil.estimators.reruns import scikit
-from lesutil.estimators.reruns.algorithm import Algorithm
-from lesutil.estimators.reruns.functions import FunctionRuns, takes
-from lesutil.estimators.reruns.loop import Loop, LoopRuns, dataset_of
-from lesutil.estimators.reruns.torch_runs import TorchRuns
 from lesutil.inputs.as_given import read_as_given
 from lesutil.inputs.losses import RERUN_LOSS_NAMES
 from lesutil.inputs.objective import Loss, Losses

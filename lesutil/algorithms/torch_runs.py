@@ -9,11 +9,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from lesutil.algorithms.algorithm import KEPT_SHARE, WHOLE, Algorithm, Change, Outputs, Run
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.device import block_size, cache_bytes, require_memory
 from lesutil.base.errors import FAILURES, InputError, blame, raise_if_out_of_memory
 from lesutil.base.seeds import reseed
-from lesutil.estimators.reruns.algorithm import KEPT_SHARE, WHOLE, Algorithm, Change, Outputs, Run
 from lesutil.inputs.copying import copy_to_train, has_gradient_hooks, private_copy
 from lesutil.inputs.rows import Inputs
 from lesutil.inputs.setup import Setup

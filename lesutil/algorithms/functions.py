@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map
 
+from lesutil.algorithms.algorithm import Algorithm, Change, Outputs, Run
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import keeping_randomness, reseed
-from lesutil.estimators.reruns.algorithm import Algorithm, Change, Outputs, Run
 from lesutil.inputs.as_given import AsGiven
 from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.setup import Data

@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Run, naming
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import keeping_randomness
-from lesutil.estimators.reruns.algorithm import Algorithm, Outputs, Run, naming
 
 Job = Sequence[Run]  # one run, or several that go side by side
 _VERDICTS: dict[str, bool] = {}  # in a worker: for each call, whether its sentinel matched

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Run
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import derived_seed, reseed
-from lesutil.estimators.reruns.algorithm import Algorithm, Outputs, Run
 
 _METHODS = {
     "cross_entropy": "predict_proba",

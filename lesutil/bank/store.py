@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lesutil.algorithms.algorithm import Outputs
 from lesutil.base.cache import Cache
-from lesutil.estimators.reruns.algorithm import Outputs
 
 _TABLE = "CREATE TABLE IF NOT EXISTS runs (name, generation, header, data, sum, PRIMARY KEY (name, generation))"
 _PATIENCE = 0.02  # seconds for which quick runs wait to be written together

@@ -14,11 +14,11 @@ from itertools import groupby
 
 import numpy as np
 
+from lesutil.algorithms.algorithm import WHOLE, Algorithm, Outputs, Run
+from lesutil.bank.store import Kept, Store
+from lesutil.bank.workers import Job, Sentinel, Workers, distance, make
 from lesutil.base.errors import InputError, warn_of_doubt
 from lesutil.base.progress import row_bar
-from lesutil.estimators.reruns.algorithm import WHOLE, Algorithm, Outputs, Run
-from lesutil.estimators.reruns.store import Kept, Store
-from lesutil.estimators.reruns.workers import Job, Sentinel, Workers, distance, make
 from lesutil.inputs.setup import Data
 
 _REFERENCE = "reference"  # in the store: the run by which a generation is known

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lesutil.estimators.reruns.algorithm import Outputs, Run
-from lesutil.estimators.reruns.bank import Bank
+from lesutil.algorithms.algorithm import Outputs, Run
+from lesutil.bank.bank import Bank
 from lesutil.inputs.labels import count_right
 from lesutil.inputs.setup import Setup
 
