@@ -43,7 +43,14 @@ def seeded(seed: int, purpose: str) -> Iterator[None]:
 @contextmanager
 def keeping_randomness() -> Iterator[None]:
     """Whatever is drawn or seeded inside, the global generators of torch, NumPy and Python are put back."""
-    with _OWNER, ExitStack() as undo:
+    with _OWNER, undoing_draws():
+        yield
+
+
+@contextmanager
+def undoing_draws() -> Iterator[None]:
+    """As `keeping_randomness`, for code that a run calls, perhaps from a thread of its own. So it takes no lock."""
+    with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         if torch := sys.modules.get("torch"):
