@@ -33,6 +33,7 @@ from lesutil.notebook import (
     Profile,
     extract,
     literal,
+    number,
     seeded,
     start,
 )
@@ -147,7 +148,7 @@ run.figure(
     alt=f"The error of influence and of Newton steps on {len(sample)} training images, and the largest change by each method.",
     caption="How far each estimate is from true refits, as the penalty falls. Lower is better.",
 )
-run.say(literal(accuracy.error_sentence(run.snapshot())))
+run.table("errors", accuracy.error_rows(run.snapshot()))
 
 # %% [markdown]
 # ## 2. Class maps from true refits
@@ -194,10 +195,17 @@ run.figure(
     caption="Influence beside true refits in this run, each divided by its own mean.",
 )
 run.table("refits", accuracy.comparison_rows(run.snapshot(), "refits"))
-run.say(
-    "These results are from the true refits. "
-    + literal(accuracy.comparison_sentence(run.snapshot(), "refits"))
-)
+
+
+def say_true_over_estimated(experiment):
+    for model in accuracy.true_over_estimated(run.snapshot(), experiment).itertuples():
+        run.say(f"""
+            For the {literal(model.title)}, the true worst case is {number(model.M_beta)} times the estimate where Adam
+            stopped, and the true worst average {number(model.B)} times.
+        """)
+
+
+say_true_over_estimated("refits")
 
 # %% [markdown]
 # Where only some rows are measured, $M_\beta$ and $B$ are lower estimates. [The influence experiment](influence.ipynb) explains the
@@ -240,11 +248,8 @@ for title, t in heads.items():
 run.frame("reruns.", pd.DataFrame(reruns))
 run.frame("controls.", pd.DataFrame(controls))
 run.table("reruns", accuracy.comparison_rows(run.snapshot(), "reruns"))
-run.say(
-    "These results are from the reruns. "
-    + literal(accuracy.comparison_sentence(run.snapshot(), "reruns"))
-)
-run.say(literal(accuracy.control_sentence(run.snapshot())))
+say_true_over_estimated("reruns")
+run.table("controls", accuracy.control_rows(run.snapshot()))
 
 # %% [markdown]
 # We call a training *chaotic* if a hundredth of an image's weight has over 10% of the full effect. Its reruns then measure the optimiser's instability, more than the image
@@ -298,7 +303,11 @@ run.figure(
     alt="The mean, largest average and largest change in loss against the number of training points, at two penalties.",
     caption="The theory takes a change to fall as $1/m$. Compare each line with that slope.",
 )
-run.say(literal(accuracy.scaling_sentence(run.snapshot())))
+for penalty, slope in accuracy.scaling_slopes(run.snapshot()).items():
+    run.say(f"""
+        With the penalty {penalty:g}, the mean change has the slope {slope["mean"]:+.2f}, and the worst case
+        {slope["M_beta"]:+.2f}.
+    """)
 
 # %% [markdown]
 # ## At the paper's scale
@@ -318,9 +327,12 @@ run.figure(
     caption="The error of each estimate as the penalty falls, in the recorded run.",
     source=record,
 )
-run.say(literal(accuracy.error_sentence(record)))
+run.table("errors_paper", accuracy.error_rows(record))
 
 # %% [markdown]
+# At the recorded run's weakest penalty, influence is off by at least 91%<!-- least_influence_error -->, and a Newton step by at most
+# 17%<!-- largest_newton_error -->.
+#
 # **2. Do the maps survive true refits, and how far do the constants move?**
 
 # %% tags=["hide-input"]
@@ -332,17 +344,24 @@ run.figure(
     source=record,
 )
 run.table("refits_paper", accuracy.comparison_rows(record, "refits"))
-run.say(literal(accuracy.comparison_sentence(record, "refits")))
 
 # %% [markdown]
+# The pattern survives: in the recorded refits, sensitivity follows resemblance in both models<!-- refits_resemble -->. The sizes do not. For the
+# pretrained model, the true worst case is 6.7<!-- refits_pretrained_M_beta --> times the estimate where Adam stopped, and the true worst average
+# 5.0<!-- refits_pretrained_B --> times. For the random features they are 14<!-- refits_random_features_M_beta --> and 8.7<!-- refits_random_features_B --> times.
+#
 # **3. And for the algorithm that the paper ran?**
 
 # %% tags=["hide-input"]
 run.table("reruns_paper", accuracy.comparison_rows(record, "reruns"))
-run.say(literal(accuracy.comparison_sentence(record, "reruns")))
-run.say(literal(accuracy.control_sentence(record)))
+run.table("controls_paper", accuracy.control_rows(record))
 
 # %% [markdown]
+# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. The true
+# worst case is 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and
+# 0.61<!-- reruns_linear_B --> times. The random features' training is chaotic<!-- features_are_chaotic -->. Their true constants are
+# 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only 1.1<!-- chaotic_ratio -->.
+#
 # **4. Does the change fall as $1/m$?**
 
 # %% tags=["hide-input"]
@@ -353,15 +372,14 @@ run.figure(
     caption="How the changes fall with more training images, in the recorded run.",
     source=record,
 )
-run.say(f"""
-    {literal(accuracy.scaling_sentence(record))}
-
-    A single slope can hide a bend. With the weaker penalty, the head gets every training image right at
-    {accuracy.perfect_fits(record)}. While it can do that, it has enough freedom to fit each image separately. Nothing then forces its effect to
-    shrink as others are added.
-""")
 
 # %% [markdown]
+# With the recorded run's strong penalty, it does. The mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->.
+# With the paper's penalty, it does not: the slopes are −0.63<!-- weak_mean --> and −0.10<!-- weak_M_beta -->.
+#
+# A single slope can hide a bend. With the weaker penalty, the head gets every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. While it can
+# do that, it has enough freedom to fit each image separately. Nothing then forces its effect to shrink as others are added.
+#
 # ## Recap
 #
 # - Influence leaves out a factor of up to $1/(1 - h_i)$, so look at the leverage before you trust it.

@@ -453,7 +453,14 @@ page.keep(run, {title: page.certify_task(each, delta) for title, each in tasks.i
 # %% tags=["hide-input"]
 record = run.paper_record()
 run.table("full_size", page.limit_rows(record))
-run.say(page.verdicts(record))
+
+# %% [markdown]
+# In the recorded run, local elasticity tightens the certificate of class means on each task<!-- elasticity_tightens -->: from 0.236<!-- edges_plain --> to 0.192<!-- edges_best --> on
+# edges, from 0.127<!-- two_plain --> to 0.098<!-- two_best --> on the ResNet's features, and from 0.473<!-- ten_plain --> to 0.391<!-- ten_best --> with ten classes. That beats
+# the Rademacher and PAC-Bayes limits every time<!-- beats_two_rivals -->, and Occam's only with ten classes<!-- beats_occam_once -->. Holding out a fifth is always
+# tighter<!-- held_out_wins -->.
+
+# %% tags=["hide-input"]
 if (here := page.limit_rows(run.snapshot())) != page.limit_rows(record, len(tasks)):
     run.say("This run gives these limits instead:")
     run.table("this_run", here)
@@ -479,10 +486,12 @@ run.figure(
     page.beta_maps(record, run.committed("influence")),
     alt="Class maps of the proved beta of class means, above those of the influence estimates.",
     source=record,
-    caption=f"Mean β by class, proved and estimated. {page.diagonal_sentence(record)}",
+    caption="Mean β by class, proved and estimated.",
 )
 
 # %% [markdown]
+# In the recorded run, the mean proved $\beta$ within a class is 1.14<!-- edges_diagonal --> times that between classes for edges, and 1.48<!-- ten_diagonal --> times
+# for the ResNet's features.
 # The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
 #
 # ## Your own features

@@ -172,11 +172,10 @@ run.table("profiles", computing.profile_rows(record))
 # No case can run wholly at that rate. A last layer needs triangular solves, which are slower than products. A small network is many
 # small products, which are slower than one large one, and its activations take passes over memory that count as no operations. Winograd's convolution needs fewer operations, but we do not use it.
 # It adds rounding, to values that are small differences of two losses.
-
-# %% tags=["remove-input"]
-run.say(computing.processes_sentence(record))
-
-# %% [markdown]
+#
+# For the SVM, the limit is what two cores give. The plain loop, cut in two halves that run at once with nothing to import, gains
+# 1.95<!-- halves_gain --> times. `rerun` gains 1.75<!-- our_gain -->.
+#
 # For a random algorithm, what counts is how soon the limits get narrow.
 
 # %% tags=["remove-input"]

@@ -203,14 +203,22 @@ run.figure(
 
 # %% tags=["hide-input"]
 run.table("signed", page.contrast_table(table, "signed", beside_paper=False))
-run.say(page.reading(table, "signed"))
+tally = page.tally(table, "signed")
+run.say(f"""
+    The estimated help is greater within a fine class in {tally.stronger_within} of {tally.compositions} compositions. It is greater by more
+    than noise in {tally.beyond_noise}.
+""")
 
 # %% [markdown]
 # That table keeps the sign. The next one takes the size of each change.
 
 # %% tags=["hide-input"]
 run.table("absolute", page.contrast_table(table, "absolute", beside_paper=False))
-run.say(page.reading(table, "absolute"))
+tally = page.tally(table, "absolute")
+run.say(f"""
+    The estimated change is greater within a fine class in {tally.stronger_within} of {tally.compositions} compositions. It is greater by more
+    than noise in {tally.beyond_noise}.
+""")
 
 # %% [markdown]
 # ## At the paper's scale
@@ -232,9 +240,11 @@ run.table(
     "paper_scale_signed",
     page.contrast_table(paper_table, "signed", beside_paper=True),
 )
-run.say(page.reading(paper_table, "signed"))
 
 # %% [markdown]
+# In the recorded run, the estimated help is greater within a fine class in all 5<!-- signed_stronger --> compositions. It is greater by more than
+# noise in 0<!-- signed_beyond_noise --> of them.
+#
 # The absolute rows are:
 
 # %% tags=["hide-input"]
@@ -242,9 +252,11 @@ run.table(
     "paper_scale_absolute",
     page.contrast_table(paper_table, "absolute", beside_paper=True),
 )
-run.say(page.reading(paper_table, "absolute"))
 
 # %% [markdown]
+# The recorded change is greater within a fine class in all 5<!-- absolute_stronger --> compositions, and by more than noise in all
+# 5<!-- absolute_beyond_noise -->.
+#
 # The figure divides each difference by the mean absolute value between fine classes, so that our scale and the paper's
 # drop out. A point to the right of the dotted line supports the paper's claim, and an interval that crosses the line cannot
 # be told from noise on its own. Each interval is at 95% on its own, with no correction for how many there are.
@@ -260,18 +272,12 @@ run.figure(
 
 # %% [markdown]
 # ## How far to trust it
-
-# %% tags=["remove-input"]
-size, size_times_m = page.sizes(paper_table)
-run.say(f"""
-    **The scale.** In the first seed our mean absolute values are {size}, and the paper's are 1.5 to 4.7. Those are hard to
-    read as changes in loss. If they were, removing one of 2,000 images would typically move a test loss by 1.5 or more. A coin toss has a
-    loss of only 0.69.
-    Without the factor $1/m$, ours would be {size_times_m}. So we read the paper's table as leaving that factor out,
-    although it does not say so.
-""")
-
-# %% [markdown]
+#
+# **The scale.** In the first recorded seed our mean absolute values are 0.001<!-- smallest --> to 0.0027<!-- largest -->, and the paper's are
+# 1.5<!-- papers_smallest --> to 4.7<!-- papers_largest -->. Those are hard to read as changes in loss. If they were, removing one of 2,000 images would typically move a
+# test loss by 1.5 or more. A coin toss has a loss of only 0.69. Without the factor $1/m$, ours would be 2.04<!-- smallest_times_m --> to
+# 5.44<!-- largest_times_m -->. So we read the paper's table as leaving that factor out, although it does not say so.
+#
 # **The estimate.** The influence formula assumes a minimiser, and Adam stops early. With so small a penalty the formula
 # can also be far from a true refit (see [the chapter on accuracy](accuracy.ipynb)). The Newton estimate finishes the fit first, and accounts for
 # the curvature that a point takes with it:

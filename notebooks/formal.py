@@ -30,9 +30,16 @@ run = start("formal", globals())
 # Coq's library of real analysis uses.
 
 # %% tags=["hide-input"]
-proofs, said = coq.check_or_recall()
+proofs, is_checked_now = coq.check_or_recall()
 run.table("theorems", coq.theorem_rows(proofs))
-run.say(said)
+if is_checked_now:
+    when = "in this build"
+else:
+    when = "earlier, and **not in this build**, which has no Coq"
+axioms = ", ".join(f"`{axiom}`" for axiom in coq.axioms(proofs))
+run.say(f"""
+    Coq {proofs["coq"]} checked these {when}. The files' digest starts with `{proofs["digest"][:12]}`. The axioms are {axioms}.
+""")
 
 # %% [markdown]
 # ## What you must audit

@@ -166,7 +166,17 @@ run.figure(
     caption="Each mark is one algorithm, with clean or noisy labels. The bars are 95% intervals. The bound is taken at the constants of the rerun rows, so the true bound is larger still.",
     data="scikit-learn's digits",
 )
-run.say(gap.reading(table))
+held_out = table["held out"]
+covered = held_out.between(table.low, table.high).sum()
+nearest = (table.bound / held_out)[held_out > 0].min()
+run.say(f"""
+    The held-out gaps run from {held_out.min():.2f} to {held_out.max():.2f}. The reruns' estimates follow them with a
+    correlation of {table.reruns.corr(held_out):.2f}, and {covered} of the {len(table)} intervals hold them. The bound is never
+    nearer than {nearest:.1f} times the gap. What it offers is a proof, given its constants.
+
+    The table gives the mean error of both predictions. To win, one must be a fifth below the other.
+""")
+run.table("errors", gap.error_rows(table))
 
 # %% [markdown]
 # ## Does the interval hold?

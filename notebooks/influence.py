@@ -32,6 +32,7 @@ from lesutil.notebook import (
     NonNegative,
     Positive,
     Profile,
+    elasticity_sentence,
     extract,
     literal,
     seeded,
@@ -222,7 +223,9 @@ results[first][0]
 page.keep(run, heads, results)
 here = run.snapshot()
 table = page.by_seed(here)
-run.say(page.unsafe_models(results))
+for title, each in results.items():
+    said = " ".join(page.warnings_of(each[0])) or "No warning."
+    run.say(f"**{literal(title)}.** {literal(said)}")
 run.table("accuracies", page.accuracy_rows(table, compare=source.is_cifar10))
 
 # %% [markdown]
@@ -256,7 +259,9 @@ run.figure(
 
 # %% tags=["hide-input"]
 run.table("ratios", page.ratio_rows(table))
-run.say(page.findings(table))
+for title, found in page.elasticities(table).items():
+    if found.is_conclusive:
+        run.say(literal(elasticity_sentence(f"the {title}", found)))
 
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it. Within a
@@ -269,7 +274,7 @@ run.figure(
     alt="Heat maps of the mean signed change in loss, on a scale centred on zero, one for each model.",
     caption="The same with the sign kept: blue helps, and red harms.",
 )
-run.say(literal(page.signed_sentence(here)))
+run.table("signs", page.sign_rows(here))
 
 # %% [markdown]
 # ## The largest changes
@@ -336,9 +341,13 @@ run.figure(
     source=record,
 )
 run.table("ratios_paper", page.ratio_rows(recorded))
-run.say(page.findings(recorded))
 
 # %% [markdown]
+# In the recorded run, no model's diagonal ratio is above what labels alone give<!-- labels_suffice -->. The linear model's is the
+# largest<!-- linear_is_largest -->, at 8.5<!-- linear_ratio -->, and there our picture differs from the paper's, whose maxima for that model show no diagonal.
+# Off the diagonal, sensitivity follows resemblance in all three models<!-- all_resemble -->. Airplanes and ships stand out in each, and so do
+# automobiles and trucks<!-- vehicles_stand_out -->.
+#
 # The maps and ratios are those of the first seed. Its test of resemblance takes the next seed as the second training.
 # The next tables give medians over the seeds, with their range.
 

@@ -273,7 +273,7 @@ run.figure(
     caption="Reruns of four estimators against Lemma 4.1. Only `SVC` breaks its hypotheses.",
     data="random points",
 )
-run.say(reruns.keep_shares(run, kernel_pairs))
+run.table("shares", reruns.keep_shares(run, kernel_pairs))
 
 # %% [markdown]
 # The two classes have the same size here, and the penalty is strong. Removing one point tips that balance, and a free

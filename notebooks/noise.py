@@ -24,7 +24,7 @@ from torch.nn.functional import cross_entropy
 
 import lesutil
 from lesutil.chapters import noise
-from lesutil.notebook import Count, Index, Profile, seeded, start
+from lesutil.notebook import Count, Index, Profile, number, seeded, start
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -181,7 +181,13 @@ run.figure(
     alt="The plain maximum, and the limits with their estimate, against the number of runs, with the truth as a line.",
     caption="Two ways to spend the same runs. The band is the 95% limits of `rerun`, and the dotted line is from many true removals of the leading rows.",
 )
-run.say(noise.reading(table, truth))
+held = table.constant.map(dict(truth)).between(table.low, table.high)
+plain_B = table.plain[table.constant == "B"]
+run.say(f"""
+    The true removals give $B$ = {truth.B:.2g}. The plain maximum says {number(plain_B.iloc[0])} at the smallest budget, and
+    {number(plain_B.iloc[-1])} at the largest. The limits hold the true removals' value in {held.sum()} of these {len(held)} cases.
+    That value has a small error of its own.
+""")
 
 # %% [markdown]
 # ## Do the limits hold?
@@ -193,9 +199,12 @@ run.say(noise.reading(table, truth))
 
 # %% tags=["hide-input"]
 run.table("calibration", noise.coverage_rows())
-run.say(noise.coverage_sentences())
 
 # %% [markdown]
+# Wide limits would pass that test too, so here are median widths at ten runs a row. For the ReLU network, high over low is 1.2<!-- network_M_beta --> for
+# $M_\beta$ and 1.9<!-- network_B --> for $B$, and the values have 29%<!-- network_error --> of the error that equal pairs leave. For the forest, it is
+# 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with 39%<!-- forest_error --> of the error.
+#
 # An upper limit from subsets rests on an assumption: that a row matters about as much to nine tenths of the data as to all of
 # it. The confirming runs test that for a few rows only, and the print-out says when a limit rests on it.
 #

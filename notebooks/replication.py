@@ -23,16 +23,10 @@ profile: Profile = "quick"  # quick or paper; this page only draws records
 
 # %% tags=["remove-input"]
 run = start("replication", globals())
-names = ("influence", "stepwise", "two_layer", "stability", "fine_grained")
+names = ("influence", "stepwise", "two_layer", "fine_grained")
 recorded = {name: run.committed(name) for name in names}
 claims = page.claims(recorded)
-groups, found = (
-    page.claims_by_experiment(recorded),
-    page.evidence(recorded),
-)
-headlines = page.headlines(claims) | page.rerun_headlines(recorded)
-for name, text in headlines.items():
-    run.glue(name, text)  # for the book's first page
+groups = page.claims_by_experiment(recorded)
 for verdict in verdicts.VERDICTS:
     run.metric(
         verdict.replace(" ", "_"), sum(claim.verdict == verdict for claim in claims)
@@ -41,13 +35,16 @@ run.figure(
     "ours_against_the_paper",
     ours_against_the_papers(claims),
     alt="Our accuracies and sensitivities against the paper's, coloured by verdict.",
-    data=found["data"],
+    data=recorded["influence"].provenance["data"],
     caption="""Our accuracies and sensitivities against the paper's, coloured by the verdict on their row. For the paper's Table 2, ours
         are multiplied by $m$, as $\\beta$ is. We infer that unit: the paper does not state it.""",
 )
-run.say(
-    f"Of the {headlines['counted']} claims that count, {headlines['tally']}. These are the ones that failed:"
-)
+
+# %% [markdown]
+# Of the 48<!-- counted --> claims that count, 12<!-- reproduced --> are reproduced, 21<!-- in_kind --> are reproduced in kind, 6<!-- inconclusive --> are inconclusive and
+# 9<!-- not_reproduced --> are not reproduced. These are the ones that failed:
+
+# %% tags=["remove-input"]
 failed = [claim for claim in claims if claim.verdict == verdicts.VERDICTS[-1]]
 run.table(
     "failed",
@@ -56,13 +53,12 @@ run.table(
         for claim in failed
     ],
 )
-run.say(f"""
-    A row of Table 2 fails if, in any seed, the difference is within noise. That does not contradict the paper:
-    {found["table_2_direction"]} of our estimates have its direction.
-""")
 
 # %% [markdown]
-# The page is generated from the records, so it is the same in every profile. [The status page](../book/status.md) says what made each.
+# A row of Table 2 fails if, in any seed, the difference is within noise. That does not contradict the paper: 29<!-- in_direction --> of our
+# 30<!-- estimates --> estimates have its direction.
+#
+# The page shows only records, so it is the same in every profile. [The status page](../book/status.md) says what made each.
 #
 # ## The rule
 #
@@ -107,57 +103,55 @@ run.say(f"""
 
 # %% tags=["remove-input"]
 run.table("verdicts_influence", page.table_rows(groups["influence"]))
-run.say(rf"""
-    **body.** Our pretrained model is less accurate than the paper's 93.1%. In per cent, it reaches {found["body_whole_accuracy"]} on all
-    10,000 test images, and {found["body_accuracy"]} on the 1,000 that a seed draws. Its body was fine-tuned for three epochs on a
-    CPU, on a JPEG copy of CIFAR-10. We have not separated the effect of the compression from that of the short training.
-
-    The maxima follow how well the head fits. We trained it for a fifth of the epochs, for as many, and for four times as many. The
-    largest change was then {found["pretrained_by_epochs"]}, beside the paper's 3.05.
-
-    **linear.** The linear model's largest change runs from {found["linear_range"]} over our three seeds. So wide a range takes in most
-    of the paper's maxima, and confirms none of them. The pattern does differ. The paper's maxima are no larger on the diagonal than off
-    it: its means are 77 and 82. Ours are at least {found["linear_diagonal"]} times larger on the diagonal, in every seed and under every
-    scaling, damping and length of training that we tried. [Rerunning Adam](accuracy.ipynb) confirms our diagonal.
-
-    Rounding can take away most of that diagonal. At $\lambda = 10^{{-7}}$ this Hessian is too ill-conditioned for float32. Solving it in that
-    precision gives means of {found["float32_diagonal_mean"]} on the diagonal and {found["float32_off_diagonal_mean"]} off it, with a
-    maximum of {found["float32_max"]} beside the paper's 314. These are rounding errors, so their sizes change with the machine. This is
-    a possible cause, and not a confirmed one. The paper does not state its precision. The same solve also blurs the pretrained model's
-    diagonal, which the paper does see.
-""")
 
 # %% [markdown]
+# **body.** Our pretrained model is less accurate than the paper's 93.1%. It reaches 90.3%<!-- body_whole_accuracy --> on all 10,000 test images, and
+# 88.9%<!-- body_lowest --> to 91.1%<!-- body_highest --> on the 1,000 that a seed draws. Its body was fine-tuned for three epochs on a
+# CPU, on a JPEG copy of CIFAR-10. We have not separated the effect of the compression from that of the short training.
+#
+# The maxima follow how well the head fits. We trained it for a fifth of the epochs, for as many, and for four times as many. The
+# largest change was then 56<!-- shorter -->, 1.2<!-- as_long --> and 0.45<!-- longer -->, beside the paper's 3.05.
+#
+# **linear.** The linear model's largest change runs from 22<!-- linear_lowest --> to 2,739<!-- linear_highest --> over our three seeds. So wide a range takes in most
+# of the paper's maxima, and confirms none of them. The pattern does differ. The paper's maxima are no larger on the diagonal than off
+# it: its means are 77 and 82. Ours are at least 2.0<!-- linear_diagonal --> times larger on the diagonal, in every seed and under every
+# scaling, damping and length of training that we tried. [Rerunning Adam](accuracy.ipynb) confirms our diagonal.
+#
+# Rounding can take away most of that diagonal. At $\lambda = 10^{-7}$ this Hessian is too ill-conditioned for float32. Solving it in that
+# precision gives means of 46.4<!-- float32_diagonal_mean --> on the diagonal and 35.2<!-- float32_off_diagonal_mean --> off it, with a
+# maximum of 256<!-- float32_max --> beside the paper's 314. These are rounding errors, so their sizes change with the machine. This is
+# a possible cause, and not a confirmed one. The paper does not state its precision. The same solve also blurs the pretrained model's
+# diagonal, which the paper does see.
+#
 # ### One step of SGD
 #
 # These rows come from [the stepwise experiment](stepwise.ipynb).
 
 # %% tags=["remove-input"]
 run.table("verdicts_stepwise", page.table_rows(groups["stepwise"]))
-run.say(f"""
-    **images.** This is a possible cause, and not a confirmed one. The paper does not say how it scales or resizes its images. In this
-    experiment, that alone moves the accuracies of the linear and random-feature models by as much as our gaps. In the first seed, the random features end this run at {found["features_at_32"]}. With the images
-    enlarged to 224 pixels they end at {found["features_at_224"]}, which does not match the paper's 90.2 / 30.1 either.
-
-    **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which the
-    paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
-    {found["small_weights_10"]} at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has {found["small_weights_50"]}, still
-    far ahead of the paper's 37.6 / 24.3. We did not find the rest of the cause. The verdicts keep our first choice.
-""")
 
 # %% [markdown]
+# **images.** This is a possible cause, and not a confirmed one. The paper does not say how it scales or resizes its images. In this
+# experiment, that alone moves the accuracies of the linear and random-feature models by as much as our gaps. In the first seed, the random
+# features end this run at 94.9 / 24.8<!-- features_at_32 -->. With the images enlarged to 224 pixels they end at 67.4 / 35.1<!-- features_at_224 -->, which does
+# not match the paper's 90.2 / 30.1 either.
+#
+# **pace.** Our ResNet without batch normalisation ends close to the paper's, but gets there much sooner. Its first weights, which the
+# paper does not give, explain a part. From the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, it reaches
+# 23.5 / 24.0<!-- small_weights_10 --> at epoch 10, beside the paper's 22.0 / 20.2. But at epoch 50 it has 90.7 / 38.6<!-- small_weights_50 -->, still
+# far ahead of the paper's 37.6 / 24.3. We did not find the rest of the cause. The verdicts keep our first choice.
+#
 # ### The two-layer network
 #
 # These rows come from [the chapter on that network](two_layer.ipynb).
 
 # %% tags=["remove-input"]
 run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]))
-run.say(rf"""
-    These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies
-    from seed to seed. Training again without a point gives an $M_\beta$ of {headlines["rerun_M_beta"]}.
-""")
 
 # %% [markdown]
+# These rows repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies
+# from seed to seed. Training again without a point gives an $M_\beta$ of 81<!-- rerun_M_beta -->.
+#
 # ### Classes that the model was never told
 #
 # These rows come from [our run of the paper's Table 2](fine_grained.ipynb). *Within* is the effect on a test image of the same fine
@@ -165,16 +159,15 @@ run.say(rf"""
 
 # %% tags=["remove-input"]
 run.table("verdicts_table_2", page.table_rows(groups["fine_grained"]))
-run.say(f"""
-    **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by the number of training images $m$,
-    the first seed's absolute ones are {found["table_2_times_m"]} times the paper's. So its table seems to leave out the factor $1/m$. The rule takes
-    it as printed, so these rows are reproduced in kind at best. The effect within a fine class is the larger one in
-    {found["table_2_direction"]} estimates. Where a row is not reproduced, the interval of the difference holds 0 for at least one seed.
-    These verdicts are for the paper's estimate. In the first seed, the absolute difference is beyond noise in {found["table_2_influence"]}
-    compositions by that estimate, and in {found["table_2_newton"]} by the more accurate Newton step.
-""")
 
 # %% [markdown]
+# **table 2.** Our values are changes in loss, and are far smaller than the paper's. Multiplied by the number of training images $m$,
+# the first seed's absolute ones are 1.08<!-- least_times_m --> to 1.40<!-- most_times_m --> times the paper's. So its table seems to leave out the factor $1/m$. The rule takes
+# it as printed, so these rows are reproduced in kind at best. The effect within a fine class is the larger one in
+# 29<!-- in_direction --> of 30<!-- estimates --> estimates. Where a row is not reproduced, the interval of the difference holds 0 for at least one seed.
+# These verdicts are for the paper's estimate. In the first seed, the absolute difference is beyond noise in 5<!-- by_influence --> of the five
+# compositions by that estimate, and in 1<!-- by_newton --> by the more accurate Newton step.
+#
 # ## What the paper leaves open
 #
 # | Setting | Our choice |

@@ -166,22 +166,29 @@ run.figure(
     caption="The theory assumes that the solid lines of the first two panels are level.",
     source=record,
 )
-run.say(scaling.trend_sentences(record, "m"))
 
 # %% [markdown]
+# The recorded sweeps go from 250<!-- smallest_m --> to 10,000<!-- largest_m --> points. At fixed epochs, $M_\beta$ grows from 4.5<!-- epochs_M_beta_first --> to
+# 69<!-- epochs_M_beta_last -->, with a slope of 0.81<!-- epochs_M_beta_slope -->, and $B$ from 0.76<!-- epochs_B_first --> to 2.9<!-- epochs_B_last -->, with a slope of
+# 0.42<!-- epochs_B_slope -->. At fixed steps, the slopes are only 0.08<!-- steps_M_beta_slope --> and 0.03<!-- steps_B_slope -->.
+#
 # We say that the assumption *holds*, over these sizes, if the slope's whole interval is below 0.1. That allows a rise of a
 # quarter for ten times the data. It *fails* if the whole interval is above 0.1.
 
 # %% tags=["hide-input"]
-run.say(scaling.assumption_sentences(record))
+run.table("assumption_paper", scaling.assumption_rows(record))
 
 # %% [markdown]
+# **In the recorded run, the assumption fails at a fixed number of epochs<!-- fails_at_fixed_epochs -->.** At a fixed number of steps it holds for $B$,
+# and is left open for $M_\beta$<!-- holds_at_fixed_steps -->.
+#
 # ## Longer training, and wider networks
 #
 # The two sweeps of $m$ differ only in their training time. So let us change that alone, and then the width.
+# The recorded sweeps start from 2,500<!-- m --> training points, 100<!-- hidden --> hidden units and 50<!-- epochs --> epochs, and every setting has
+# three<!-- seeds --> seeds.
 
 # %% tags=["hide-input"]
-run.say(scaling.base_sentence(record))
 for axis, words in {"epochs": "epochs", "hidden": "hidden units"}.items():
     run.figure(
         f"against_{axis}",
@@ -190,9 +197,12 @@ for axis, words in {"epochs": "epochs", "hidden": "hidden units"}.items():
         caption=f"Only the number of {words} changes here. Solid lines are reruns, and dotted ones the estimate.",
         source=record,
     )
-    run.say(scaling.trend_sentences(record, axis))
 
 # %% [markdown]
+# In the recorded run, longer training raises both constants: the slope is 0.69<!-- time_M_beta_slope --> for $M_\beta$, and 0.38<!-- time_B_slope --> for $B$.
+# More width lowers them, with slopes of −0.76<!-- width_M_beta_slope --> and −0.59<!-- width_B_slope -->. Most of that is slower learning. With the rate in
+# proportion to the width, the slopes are −0.19<!-- rate_M_beta_slope --> and −0.21<!-- rate_B_slope -->.
+#
 # Here are all the slopes together. The last column shows what the paper's estimate would have told us.
 
 # %% tags=["hide-input"]
@@ -213,10 +223,14 @@ run.figure(
     caption="Each bound beside the gap that it bounds. The axis is logarithmic, so the distance between them is a factor.",
     source=record,
 )
-run.say(scaling.bounds_sentence(record))
 
 # %% [markdown]
-# So none of these bounds is of any use on this network. The observed gap is itself noisy, since it comes from finitely many test points and a few seeds.
+# In the recorded run, Theorem 3 is the smallest of the three at every setting<!-- theorem_3_wins -->, and it is 215<!-- nearest --> to 1,300<!-- farthest --> times the observed gap.
+# Theorem 3.1 asks for a large $m$, which no setting has<!-- never_applies -->, so its line is only a formula. At least 93%<!-- share_of_M_l --> of that formula comes
+# from the loss's bound $M_l$ and not from $\beta$, which is why the line hardly shows how $B$ grows.
+#
+# So in the plain squared loss these bounds are of no use. [In a clipped loss](two_layer.ipynb) they are far smaller.
+# The observed gap is itself noisy, since it comes from finitely many test points and a few seeds.
 #
 # ## Did the sampled rows find the maximum?
 #
@@ -229,13 +243,12 @@ everything = rerun(algorithm, *data, seeds=[seed], n_jobs=processes)
 
 # %% tags=["hide-input"]
 scaling.keep_search(run, everything, order)
-run.say(scaling.search_sentence(run.snapshot()))
+run.table("search", scaling.search_rows(run.snapshot()))
 if profile == "quick":
-    run.say("**At the paper's size.** " + scaling.search_sentence(record))
+    run.say("That is this run. At the paper's size, the recorded run has:")
+    run.table("search_paper", scaling.search_rows(record))
 else:
     record = run.snapshot()
-if wider := scaling.wider_search_sentence(record):
-    run.say(wider)
 run.figure(
     "search",
     scaling.search_figure(record),
@@ -245,6 +258,9 @@ run.figure(
 )
 
 # %% [markdown]
+# In the recorded run, the first 24<!-- likely_rows --> rows hold neither maximum<!-- neither_maximum -->, though they come near. The
+# 400<!-- wider_rows --> rows of [the chapter on this network](two_layer.ipynb) hold both<!-- wider_search_finds_both -->, for the same seed.
+#
 # The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. A sample
 # can miss by more at one size than at another, which can shift a slope. Our intervals leave that error out.
 #

@@ -378,7 +378,7 @@ bound = lesutil.bounds.proposition_a3(
 )
 sgd_pairs["A.3, not convex"] = changes, bound
 
-run.say(reruns.keep_shares(run, sgd_pairs))
+run.table("shares", reruns.keep_shares(run, sgd_pairs))
 
 # %% [markdown]
 # ## Recap

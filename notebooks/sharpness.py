@@ -361,7 +361,13 @@ settings = {
 
 # %% tags=["hide-input"]
 run.table("literature", page.literature_rows(settings))
-run.say("\n".join(page.winner(title, given) for title, given in settings.items()))
+
+# %% [markdown]
+# Here is the least of our bounds for each set of constants, beside our best from the worst case alone. The gain is their ratio, in which a
+# vacuous bound counts as $M_l$.
+
+# %% tags=["hide-input"]
+run.table("winners", page.winner_rows(settings))
 
 # %% [markdown]
 # ## Which bound, and how much is due to elasticity?

@@ -260,15 +260,19 @@ stability.save_this_run(run, here)
 # ## 1. Is the average far below the worst case?
 #
 # From here on we show the `paper` profile. Each cell gives 95% limits, and then the estimate. A limit of "inf" means that some
-# images were never left out.
+# images were never left out. A constant is *undecided* if the runs were too few to limit it from either side, and so is a ratio whose limits
+# allow values on both sides of 2.
 
 # %% tags=["hide-input"]
 record = run.paper_record()
 table, scores = stability.networks(record), stability.scores(record)
 run.table("constants_paper", stability.constants_rows(table))
-run.say(stability.constants_sentences(table))
 
 # %% [markdown]
+# In the recorded run, the worst case is at least 5<!-- mlp_ratio --> times the largest average for the MLP, and at least 13<!-- ordinary_ratio --> times for the
+# ordinary network. For the CNN the ratio is undecided<!-- cnn_is_undecided --> at this budget. But the MLP with shuffled labels has a ratio of at
+# least 11<!-- control_ratio --> too.
+#
 # The larger $M_\beta / B$ is, the more a locally elastic bound can gain on a uniform one. Compare it with the controls'. The
 # bound does not ask *why* the average is small, so a large ratio is no evidence that a network has learnt anything.
 #
@@ -313,18 +317,23 @@ run.figure(
 
 # %% tags=["hide-input"]
 run.table("elasticity_paper", stability.elasticity_rows(table))
-run.say(stability.elasticity_sentences(table))
 
 # %% [markdown]
+# In the recorded run, sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->. Airplanes
+# and ships stand out in each network, and so do automobiles and trucks<!-- vehicles_stand_out -->. The diagonal alone would have misled us: the
+# MLP's ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal -->. The ordinary network's is lower, and noise between seeds pulls it towards 1.
+#
 # ## 3. Can an estimate replace reruns?
 #
 # The error is the norm of the differences, as a share of the reruns' norm. Guessing zero everywhere has an error of 100%.
 
 # %% tags=["hide-input"]
 run.table("scores_paper", stability.score_rows(scores))
-run.say(stability.score_sentences(scores))
 
 # %% [markdown]
+# In the recorded run, the best estimate has an error of 80%<!-- MLP_error --> for the MLP, and 39%<!-- CNN_error --> for the CNN. The best correlation is
+# a Newton step's in both<!-- newton_is_best -->, at 0.69<!-- MLP_correlation --> and 0.93<!-- CNN_correlation -->.
+#
 # So for a network whose layers were all trained, take $M_\beta$ and $B$ from `rerun`. An estimate may match the pattern, but see in the last
 # column how far it is from the largest change. [The manual](../book/reruns.md) shows how to rerun your own training.
 #
@@ -356,7 +365,9 @@ run.say(
 
 # %% [markdown]
 # ## So, are they?
+#
+# Yes, in the recorded run. Sensitivity follows resemblance in all three networks<!-- all_resemble -->. The worst case is far above the average in
+# two<!-- far_above --> of them, and the third needs more runs. For a run of your own, read the last columns of its tables `constants` and `elasticity`.
 
 # %% tags=["remove-input"]
-run.say(stability.answer(table))
 run.finish()

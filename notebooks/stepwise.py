@@ -27,7 +27,16 @@ from lesutil import Recipe
 from lesutil.chapters.stepwise import page, setup
 from lesutil.chapters.stepwise.figures import epoch_slider, panels, ratio_curves
 from lesutil.chapters.stepwise.setup import Model
-from lesutil.notebook import Count, Index, Positive, Profile, seeded, start
+from lesutil.notebook import (
+    Count,
+    Index,
+    Positive,
+    Profile,
+    literal,
+    number,
+    seeded,
+    start,
+)
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -91,9 +100,20 @@ run.figure(
     caption="How much more a step moves its own class than another, as training goes on.",
     source=earlier,
 )
-run.say(page.conclusions(page.probes(earlier)))
 
 # %% [markdown]
+# Yes, it does. But the labels and predictions are enough to explain that: at its last probe, no model is above its control<!-- none_above -->.
+#
+# - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at
+#   0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
+# - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at
+#   6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
+# - The random features end at 3.84<!-- random_features_ratio -->, within noise<!-- random_features_is_level --> of their control of 3.81<!-- random_features_control -->.
+#   They are above it at 1<!-- random_features_above --> of the 6<!-- random_features_probes --> probes.
+#
+# What the labels cannot explain lies between *different* classes. In all three models, a step at the last probe follows resemblance<!-- all_resemble -->,
+# with p-values of at most 0.008<!-- largest_p -->. Airplanes and ships stand out in each<!-- airplane_ship -->.
+#
 # That is our recorded run of an experiment by [Deng et al. (2021)](../book/bibliography.md#deng2021toward). The bands are 95% intervals, and the thin lines are
 # further seeds. The question matters because [the bounds for SGD](sgd.ipynb) are built one update at a time. The rest of this chapter
 # explains the figure, runs the experiment, and redraws the paper's Figures 6 and 7.
@@ -261,7 +281,7 @@ for title in (
 page.keep(run, trainings, steps, errors)
 here = run.snapshot()
 table = page.probes(here)
-run.say(page.method_sentences(here))
+run.table("methods", page.method_rows(here))
 
 # %% [markdown]
 # ## This run
@@ -272,7 +292,23 @@ run.say(page.method_sentences(here))
 
 # %% tags=["hide-input"]
 run.table("probes", page.probe_table(table, beside_paper=False))
-run.say(page.conclusions(table))
+for last in page.last_probes(table).itertuples():
+    if last.low > last.control:
+        side = "above"
+    elif last.high < last.control:
+        side = "below"
+    else:
+        side = "within noise of"
+    if last.found.p_value is None:
+        resemblance = "Resemblance is not tested."
+    elif not last.found.is_conclusive:
+        resemblance = "One seed gives no verdict on resemblance."
+    else:
+        resemblance = f"The verdict on the other classes is: {last.found.verdict}."
+    run.say(f"""
+        **{literal(last.title)}, epoch {last.epoch}.** The ratio is {number(last.ratio)}, {side} its control of
+        {number(last.control)}. {resemblance}
+    """)
 
 # %% [markdown]
 # In the maps, a bright diagonal means that a step is felt most in its own class. Each map is divided by its own mean. A map
@@ -296,7 +332,11 @@ run.figure(
     alt="Heat maps of the mean signed change in loss, by class, for each model at its first and last probe.",
     caption="The same with the sign kept: blue helps, and red harms.",
 )
-run.say(page.sign_sentence(here))
+signs = page.signs(here)
+run.say(f"""
+    Over all the probes, a step lowers the mean loss of its own class in {signs.own_class_helped:.0%} of the cases. It raises
+    that of another class in {signs.other_class_harmed:.0%}.
+""")
 
 # %% [markdown]
 # Here is the opening figure for this run. Only the part of a ratio that lies above its dashed line can be put down to the images.
@@ -315,12 +355,13 @@ run.figure(
 # The figures and tables of this section show a recorded run. Your parameters and models do not change them.
 #
 # The paper uses 100 training and 100 test images of each CIFAR-10 class, for all three models. It makes no approximation.
+# The table says where we make one, and what it costs.
 
 # %% tags=["hide-input"]
 setup.vary(run, models, images)
 recorded = run.paper_record()
 paper_table = page.probes(recorded)
-run.say(page.method_sentences(recorded))
+run.table("paper_scale_methods", page.method_rows(recorded))
 
 # %% [markdown]
 # Each row of the next figure is a model, and training runs to the right. Late in training, a few columns of a map can outshine the
@@ -341,9 +382,11 @@ run.figure(
     caption="The paper's Figure 7, from our recorded run: blue helps, and red harms.",
     source=recorded,
 )
-run.say(page.sign_sentence(recorded))
 
 # %% [markdown]
+# Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of
+# another class in 46%<!-- other_class_harmed -->.
+#
 # The slider runs through every probe, with the absolute maps above and the signed ones below. Each model shows its latest
 # probe, divided by its largest entry. Point at a cell for its value.
 

@@ -23,18 +23,18 @@ from lesutil.models import plans
 from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.resnet import random_body as random_body
 from lesutil.report.class_maps import relative_maps
-from lesutil.report.findings import elasticity_cells, elasticity_sentence, from_numbers
+from lesutil.report.findings import elasticity_cells, from_numbers
 from lesutil.report.model_titles import keep_titles, kept_titles
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
-from lesutil.report.tables import format_value
 from lesutil.results.constants import relative_error as relative_error
 from lesutil.results.from_values import from_values
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.training.recipe import Recipe, Training
 
 _ELASTICITY = ("ratio", "low", "high", "labels_alone", "resemblance", "p_value")
+_CHAOTIC = 0.1  # of the full effect, from a hundredth of the weight
 _TRENDS = {"mean": "mean", "B": "$B/m$", "M_beta": r"$M_\beta/m$"}
 
 
@@ -122,16 +122,19 @@ def error_figure(record: Record) -> Figure:
     return figure
 
 
-def error_sentence(record: Record) -> str:
+def error_rows(record: Record) -> list[dict[str, Any]]:
+    """Each model's errors at the weakest penalty."""
     errors = record.frame("errors.")
-    weakest = errors[errors.l2 == errors.l2.min()]
-    parts = [
-        f"For the {_title(record, row['model'])}, influence is off by {row['influence_error']:.0%} and a Newton step "
-        f"by {row['newton_error']:.0%}. The largest true change is "
-        f"{row['retrain_largest'] / row['influence_largest']:.1f} times the largest by influence."
-        for row in weakest.to_dict("records")
+    return [
+        {
+            "model": _title(record, row["model"]),
+            "λ": row["l2"],
+            "error of influence, %": 100 * row["influence_error"],
+            "error of a Newton step, %": 100 * row["newton_error"],
+            "largest true change, over influence's": row["retrain_largest"] / row["influence_largest"],
+        }
+        for row in errors[errors.l2 == errors.l2.min()].to_dict("records")
     ]
-    return " ".join([f"The weakest penalty is {errors.l2.min():g}.", *parts])
 
 
 def refit_maps(record: Record) -> Figure:
@@ -158,25 +161,22 @@ def comparison_rows(record: Record, name: str) -> list[dict[str, Any]]:
     ]
 
 
-def comparison_sentence(record: Record, name: str) -> str:
-    """For each model, its last row (the truth) against its first (the paper's estimate)."""
-    parts = []
-    for model, rows in record.frame(f"{name}.").groupby("model", sort=False):
-        estimate, truth = rows.iloc[0], rows.iloc[-1]
-        parts.append(
-            f"{elasticity_sentence(f'the {_title(record, model)}', _elasticity(truth))} "
-            f"The true worst case is {format_value(truth.M_beta / estimate.M_beta)} times the estimate where Adam "
-            f"stopped, and the true worst average {format_value(truth.B / estimate.B)} times."
-        )
-    return " ".join(parts)
+def true_over_estimated(record: Record, name: str) -> pd.DataFrame:
+    """For each model, the constants of its last row (the truth) over those of its first (the paper's estimate)."""
+    constants = record.frame(f"{name}.").groupby("model", sort=False)[["M_beta", "B"]]
+    ratios = constants.last() / constants.first()
+    return ratios.assign(title=[_title(record, model) for model in ratios.index])
 
 
-def control_sentence(record: Record) -> str:
-    return " ".join(
-        f"For the {_title(record, row['model'])}, a hundredth of the weight has {row['response']:.1%} of the full "
-        f"effect, so its training is {'smooth' if row['response'] < 0.1 else 'chaotic'}."
+def control_rows(record: Record) -> list[dict[str, Any]]:
+    return [
+        {
+            "model": _title(record, row["model"]),
+            "effect of a hundredth, % of the full effect": 100 * row["response"],
+            "training": "smooth" if row["response"] < _CHAOTIC else "chaotic",
+        }
         for row in record.frame("controls.").to_dict("records")
-    )
+    ]
 
 
 def _elasticity(row: Any) -> Any:
@@ -208,23 +208,3 @@ def scaling_figure(record: Record) -> Figure:
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     axes[0, 0].set_ylabel(r"absolute change in loss, $\beta_m$")
     return figure
-
-
-def perfect_fits(record: Record) -> str:
-    """The sizes at which the weakest penalty gets every training point right."""
-    rows = record.frame("scaling.")
-    sizes = rows.m[(rows.l2 == rows.l2.min()) & (rows.train_accuracy == 1)]
-    return "none of these sizes" if sizes.empty else "m = " + ", ".join(map(str, sizes))
-
-
-def scaling_sentence(record: Record) -> str:
-    def verdict(slope: float) -> str:
-        if slope > -0.25:
-            return "little or no fall"
-        return "close to 1/m" if abs(slope + 1) <= 0.25 else "faster than 1/m" if slope < -1 else "not as fast as 1/m"
-
-    return " ".join(
-        f"With the penalty {l2:g}, the mean change has the slope {slope['mean']:+.2f}, which is "
-        f"{verdict(slope['mean'])}. The worst case has {slope['M_beta']:+.2f}, which is {verdict(slope['M_beta'])}."
-        for l2, slope in scaling_slopes(record).items()
-    )

@@ -117,14 +117,6 @@ def width_against_seconds(record: Record) -> Figure:
     return figure
 
 
-def processes_sentence(record: Record) -> str:
-    ours, loop, halves = (row["seconds"] for row in record.arrays["rerun_svm"]["rows"])
-    return (
-        f"For the SVM, the limit is what two cores give. The plain loop, cut in two halves that run at once with "
-        f"nothing to import, gains {loop / halves:.2f} times. `rerun` gains {loop / ours:.2f}."
-    )
-
-
 def profile_rows(record: Record) -> list[dict[str, str]]:
     """Where the time goes, and the gain over the first peer: as it is, with its arithmetic alone, and at full rate."""
     shown = []

@@ -1,4 +1,4 @@
-"""The figure and sentences of the chapter on predicting the gap."""
+"""The figure and tables of the chapter on predicting the gap."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from lesutil.report.style import COLOURS, WIDTH
 from lesutil.results.gap import STABLE_RATIO
 from lesutil.results.leave_one_out import LeaveOneOut
 
+_CLEAR_LEAD = 0.8  # of the other method's error
 _PANELS = {"reruns": "gap(), from reruns", "five folds": "five folds, at equal cost", "bound": "Theorem 3"}
 
 
@@ -55,27 +56,23 @@ def predicted_against_held_out(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def reading(table: pd.DataFrame) -> str:
-    truth, errors = table["held out"], _errors(table)
-    covered, lines = ((table.low <= truth) & (truth <= table.high)).sum(), []
-    for words, chosen in (("at most", table.ratio <= STABLE_RATIO), ("above", table.ratio > STABLE_RATIO)):
+def error_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The mean errors of the reruns and of five folds, for the stable trials and for the others."""
+    is_stable, rows = table.ratio <= STABLE_RATIO, []
+    for side, chosen in (("at most", is_stable), ("above", ~is_stable)):
         if chosen.any():
-            ours, folds = errors[chosen].mean()
-            winner = (
-                "the reruns win" if ours < 0.8 * folds else "five folds win" if folds < 0.8 * ours else "it is a draw"
-            )
-            lines.append(
-                f"- Where $Q/(\\sigma\\sqrt m)$ is {words} {STABLE_RATIO} ({chosen.sum()} trials), {winner}: the mean "
-                f"error is {ours:.2f} for the reruns, and {folds:.2f} for five folds."
-            )
-    nearest = (table.bound / truth)[truth > 0].min()
-    lines.append(
-        f"- The bound is never nearer than {nearest:.1f} times the gap. What it offers is a proof, given its constants."
-    )
-    return (
-        f"The held-out gaps run from {truth.min():.2f} to {truth.max():.2f}. The reruns' estimates follow them with a "
-        f"correlation of {table.reruns.corr(truth):.2f}, and {covered} of the {len(table)} intervals hold them.\n\n"
-    ) + "\n".join(lines)
+            ours, folds = _errors(table)[chosen].mean()
+            row = {"Q/(σ√m)": f"{side} {STABLE_RATIO}", "trials": int(chosen.sum())}
+            rows.append(row | {"error of reruns": ours, "error of five folds": folds, "winner": _winner(ours, folds)})
+    return rows
+
+
+def _winner(ours: float, folds: float) -> str:
+    if ours < _CLEAR_LEAD * folds:
+        return "reruns"
+    if folds < _CLEAR_LEAD * ours:
+        return "five folds"
+    return "a draw"
 
 
 def coverage_rows() -> list[dict[str, Any]]:

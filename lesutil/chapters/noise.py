@@ -1,4 +1,4 @@
-"""The figures and sentences of the chapter on noise."""
+"""The figures and tables of the chapter on noise."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,6 @@ from lesutil.base.errors import InputError
 from lesutil.report.records import calibration
 from lesutil.report.run import Run
 from lesutil.report.style import COLOURS, WIDTH
-from lesutil.report.tables import format_value
 from lesutil.results.constants import Constants
 
 _SYMBOLS = {"M_beta": r"$M_\beta$", "B": "$B$"}
@@ -56,17 +55,6 @@ def against_runs(table: pd.DataFrame, truth: Constants) -> Figure:
     return figure
 
 
-def reading(table: pd.DataFrame, truth: Constants) -> str:
-    values = table.constant.map(dict(truth))
-    held, of_B = (table.low <= values) & (values <= table.high), table[table.constant == "B"]
-    first, last = (format_value(plain) for plain in of_B.plain.iloc[[0, -1]])
-    return (
-        f"The true removals give $B$ = {truth.B:.2g}. The plain maximum says {first} at the smallest budget, and "
-        f"{last} at the largest. The limits hold the true removals' value in {held.sum()} of these {len(held)} cases. "
-        "That value has a small error of its own."
-    )
-
-
 def _studies() -> pd.DataFrame:
     table = pd.concat([calibration(name) for name in ("known", "real", "ordinary")])
     return table.assign(problem=table.problem.str.replace(r" noise of .*", " noise", regex=True))
@@ -81,14 +69,3 @@ def coverage_rows() -> list[dict[str, Any]]:
         }
         for problem, lines in _studies().groupby("problem", sort=False)
     ]
-
-
-def coverage_sentences() -> str:
-    real, said = calibration("real").set_index(["problem", "constant"]), []
-    for problem in ("ReLU network", "forest"):
-        ratios, error = real.loc[problem, "high over low"], real.loc[(problem, "B"), "error over equal seeds"]
-        said.append(
-            f"For the {problem}, high over low is {ratios['M_beta']:.1f} for $M_\\beta$ and {ratios['B']:.1f} for $B$, "
-            f"and the values have {error:.0%} of the error that equal pairs leave."
-        )
-    return f"Wide limits would pass that test too, so here are median widths at ten runs a row. {' '.join(said)}"

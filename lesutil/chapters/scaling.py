@@ -18,9 +18,7 @@ from lesutil.base.errors import InputError
 from lesutil.bounds import compare
 from lesutil.chapters.two_layer.network import Beta, TwoLayer, draw_examples, largest_loss, measure_beta, require_sizes
 from lesutil.chapters.two_layer.reruns import at_random, likely_largest
-from lesutil.report import records
 from lesutil.report.model_titles import slug
-from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.slopes import Slope, log_slope
@@ -60,12 +58,12 @@ def summary(reruns: LeaveOneOut, estimate: Beta, m: int, random_rows: int) -> di
 def keep_points(run: Run, points: Iterable[Mapping[str, Any]]) -> None:
     """Each point has its sweep's title, the axis, its settings, its seed and its `summary`."""
     run.frame("point", pd.DataFrame(points))
-    for title, sweep in _sweeps(run.snapshot()).items():
+    for title, sweep in sweeps_of(run.snapshot()).items():
         for name in ("M_beta", "B"):
             run.metric(f"{slug(title)}_slope_{name}", _slope(sweep, name).value)
 
 
-def _sweeps(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame]:
+def sweeps_of(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame]:
     points = record.frame("point").eval("ratio = M_beta / B").eval("estimated_ratio = estimated_M_beta / estimated_B")
     sweeps = {str(title): rows.assign(x=rows[rows.axis.iloc[0]]) for title, rows in points.groupby("sweep", sort=False)}
     return {title: rows for title, rows in sweeps.items() if axis in (None, rows.axis.iloc[0])}
@@ -78,17 +76,11 @@ def _slope(sweep: pd.DataFrame, name: str) -> Slope:
     return Slope(mean := float(np.mean(each)), mean - reach, mean + reach)
 
 
-def trend(slope: Slope) -> str:
-    if slope.low > -_LEVEL and slope.high < _LEVEL:
-        return "stays level"
-    return "grows" if slope.low > 0 else "falls" if slope.high < 0 else "shows no clear trend"
-
-
 def slope_rows(record: Record) -> list[dict[str, str]]:
     names = {"M_β": "M_beta", "B": "B", "M_β / B": "ratio", "mean β": "mean", "B, estimated": "estimated_B"}
     return [
         {"sweep": title} | {label: str(_slope(sweep, name)) for label, name in names.items()}
-        for title, sweep in _sweeps(record).items()
+        for title, sweep in sweeps_of(record).items()
     ]
 
 
@@ -104,7 +96,7 @@ def _line(ax: Axes, sweep: pd.DataFrame, name: str, **style: Any) -> None:
 
 def constants_figure(record: Record, axis: str) -> Figure:
     figure, axes = plt.subplots(1, 3, figsize=(WIDTH, 3.3))
-    for place, (title, sweep) in enumerate(_sweeps(record, axis).items()):
+    for place, (title, sweep) in enumerate(sweeps_of(record, axis).items()):
         style = {"color": COLOURS[place % len(COLOURS)], "marker": "os^Dv"[place % 5]}
         text = title.replace("$", r"\$")
         for ax, (name, label) in zip(axes, _PANELS.items(), strict=True):
@@ -119,31 +111,8 @@ def constants_figure(record: Record, axis: str) -> Figure:
     return figure
 
 
-def trend_sentences(record: Record, axis: str) -> str:
-    lines = []
-    for title, sweep in _sweeps(record, axis).items():
-        ends, parts = sweep.groupby("x")[["M_beta", "B"]].median().iloc[[0, -1]], []
-        for name in ("M_beta", "B"):
-            slope, (first, last) = _slope(sweep, name), map(format_value, ends[name])
-            medians = sweep.groupby("x")[name].median()
-            local = np.diff(np.log(medians)) / np.diff(np.log(medians.index))
-            bends = f" Between neighbours it runs from {local.min():z.2f} to {local.max():z.2f}." * (len(local) > 1)
-            parts.append(f"{_PANELS[name]} {trend(slope)}: it goes from {first} to {last}, with slope {slope}.{bends}")
-        span = " to ".join(map(format_value, ends.index))
-        lines.append(f"- **{literal(title)}** ({_AXES.get(axis, axis)}: {span}). {' '.join(parts)}")
-    return "\n".join(lines)
-
-
 def axes_of(record: Record) -> list[str]:
     return list(dict.fromkeys(record.arrays["point_axis"]))
-
-
-def base_sentence(record: Record) -> str:
-    given = record.parameters
-    return (
-        f"These sweeps start from {given['m']:,} training points, {given['hidden']} hidden units and "
-        f"{given['epochs']} epochs. Every setting has {given['seeds']} seed{'s' * (given['seeds'] > 1)}."
-    )
 
 
 def verdict(slope: Slope) -> str:
@@ -152,17 +121,15 @@ def verdict(slope: Slope) -> str:
     return "fails" if slope.low > _LEVEL else "is left open"
 
 
-def assumption_sentences(record: Record) -> str:
-    said = []
-    for title, sweep in _sweeps(record, "m").items():
-        found = {name: verdict(_slope(sweep, name)) for name in ("M_beta", "B")}
-        parts = [f"{word} for {_PANELS[name]}" for name, word in found.items()]
-        words = f"{found['B']} for both $M_\\beta$ and $B$" if len({*found.values()}) == 1 else " and ".join(parts)
-        said.append(f"**With {literal(title)}, the assumption {words}.**")
-    return " ".join(said)
+def assumption_rows(record: Record) -> list[dict[str, str]]:
+    """For each sweep of m, whether each constant stays bounded."""
+    return [
+        {"sweep": title, "for M_β, it": verdict(_slope(sweep, "M_beta")), "for B, it": verdict(_slope(sweep, "B"))}
+        for title, sweep in sweeps_of(record, "m").items()
+    ]
 
 
-def _with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
+def with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
     """One row for each size, from its median constants."""
     sizes = sweep.groupby("x")[["M_beta", "B", "D", "hidden"]].median()
     for m, row in sizes.iterrows():
@@ -177,10 +144,10 @@ def _with_bounds(record: Record, sweep: pd.DataFrame) -> pd.DataFrame:
 
 
 def bounds_figure(record: Record) -> Figure:
-    sweeps = _sweeps(record, "m")
+    sweeps = sweeps_of(record, "m")
     figure, axes = plt.subplots(1, len(sweeps), figsize=(WIDTH, 3.5), sharey=True, squeeze=False)
     for ax, (title, sweep) in zip(axes[0], sweeps.items(), strict=True):
-        sizes = _with_bounds(record, sweep)
+        sizes = with_bounds(record, sweep)
         for (name, label), colour, marker in zip(_BOUNDS.items(), COLOURS[2:], "s^o", strict=False):
             ax.loglog(sizes[name], color=colour, marker=marker, markersize=3.5, label=label)
         _line(ax, sweep.assign(gap=sweep.gap.abs()), "gap", color="black", marker="x", label="|observed gap|")
@@ -188,19 +155,6 @@ def bounds_figure(record: Record) -> Figure:
     axes[0, 0].set_ylabel("test loss minus training loss")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
-
-
-def bounds_sentence(record: Record) -> str:
-    sizes = pd.concat([_with_bounds(record, sweep) for sweep in _sweeps(record, "m").values()])
-    bounds = sizes[list(_BOUNDS)]
-    best, over = bounds.idxmin(axis=1).value_counts(), bounds.min(axis=1) / sizes.gap
-    return (
-        f"The smallest of the three is {_BOUNDS[str(best.index[0])]} at {best.iloc[0]} of the {len(sizes)} "
-        f"settings. The smallest bound is {format_value(over.min())} to {format_value(over.max())} times the observed "
-        f"gap. Theorem 3.1 asks for a large $m$, which {sizes.applies.sum():.0f} of the settings have. Without that, "
-        f"its line is only a formula. At least {math.floor(100 * sizes.share_of_M_l.min())}% of that formula comes "
-        "from the loss's bound $M_l$ and not from $\\beta$, which is why the line hardly shows how $B$ grows."
-    )
 
 
 def keep_search(run: Run, reruns: LeaveOneOut, order: Tensor) -> None:
@@ -233,37 +187,20 @@ def search_figure(record: Record) -> Figure:
     return figure
 
 
-def search_sentence(record: Record) -> str:
-    found, likely = record.metrics, record.parameters["likely_rows"]
-    places = [found[f"rows_to_find_{name}"] for name in ("M_beta", "B")]
-    held = ("neither maximum", "one of the two maxima", "both maxima")[sum(place <= likely for place in places)]
-    where = f"the rows that set them come in places {places[0]:,} and {places[1]:,}"
-    if places[0] == places[1]:
-        where = f"the one row that sets both comes in place {places[0]:,}"
-    counts = record.floats("search_counts")
-    last = int(np.searchsorted(counts, likely, "right")) - 1
-    reached = [record.floats(f"search_ranked_{name}")[last] / found[f"every_row_{name}"] for name in ("M_beta", "B")]
-    return (
-        f"All {record.parameters['every_row_m']:,} rows give $M_\\beta$ = {format_value(found['every_row_M_beta'])} "
-        f"and $B$ = {format_value(found['every_row_B'])}. In the estimates' order, {where}. So the first {likely} "
-        f"rows hold {held}. They reach at least {math.floor(100 * reached[0] + 0.01)}% of $M_\\beta$ and "
-        f"{math.floor(100 * reached[1] + 0.01)}% of $B$."
-    )
-
-
-def wider_search_sentence(record: Record) -> str:
-    """Whether the rows of the two-layer chapter's first seed held the maximum, if it had the same setting."""
-    two_layer = records.load("two_layer")
-    ours, theirs = record.parameters | {"m": record.parameters["every_row_m"], "lr": 1}, two_layer.parameters
-    shared = ("m", "seed", "inputs", "hidden", "epochs", "batch_size", "l2", "lr")
-    if any(ours[name] != theirs[name] for name in shared) or ours["test_points"] != (
-        theirs["test_points"] or theirs["m"]
-    ):
-        return ""
-    found = {name: two_layer.floats(f"rerun_{name}")[0] for name in ("M_beta", "B")}
-    missed = [name for name, value in found.items() if value < (1 - 1e-4) * record.metrics[f"every_row_{name}"]]
-    return (
-        f"[The chapter on this network](two_layer.ipynb) reruns {theirs['likely_rows'] + theirs['random_rows']} rows. "
-        f"For this seed they give {format_value(found['M_beta'])} and {format_value(found['B'])}, so they "
-        f"{('found both maxima', 'missed one maximum', 'missed both maxima')[len(missed)]}."
-    )
+def search_rows(record: Record) -> list[dict[str, Any]]:
+    """Each maximum over all rows, and how much of it the rows that the estimates rank highest would have found."""
+    likely = record.parameters["likely_rows"]
+    last = int(np.searchsorted(record.floats("search_counts"), likely, "right")) - 1
+    rows = []
+    for name, label in (("M_beta", "M_β"), ("B", "B")):
+        largest = record.metrics[f"every_row_{name}"]
+        share = record.floats(f"search_ranked_{name}")[last] / largest
+        rows.append(
+            {
+                "constant": label,
+                f"over all {record.parameters['every_row_m']:,} rows": largest,
+                "its row's place in the estimates' order": record.metrics[f"rows_to_find_{name}"],
+                f"the first {likely} reach at least, %": math.floor(100 * share + 0.01),  # a record keeps five digits
+            }
+        )
+    return rows

@@ -20,9 +20,8 @@ from lesutil.data.images import ImageData, Split
 from lesutil.data.planting import plant_wrong_labels
 from lesutil.models.plans import require_small_networks
 from lesutil.report.class_maps import class_map_panels
-from lesutil.report.findings import alike, elasticity_cells, elasticity_list, keep_elasticity, kept_elasticity
+from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
 from lesutil.report.model_titles import slug
-from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
@@ -185,6 +184,7 @@ def constants_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
         {"network": title, "m, runs": f"{line.m:,}, {line.runs:,}"}
         | {"train / test, %": f"{line.train_accuracy:.0f} / {line.test_accuracy:.0f}"}
         | {label: _limits(*line[[f"{name}_low", f"{name}_high", name]]) for name, label in _CONSTANTS.items()}
+        | {"M_β / B": _ratio(line)}
         for title, line in table.iterrows()
     ]
 
@@ -194,24 +194,13 @@ def _limits(low: float, high: float, estimate: float) -> str:
     return "undecided" if is_unknown else describe_range(low, high, estimate).replace("estimate ", "")
 
 
-def _average_verdict(line: pd.Series) -> str:
+def _ratio(line: pd.Series) -> str:
+    """What the limits of M_beta and B say of their ratio."""
     if line.least_ratio >= _FAR_BELOW:
-        return f"the worst case is at least {math.floor(line.least_ratio)} times the largest average"
-    is_close = line.M_beta_high < _FAR_BELOW * line.B_low
-    return "the average is close to the worst case" if is_close else "the ratio is undecided at this budget"
-
-
-def constants_sentences(table: pd.DataFrame) -> str:
-    return "\n".join(f"- For the {literal(title)}, {_average_verdict(line)}." for title, line in table.iterrows())
-
-
-def answer(table: pd.DataFrame) -> str:
-    items = []
-    for title, line in table[~table.is_control].iterrows():
-        verdicts = {"follows resemblance": f"sensitivity follows resemblance, most of all for {alike(line.found)}"}
-        second = verdicts.get(line.found.verdict, "resemblance is undecided at this budget")
-        items.append(f"- **{literal(title)}:** {_average_verdict(line)}, and {literal(second)}.")
-    return "\n".join(items)
+        return f"at least {math.floor(line.least_ratio)}"
+    if line.M_beta_high < _FAR_BELOW * line.B_low:
+        return f"below {_FAR_BELOW}"
+    return "undecided"
 
 
 def save_this_run(run: Run, record: Record) -> None:
@@ -233,27 +222,9 @@ def elasticity_rows(table: pd.DataFrame) -> list[dict[str, str]]:
     return rows
 
 
-def elasticity_sentences(table: pd.DataFrame) -> str:
-    return elasticity_list(dict(table.found))
-
-
 def score_rows(table: pd.DataFrame) -> pd.DataFrame:
     shown = {"network": table.network, "values from": table.source, "error, %": 100 * table.error}
     return pd.DataFrame(shown | {"correlation": table.correlation, "largest, over the reruns'": table.largest})
-
-
-def score_sentences(table: pd.DataFrame) -> str:
-    items = []
-    for title, cheap in table[~table.source.str.contains("rerun")].groupby("network", sort=False):
-        by_value, by_order = (
-            cheap.sort_values("error").iloc[0],
-            cheap.sort_values("correlation", ascending=False).iloc[0],
-        )
-        items.append(
-            f"- For the {literal(title)}, the estimate nearest in value is *{by_value.source}*, with an error "
-            f"of {by_value.error:.0%}. The best correlated is *{by_order.source}*, at {by_order.correlation:.2f}."
-        )
-    return "\n".join(items)
 
 
 def unrelated(inputs: Tensor, seed: int) -> Tensor:

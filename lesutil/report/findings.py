@@ -2,12 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.results.elasticity import Elasticity, Ratio
@@ -44,14 +43,15 @@ def from_numbers(numbers: Any, pairs: tuple[tuple[str, str], ...] = ()) -> Elast
 
 
 def elasticity_cells(found: Elasticity) -> dict[str, str]:
-    """For a row of a table."""
-    ratio, is_tested = found.ratio, found.p_value is not None
-    evidence = f"p = {found.p_value:.1g}" if is_tested and found.verdict != "needs a second training" else "no verdict"
-    return {
-        "diagonal ratio": f"{ratio:.1f} ({ratio.low:.1f} to {ratio.high:.1f})" if math.isfinite(ratio) else "undefined",
-        "labels alone": f"{ratio.labels_alone:.1f}",
-        "resemblance": f"{found.resemblance:+.2f} ({evidence})" if is_tested else "not tested",
-    }
+    """The cells of a table's row. A test that needs a second training gives no p-value, whether it passed or not."""
+    ratio = found.ratio
+    cells = {"diagonal ratio": "undefined", "labels alone": f"{ratio.labels_alone:.1f}", "resemblance": "not tested"}
+    if math.isfinite(ratio):
+        cells["diagonal ratio"] = f"{ratio:.1f} ({ratio.low:.1f} to {ratio.high:.1f})"
+    if found.p_value is not None:
+        evidence = f"p = {found.p_value:.1g}" if found.is_conclusive else "no verdict"
+        cells["resemblance"] = f"{found.resemblance:+.2f} ({evidence})"
+    return cells
 
 
 def alike(found: Elasticity) -> str:
@@ -73,8 +73,3 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
     pairs = f". Beside their classes' other cells, {alike(found)} stand out most" if found.pairs else ""
     return f"{diagonal} Off the diagonal, {passed}{pairs}."
-
-
-def elasticity_list(found: Mapping[str, Elasticity]) -> str:
-    """Markdown, with an item for each title."""
-    return "\n".join(f"- {literal(elasticity_sentence(f'the {title}', each))}" for title, each in found.items())

@@ -66,13 +66,11 @@ def test_the_page_agrees_with_its_own_table_and_with_the_verdicts():
     record = records.load("fine_grained")
     table = fine_grained.by_composition(record)
     rows = {kind: fine_grained.contrast_table(table, kind, beside_paper=True) for kind in fine_grained.KINDS}
-    sizes = [float(part) for row in rows["absolute"] for part in row["ours × m: between, within"].split(",")]
-    assert fine_grained.sizes(table)[1] == f"{min(sizes):.2f} to {max(sizes):.2f}"
     assert not any("-" in row["ours × −m: between, within"] for row in rows["signed"])
     counts = [
         row["seeds with within stronger, beyond noise"] for pair in zip(*rows.values(), strict=True) for row in pair
     ]
     first = table.query("estimate == 'influence' and seed == 0 and kind == 'signed'")
-    assert f"class in {(first.within < first.between).sum()} of 5" in fine_grained.reading(table, "signed")
+    assert fine_grained.tally(table, "signed").stronger_within == (first.within < first.between).sum()
     claims = replication._table_2(record)
     assert all(f"in {count} seeds" in claim.ours for count, claim in zip(counts, claims, strict=True))

@@ -1,23 +1,22 @@
-"""What the replication page and the README conclude must hold in the committed records."""
+"""What the replication page concludes must hold in the committed records."""
 
+from collections import Counter
 from statistics import median
 
+import pandas as pd
 import pytest
+from claims import check_claims
 
-from lesutil.base.checkout import source_root
-from lesutil.chapters import paper, stability
+from lesutil.chapters import paper
+from lesutil.chapters.fine_grained import page as fine_grained
+from lesutil.chapters.influence import page as influence
 from lesutil.chapters.influence.page import IN_FLOAT32, STATISTICS
 from lesutil.chapters.replication import page as replication
+from lesutil.chapters.replication import verdicts
+from lesutil.chapters.stepwise import page as stepwise
 from lesutil.chapters.stepwise.page import SMALL_WEIGHTS
 from lesutil.report import records
 from lesutil.runner.grammar import RECORDED
-
-RERUN_SENTENCES = [
-    "at least {least_ratio} times the largest average",
-    "follow resemblance in {resembling} networks",
-    "about {overstated} times",
-    "is {elastic_bound}, or {uniform_bound} without elasticity. The observed gap is about {observed_gap},",
-]
 
 
 @pytest.fixture(scope="module")
@@ -49,22 +48,69 @@ def test_smaller_first_weights_close_the_gap_in_pace_at_epoch_10_but_not_at_50(r
     assert (abs(smaller - printed) < abs(ours - printed) / 2) == closed
 
 
-def test_the_readme_quotes_the_records(recorded):
-    readme = " ".join((source_root() / "README.md").read_text(encoding="utf-8").split())
-    for sentence in RERUN_SENTENCES:
-        assert sentence.format(**replication.rerun_headlines(recorded)) in readme
-    assert f"reaches {median(recorded['influence'].arrays['pretrained_whole_test_accuracy']):.1f}% on test" in readme
-
-
-def test_the_front_pages_conclusions_hold(recorded):
-    found = replication.rerun_headlines(recorded)
-    assert int(found["least_ratio"]) >= 2 and 1 < float(found["elastic_bound"]) < float(found["uniform_bound"])
-    networks = stability.networks(recorded["stability"])
-    assert networks.least_ratio[~networks.is_control].idxmax() == stability.ORDINARY
-    assert all(each.verdict != "follows resemblance" for each in networks.found[networks.is_control])
-
-
 def test_the_chapter_on_accuracy_compares_the_papers_estimate_and_not_the_default(recorded):
     """The default is within 5% of true refits, so it would make the paper's formula look exact."""
     worst = recorded["accuracy"].frame("refits.").pivot(index="model", columns="source", values="M_beta")
     assert (worst["true refits"] > 1.5 * worst["influence, at the minimiser"]).all()
+
+
+def influence_notes(record):
+    settings = influence.variations(record).set_index(["model", "setting"])
+    linear = influence.by_seed(record).query("model == 'linear'")
+    exact = pd.concat([settings.loc["linear"].drop(IN_FLOAT32), linear])
+    rounded, largest = settings.loc["linear"].loc[IN_FLOAT32], settings.loc["pretrained"]["max"]
+    return {
+        "body_whole_accuracy": median(record.arrays["pretrained_whole_test_accuracy"]),
+        "body_lowest": min(record.arrays["pretrained_test_accuracy"]),
+        "body_highest": max(record.arrays["pretrained_test_accuracy"]),
+        "shorter": largest["a fifth of the epochs"],
+        "as_long": largest["ours"],
+        "longer": largest["four times the epochs"],
+        "linear_lowest": linear["max"].min(),
+        "linear_highest": linear["max"].max(),
+        "linear_diagonal": (exact.diagonal_mean / exact.off_diagonal_mean).min(),
+        **{f"float32_{key}": rounded[key] for key in ("max", "diagonal_mean", "off_diagonal_mean")},
+    }
+
+
+def stepwise_notes(record):
+    ours = stepwise.probes(record).query("seed == 0").assign(setting="ours")
+    lines = pd.concat([stepwise.variations(record), ours]).itertuples()
+    found = {(line.model, line.setting, line.epoch): f"{line.train:.1f} / {line.test:.1f}" for line in lines}
+    return {
+        "features_at_224": found["random_features", "standardised, enlarged to 224", 250],
+        "features_at_32": found["random_features", "ours", 250],
+        **{f"small_weights_{epoch}": found["resnet", SMALL_WEIGHTS, epoch] for epoch in (10, 50)},
+    }
+
+
+def table_2_notes(record):
+    everything = fine_grained.by_composition(record)
+    table = everything.query("estimate == 'influence'")
+    first = table.query("seed == 0 and kind == 'absolute'")
+    newton = everything.query(f"estimate == 'Newton' and kind == 'absolute' and l2 == {record.parameters['l2']}")
+    scaled = pd.concat(first.m * first[part] / first[f"paper_{part}"] for part in ("between", "within"))
+    return {
+        "least_times_m": scaled.min(),
+        "most_times_m": scaled.max(),
+        "in_direction": (table.sign * table.difference > 0).sum(),
+        "estimates": len(table),
+        "by_influence": (first.stronger == "within").sum(),
+        "by_newton": (newton.stronger == "within").sum(),
+    }
+
+
+def test_the_tally_and_the_notes_on_causes(recorded):
+    counts = Counter(claim.verdict for claim in replication.claims(recorded))
+    check_claims(
+        "replication",
+        counted=counts.total() - counts[verdicts.NOT_COUNTED],
+        reproduced=counts[verdicts.REPRODUCED],
+        in_kind=counts[verdicts.IN_KIND],
+        inconclusive=counts[verdicts.INCONCLUSIVE],
+        not_reproduced=counts[verdicts.NOT_REPRODUCED],
+        rerun_M_beta=recorded["two_layer"].metrics["rerun_M_beta"],
+        **influence_notes(recorded["influence"]),
+        **stepwise_notes(recorded["stepwise"]),
+        **table_2_notes(recorded["fine_grained"]),
+    )

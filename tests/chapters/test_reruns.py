@@ -36,14 +36,6 @@ def test_the_record_of_two_layer_bears_out_its_explanation():
     assert (scores[:, 2, 3] < scores[:, 1, 3]).all()
 
 
-def test_the_networks_follow_resemblance_and_the_control_does_not():
-    record = records.load("stability")
-    assert record.parameters["rows"] >= 300 and record.parameters["seeds"] >= 3
-    verdicts = {title: found.verdict for title, found in stability.networks(record).found.items()}
-    assert verdicts["MLP"] == verdicts["CNN"] == "follows resemblance"
-    assert {verdict for title, verdict in verdicts.items() if "shuffled" in title} == {"no sign of resemblance"}
-
-
 @pytest.mark.parametrize(
     "changed",
     [

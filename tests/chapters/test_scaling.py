@@ -1,6 +1,5 @@
 """The chapter on how the constants grow."""
 
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -43,30 +42,22 @@ def test_an_impossible_sweep_is_refused(given, cause, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "trend", "verdict"),
+    ("low", "high", "verdict"),
     [
-        (-0.05, 0.05, "stays level", "holds"),
-        (-0.6, -0.2, "falls", "holds"),
-        (0.2, 0.6, "grows", "fails"),
-        (0.05, 0.6, "grows", "is left open"),
-        (-0.3, 0.3, "shows no clear trend", "is left open"),
-        (np.nan, np.nan, "shows no clear trend", "is left open"),
+        (-0.05, 0.05, "holds"),
+        (-0.6, -0.2, "holds"),
+        (0.2, 0.6, "fails"),
+        (0.05, 0.6, "is left open"),
+        (-0.3, 0.3, "is left open"),
+        (np.nan, np.nan, "is left open"),
     ],
 )
-def test_the_words_follow_the_whole_interval(low, high, trend, verdict):
+def test_the_verdict_follows_the_whole_interval(low, high, verdict):
     slope = Slope((low + high) / 2, low, high)
-    assert (scaling.trend(slope), scaling.verdict(slope)) == (trend, verdict)
+    assert scaling.verdict(slope) == verdict
 
 
 @pytest.mark.parametrize("count", range(1, 12))
 def test_the_random_control_is_the_median_over_every_draw(count):
     best = [min(drawn) for drawn in combinations(range(11), count)]
     assert scaling.median_best_rank(11, count) == np.quantile(best, 0.5, method="inverted_cdf")
-
-
-def test_the_wider_search_is_judged_only_at_the_same_setting():
-    ours = records.load("scaling")
-    assert "found both maxima" in scaling.wider_search_sentence(ours)
-    larger = replace(ours, metrics=ours.metrics | {"every_row_B": 1.01 * ours.metrics["every_row_B"]})
-    assert "missed one maximum" in scaling.wider_search_sentence(larger)
-    assert not scaling.wider_search_sentence(replace(ours, parameters=ours.parameters | {"seed": 1}))

@@ -42,9 +42,18 @@ def test_a_ratio_is_drawn_and_read_beside_its_control(record):
     record.arrays["resnet_control_ratio"] = [9, 4.29]
     dashed = [list(line.get_ydata()) for line in ratio_curves(record).axes[0].lines if line.get_linestyle() == "--"]
     assert dashed[:3] == [[9, 4.29], [1, 1, 1], [1]]
-    resnet, linear, _ = stepwise.conclusions(stepwise.probes(record)).replace("\\", "").splitlines()
-    assert "2.00, is below its control, 4.29" in resnet and "above its control" in linear
-    assert "not tested" in linear
+    last = stepwise.last_probes(stepwise.probes(record))
+    assert last.control.tolist() == [4.29, 1, 1] and last.probes_above.tolist() == [0, 3, 1]
+
+
+@pytest.mark.parametrize("p_value", [0.001, 0.5])
+def test_one_seed_gives_no_verdict_on_resemblance_either_way(record, p_value):
+    def cell(is_conclusive):
+        record.arrays["random_features_elasticity"][0][0][4:] = [0.3, p_value, is_conclusive]
+        return stepwise.probe_table(stepwise.probes(record), beside_paper=False)[-1]["resemblance"]
+
+    assert str(p_value) in cell(is_conclusive=True)
+    assert str(p_value) not in cell(is_conclusive=False)
 
 
 def test_each_stop_of_the_slider_shows_the_latest_probe(record):

@@ -74,7 +74,8 @@ def test_the_marks_come_from_the_checks():
 
 def test_without_coq_the_page_says_that_it_was_not_checked(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert "not in this build" in chapter.check_or_recall()[1]
+    _, is_checked_now = chapter.check_or_recall()
+    assert not is_checked_now
 
 
 @needs_coq

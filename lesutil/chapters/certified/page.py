@@ -23,7 +23,6 @@ from lesutil.theory.checks import certificate_checks
 
 BEST, WORST_CASE = "Class means, Theorem 5′(b)", "Class means, Theorem 5′(b), worst case only"
 _FROM_BETA, _SOFTMAX = "Class means, Theorem 5′(a)", "Softmax regression, Theorem 5"
-_RIVALS = ("Rademacher", "PAC-Bayes", "Occam", "Held-out fifth")
 _BLOCK = 5000  # images to a cache entry, so that an interrupted run resumes
 
 
@@ -133,14 +132,14 @@ def keep(run: Run, results: dict[str, dict[str, Any]]) -> None:
             run.metric(f"{name}_{suffix}", result["limits"][title].value)
 
 
-def _limits(record: Record) -> Iterable[tuple[str, dict[str, Limit]]]:
+def limits_by_task(record: Record) -> Iterable[tuple[str, dict[str, Limit]]]:
     for task, rows in zip(record.arrays["tasks"], record.arrays["limits"], strict=True):
         yield task, {title: Limit(*row) for title, row in zip(record.arrays["titles"], rows, strict=True)}
 
 
 def limit_rows(record: Record, first: int | None = None) -> list[dict[str, Any]]:
     """With a column for each task, or for the first few."""
-    tasks = dict(islice(_limits(record), first))
+    tasks = dict(islice(limits_by_task(record), first))
     return [
         {"limit (test error)": title}
         | {task: f"{at_most(limits[title].value)} ({limits[title].test_error:.3f})" for task, limits in tasks.items()}
@@ -164,20 +163,6 @@ def plan_rows(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def verdicts(record: Record) -> str:
-    """Markdown: for each task, what local elasticity gains and which rivals win."""
-    lines = []
-    for task, limits in _limits(record):
-        own, plain = (min(limits[title].value, 1) for title in (BEST, WORST_CASE))
-        wins = [name for name in _RIVALS if limits[name].value < own]
-        losses = [name for name in _RIVALS if name not in wins]
-        lines.append(
-            f"- **{task}.** Class means are certified to {at_most(own)}, and to {at_most(plain)} without local "
-            f"elasticity. Tighter: {', '.join(wins) or 'no rival'}. Not tighter: {', '.join(losses) or 'none'}."
-        )
-    return "\n".join(lines)
-
-
 def beta_maps(record: Record, measured: Record) -> Figure:
     """The proved beta of the first and last task, over influence estimates where these are for the same classes."""
     names, tasks = record.arrays["class_names"], record.arrays["tasks"]
@@ -187,14 +172,6 @@ def beta_maps(record: Record, measured: Record) -> Figure:
         for key, title in (("linear", "linear model"), ("pretrained", "pretrained ResNet-18")):
             maps[f"estimated: {title}"] = m * measured.floats(f"{key}_absolute")
     return class_map_panels(maps, names, columns=2, label="mean β")
-
-
-def diagonal_sentence(record: Record) -> str:
-    maps = record.floats("beta_maps")
-    own = np.eye(maps.shape[1], dtype=bool)
-    tasks = {record.arrays["tasks"][place]: maps[place] for place in (0, -1)}
-    ratios = "; ".join(f"{each[own].mean() / each[~own].mean():.2f} for {task}" for task, each in tasks.items())
-    return f"The mean proved β within a class, over that between classes, is {ratios}."
 
 
 def term_rows() -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -163,7 +163,8 @@ def contrast_table(table: pd.DataFrame, kind: str, *, beside_paper: bool) -> lis
         if len(seeds) > 1:
             row["seeds with within stronger, beyond noise"] = count(seeds, "within")
         if beside_paper:
-            heading = f"ours × {'−' * (kind == 'signed')}m: between, within"
+            factor = "−m" if kind == "signed" else "m"
+            heading = f"ours × {factor}: between, within"
             row[heading] = "{:.2f}, {:.2f}".format(*first.sign * first.m * first[_SIZES])
             printed = f"{first.paper_between:.2f}, {first.paper_within:.2f}"
             row["paper: between, within"] = None if np.isnan(first.paper_between) else printed
@@ -229,16 +230,14 @@ def differences(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def reading(table: pd.DataFrame, kind: str) -> str:
+class Tally(NamedTuple):
+    """Counts of the first seed's compositions."""
+
+    compositions: int
+    stronger_within: int  # by the estimate alone
+    beyond_noise: int  # by its whole interval
+
+
+def tally(table: pd.DataFrame, kind: str) -> Tally:
     lines = _first(table, kind)
-    return (
-        f"Our estimate of the {'help' if kind == 'signed' else 'change'} is greater within a fine class in "
-        f"{(lines.sign * lines.difference > 0).sum()} of {len(lines)} composition{'s' * (len(lines) > 1)}. It is "
-        f"greater by more than noise in {(lines.stronger == 'within').sum()}."
-    )
-
-
-def sizes(table: pd.DataFrame) -> tuple[str, str]:
-    """The range of the first seed's mean absolute values, and of m times them."""
-    lines = _first(table, "absolute")
-    return _range(lines[_SIZES].to_numpy()), _range(lines[_SIZES].mul(lines.m, axis=0).to_numpy(), ".2f")
+    return Tally(len(lines), (lines.sign * lines.difference > 0).sum(), (lines.stronger == "within").sum())

@@ -11,10 +11,9 @@ from lesutil.chapters import paper
 from lesutil.data.images import ImageData
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import relative_maps
-from lesutil.report.findings import elasticity_cells, elasticity_list, keep_elasticity, kept_elasticity
+from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
 from lesutil.report.galleries import moved_most_by
 from lesutil.report.model_titles import keep_titles, kept_titles
-from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -125,32 +124,26 @@ def ratio_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return [{"model": title, **elasticity_cells(found)} for title, found in elasticities(table).items()]
 
 
-def findings(table: pd.DataFrame) -> str:
-    """Markdown."""
-    return elasticity_list(elasticities(table))
-
-
-def signed_sentence(record: Record) -> str:
+def sign_rows(record: Record) -> list[dict[str, str]]:
     """How many of the cells on and off the diagonal of each signed map are negative."""
-    parts = []
+    rows = []
     for name, title in kept_titles(record).items():
         helps = record.floats(f"{name}_signed") < 0
-        own, others = int(np.trace(helps)), helps.size - len(helps)
-        parts.append(
-            f"With the {title}, {own} of the {len(helps)} cells on the diagonal are blue, and "
-            f"{int(helps.sum()) - own} of the {others} others."
+        own = np.eye(len(helps), dtype=bool)
+        rows.append(
+            {
+                "model": title,
+                "blue cells on the diagonal": f"{helps[own].sum()} of {own.sum()}",
+                "blue cells off it": f"{helps[~own].sum()} of {(~own).sum()}",
+            }
         )
-    return " ".join(parts)
+    return rows
 
 
-def unsafe_models(results: Mapping[str, Sequence[Sensitivity]]) -> str:
-    """Markdown: for each model, why its first seed's estimate may be far from a refit."""
-    lines = []
-    for title, (result, *_) in results.items():
-        reasons = cautions(result.facts, result.facts["largest_leverage"])
-        said = " ".join(reason.split(". ")[0] + "." for reason in reasons)  # without the advice on methods
-        lines.append(f"- {literal(title)}: {literal(said or 'no warning.')}")
-    return "\n".join(lines)
+def warnings_of(result: Sensitivity) -> list[str]:
+    """The first sentence of each of the result's cautions, which leaves out the advice on methods."""
+    reasons = cautions(result.facts, result.facts["largest_leverage"])
+    return [reason.split(". ")[0] + "." for reason in reasons]
 
 
 def accuracy_rows(table: pd.DataFrame, *, compare: bool) -> list[dict[str, Any]]:

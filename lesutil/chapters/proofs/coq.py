@@ -7,20 +7,19 @@ from typing import Any
 from lesutil.theory import coq
 
 
-def check_or_recall() -> tuple[dict[str, Any], str]:
-    """The record of a check, and a sentence on when it was made."""
+def check_or_recall() -> tuple[dict[str, Any], bool]:
+    """The record of a check, and whether it was made just now. Without Coq, it is that of the last `make proofs`."""
     folder = coq.proofs_folder()
     if shutil.which("coqc"):
-        record, when = coq.check(folder), "in this build"
-    elif recalled := coq.recorded(folder):
-        record, when = recalled, "earlier, and **not in this build**, which has no Coq"
-    else:
-        raise coq.NotProved("The proofs have changed since their last check. Run make proofs.")
-    axioms = sorted({axiom.rpartition(".")[2] for found in record["assumptions"].values() for axiom in found})
-    return record, (
-        f"Coq {record['coq']} checked these {when}. The files' digest starts with `{record['digest'][:12]}`. "
-        f"The axioms are {', '.join(f'`{axiom}`' for axiom in axioms)}."
-    )
+        return coq.check(folder), True
+    if recalled := coq.recorded(folder):
+        return recalled, False
+    raise coq.NotProved("The proofs have changed since their last check. Run make proofs.")
+
+
+def axioms(record: dict[str, Any]) -> list[str]:
+    """The short name of each axiom that any claim rests on."""
+    return sorted({axiom.rpartition(".")[2] for found in record["assumptions"].values() for axiom in found})
 
 
 def theorem_rows(record: dict[str, Any]) -> list[dict[str, Any]]:

@@ -8,10 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lesutil.report.model_titles import slug
-from lesutil.report.outputs import literal
 from lesutil.report.run import Run
 from lesutil.report.style import WIDTH
-from lesutil.report.tables import format_value
 
 
 def against_bounds(pairs: Mapping[str, tuple[Any, Any]], label: str) -> Figure:
@@ -30,11 +28,11 @@ def against_bounds(pairs: Mapping[str, tuple[Any, Any]], label: str) -> Figure:
     return figure
 
 
-def keep_shares(run: Run, pairs: Mapping[str, tuple[Any, Any]]) -> str:
-    """Keep the largest ratio of a measured change to its own bound, and give a Markdown list of them."""
-    lines = []
+def keep_shares(run: Run, pairs: Mapping[str, tuple[Any, Any]]) -> list[dict[str, Any]]:
+    """Keep the largest ratio of a measured change to its own bound. Returns them as a table."""
+    rows = []
     for title, (measured, bound) in pairs.items():
-        run.metric(f"{slug(title)}_share_of_bound", share := float((measured / bound).max()))
-        verdict = "within the bound" if share <= 1 + 1e-6 else "**above the bound**"
-        lines.append(f"- {literal(title)}: {verdict}. The largest change is {format_value(share)} times its bound.")
-    return "\n".join(lines)
+        share = float((measured / bound).max())
+        run.metric(f"{slug(title)}_share_of_bound", share)
+        rows.append({"case": title, "largest change, over its bound": share, "within the bound": share <= 1 + 1e-6})
+    return rows

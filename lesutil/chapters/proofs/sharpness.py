@@ -12,7 +12,6 @@ from matplotlib.patches import Patch
 from lesutil.bounds import compare
 from lesutil.chapters.proofs.comparison import BOUND_COLOURS, TITLES
 from lesutil.report.style import WIDTH
-from lesutil.report.tables import format_value
 from lesutil.theory.bounds import formulas
 from lesutil.theory.bounds.tex import tex
 from lesutil.theory.bounds.tuning import search
@@ -50,18 +49,17 @@ def literature_rows(settings: Mapping[str, Mapping[str, Any]]) -> list[dict[str,
     ]
 
 
-def winner(title: str, given: Mapping[str, Any]) -> str:
-    """One list item: the least bound, and what it would be without local elasticity."""
-    (value, name), (plain, _) = (
-        min((bounds[name].value, name) for name in _FORMULAS)
-        for bounds in (compare(**given), compare(**worst_case(given)))
-    )
-    vacuous = ", which is vacuous and counts as $M_l$" * (plain > given["M_l"])
-    return (
-        f"- **{title}:** {TITLES[name]} is the least, at {format_value(value)}. Our best from the worst case alone is "
-        f"{format_value(plain)}{vacuous}. Among these bounds, local elasticity gains a factor of "
-        f"{format_value(min(plain, given['M_l']) / min(value, given['M_l']))}."
-    )
+def winner_rows(settings: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each titled set of arguments to `compare`: the least bound, and what it would be without local elasticity."""
+    rows = []
+    for title, given in settings.items():
+        elastic, uniform = compare(**given), compare(**worst_case(given))
+        least = min(_FORMULAS, key=lambda name: elastic[name].value)
+        value, plain = elastic[least].value, min(uniform[name].value for name in _FORMULAS)
+        gain = min(plain, given["M_l"]) / min(value, given["M_l"])
+        row = {"constants": title, "least bound": TITLES[least], "its value": value}
+        rows.append(row | {"from the worst case alone": plain, "gain": gain})
+    return rows
 
 
 def _values(constants: Mapping[str, Any]) -> np.ndarray:

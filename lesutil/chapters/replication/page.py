@@ -1,14 +1,11 @@
 """Each figure, table and number of Appendix B beside our recorded runs."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from lesutil.chapters import paper, stability
+from lesutil.chapters import paper
 from lesutil.chapters.fine_grained import page as fine_grained
 from lesutil.chapters.influence import page as influence
 from lesutil.chapters.replication.verdicts import (
@@ -21,12 +18,10 @@ from lesutil.chapters.replication.verdicts import (
     worst,
 )
 from lesutil.chapters.stepwise import page as stepwise
-from lesutil.chapters.two_layer.reruns import by_seed, overstated, what_elasticity_adds
 from lesutil.report.records import Record
-from lesutil.report.tables import format_value, spread
+from lesutil.report.tables import spread
 
 _MARKS = dict(zip(VERDICTS, "✓≈?✗", strict=True))
-_TALLY = "{} are reproduced, {} are reproduced in kind, {} are inconclusive and {} are not reproduced"
 
 
 class Claim(NamedTuple):
@@ -139,82 +134,7 @@ def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
             "paper": c.printed,
             "ours": c.ours,
             "verdict": f"{_MARKS.get(c.verdict, '–')} {c.verdict}",
-            "cause": c.cause * (c.verdict != REPRODUCED),
+            "cause": "" if c.verdict == REPRODUCED else c.cause,
         }
         for c in found
     ]
-
-
-def headlines(found: Sequence[Claim]) -> dict[str, str]:
-    """The tally of the verdicts."""
-    counts = Counter(claim.verdict for claim in found)
-    return {
-        "counted": f"{len(found) - counts[NOT_COUNTED]}",
-        "tally": _TALLY.format(*(counts[verdict] for verdict in VERDICTS)),
-    }
-
-
-def rerun_headlines(recorded: Mapping[str, Record]) -> dict[str, str]:
-    """What the first page says of the reruns."""
-    small, networks = recorded["two_layer"], stability.networks(recorded["stability"])
-    adds, real = what_elasticity_adds(small), networks.found[~networks.is_control]
-    return {
-        "rerun_M_beta": f"{small.metrics['rerun_M_beta']:.0f}",
-        "overstated": f"{median(overstated(by_seed(small), 'M_beta')):.0f}",
-        "least_ratio": f"{int(networks.least_ratio[stability.ORDINARY])}",
-        "resembling": f"{sum(each.verdict == 'follows resemblance' for each in real)} of {len(real)}",
-        "uniform_bound": f"{adds['uniform']:.2f}",
-        "elastic_bound": f"{adds['elastic']:.2f}",
-        "observed_gap": f"{abs(small.metrics['rerun_gap']):.1g}",
-    }
-
-
-def evidence(recorded: Mapping[str, Record]) -> dict[str, str]:
-    """The figures that the notes on causes quote."""
-    return (
-        _influence_evidence(recorded["influence"])
-        | _stepwise_evidence(recorded["stepwise"])
-        | _table_2_evidence(recorded["fine_grained"])
-    )
-
-
-def _influence_evidence(record: Record) -> dict[str, str]:
-    varied, seeds = influence.variations(record).set_index(["model", "setting"]), influence.by_seed(record)
-    linear, rounded = seeds[seeds.model == "linear"], varied.loc["linear"].loc[influence.IN_FLOAT32]
-    exact = pd.concat([varied.loc["linear"].drop(influence.IN_FLOAT32), linear])
-    lengths = ["a fifth of the epochs", "ours", "four times the epochs"]
-    return {
-        "data": record.provenance["data"],
-        "body_accuracy": spread(record.arrays["pretrained_test_accuracy"], ".1f"),
-        "body_whole_accuracy": spread(record.arrays["pretrained_whole_test_accuracy"], ".1f"),
-        "pretrained_by_epochs": "{:.2g}, {:.2g} and {:.2g}".format(*varied.loc["pretrained"].loc[lengths, "max"]),
-        "linear_range": f"{linear['max'].min():.0f} to {linear['max'].max():,.0f}",
-        "linear_diagonal": f"{(exact.diagonal_mean / exact.off_diagonal_mean).min():.1f}",
-        **{f"float32_{key}": format_value(rounded[key]) for key in ("max", "diagonal_mean", "off_diagonal_mean")},
-    }
-
-
-def _stepwise_evidence(record: Record) -> dict[str, str]:
-    lines = pd.concat([stepwise.variations(record), stepwise.probes(record).query("seed == 0").assign(setting="ours")])
-    found = {
-        (each.model, each.setting, each.epoch): f"{each.train:.1f} / {each.test:.1f}" for each in lines.itertuples()
-    }
-    return {
-        "features_at_224": found["random_features", "standardised, enlarged to 224", 250],
-        "features_at_32": found["random_features", "ours", 250],
-        **{f"small_weights_{epoch}": found["resnet", stepwise.SMALL_WEIGHTS, epoch] for epoch in (10, 50)},
-    }
-
-
-def _table_2_evidence(record: Record) -> dict[str, str]:
-    everything = fine_grained.by_composition(record)
-    table = everything.query("estimate == 'influence'")
-    first, stronger = table.query("seed == 0 and kind == 'absolute'"), table.sign * table.difference > 0
-    newton = everything.query(f"estimate == 'Newton' and kind == 'absolute' and l2 == {record.parameters['l2']}")
-    scaled = pd.concat(first.m * first[part] / first[f"paper_{part}"] for part in ("between", "within"))
-    return {
-        "table_2_times_m": f"{scaled.min():.2f} to {scaled.max():.2f}",
-        "table_2_direction": f"{stronger.sum()} of {stronger.size}",
-        "table_2_influence": fine_grained.count(first, "within"),
-        "table_2_newton": fine_grained.count(newton, "within"),
-    }

@@ -1,7 +1,7 @@
 """The stepwise chapter's numbers and tables. Its figures are in figures.py."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,8 @@ import torch
 
 from lesutil.chapters import paper
 from lesutil.chapters.stepwise.trajectories import Trajectory
-from lesutil.report.findings import alike, elasticity_cells, keep_elasticity, kept_elasticity
+from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
 from lesutil.report.model_titles import keep_titles, kept_titles
-from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.tables import spread
@@ -75,24 +74,29 @@ def variations(record: Record) -> pd.DataFrame:
     return labels.astype({"epoch": int}).join(pd.DataFrame(record.arrays["variation_accuracy"], columns=SPLITS))
 
 
-def method_sentences(record: Record) -> str:
-    """Markdown: which models' values are not exact, and how far they are from exact rows."""
-    sentences = [
-        f"The values of the {literal(title)} are **first-order**. On {record.metrics[f'{name}_exact_rows']:.0f} rows "
-        f"of exact steps, their error is at most {100 * record.metrics.get(f'{name}_first_order_error', np.nan):.2g}%."
-        for name, title in kept_titles(record).items()
-        if f"{name}_first_order_error" in record.arrays
-    ]
-    return " ".join([*sentences, "All other values are exact." if sentences else "All values are exact."])
+def method_rows(record: Record) -> list[dict[str, Any]]:
+    """For each model, how its steps were measured, and how far first-order values are from exact ones."""
+    rows = []
+    for name, title in kept_titles(record).items():
+        row = {"model": title, "values": "exact", "exact rows": record.metrics[f"{name}_exact_rows"]}
+        if f"{name}_first_order_error" in record.arrays:
+            row["values"] = "first-order"
+            row["largest error on those rows, %"] = 100 * record.floats(f"{name}_first_order_error").max()
+        rows.append(row)
+    return rows
 
 
-def sign_sentence(record: Record) -> str:
+class Signs(NamedTuple):
+    """Shares of the cells of all the signed maps."""
+
+    own_class_helped: float
+    other_class_harmed: float
+
+
+def signs(record: Record) -> Signs:
     signed = np.concatenate([record.floats(f"{name}_signed") for name in kept_titles(record)])
     own = np.eye(signed.shape[1], dtype=bool)
-    return (
-        f"Over all the probes, a step lowers the mean loss of its own class in {(signed[:, own] < 0).mean():.0%} of "
-        f"the cases. It raises that of another class in {(signed[:, ~own] > 0).mean():.0%}."
-    )
+    return Signs((signed[:, own] < 0).mean(), (signed[:, ~own] > 0).mean())
 
 
 def spread_rows(count: int, total: int) -> list[int]:
@@ -100,25 +104,12 @@ def spread_rows(count: int, total: int) -> list[int]:
     return torch.linspace(0, total - 1, min(count, total)).round().long().tolist()
 
 
-def conclusions(table: pd.DataFrame) -> str:
-    """Markdown: for each model at its last probe, the diagonal beside its control, and the test of resemblance."""
-    lines = []
-    for last in table[table.seed == 0].groupby("model").tail(1).itertuples():
-        found, control = last.found, last.control
-        side = "above" if last.low > control else "below" if last.high < control else "within noise of"
-        line = f"{last.title}, epoch {last.epoch}: the ratio, {_number(last.ratio)}, is {side} "
-        line += f"its control, {_number(control)}."
-        line += " There the labels and predictions are enough to explain the diagonal." * (side != "above")
-        every = table[(table.seed == 0) & (table.model == last.model)]
-        line += f" It is above its control at {(every.low > every.control).sum()} of the {len(every)} probes."
-        if found.verdict == "follows resemblance":
-            line += f" A step follows resemblance (p = {found.p_value:.1g}), most of all for {alike(found)}."
-        elif found.verdict == "needs a second training":
-            line += " The test of resemblance needs a second seed."
-        elif found.p_value is not None:
-            line += f" There is no sign of resemblance (p = {found.p_value:.1g})."
-        lines.append(f"- {literal(line)}{' Resemblance is not tested.' * (found.p_value is None)}")
-    return "\n".join(lines)
+def last_probes(table: pd.DataFrame) -> pd.DataFrame:
+    """For each model, its first seed's last probe, with a count of the probes whose ratio is above its control."""
+    first = table[table.seed == 0]
+    is_above = (first.low > first.control).groupby(first.model)
+    last = first.groupby("model").tail(1).set_index("model")
+    return last.assign(probes=is_above.size(), probes_above=is_above.sum())
 
 
 def probe_table(table: pd.DataFrame, *, beside_paper: bool) -> list[dict[str, Any]]:

@@ -1,0 +1,34 @@
+"""The findings in the README and on the book's first page must hold in the committed records."""
+
+import math
+from statistics import median
+
+import pytest
+from claims import check_claims
+
+from lesutil.chapters import stability
+from lesutil.chapters.two_layer import reruns
+from lesutil.report import records
+
+
+@pytest.fixture(scope="module")
+def findings():
+    two_layer, networks = records.load("two_layer"), stability.networks(records.load("stability"))
+    real, controls = networks[~networks.is_control], networks[networks.is_control]
+    assert real.least_ratio.idxmax() == stability.ORDINARY
+    assert all(found.verdict != "follows resemblance" for found in controls.found)
+    return {
+        "networks": len(real),
+        "resembling": sum(found.verdict == "follows resemblance" for found in real.found),
+        "least_ratio": math.floor(real.least_ratio.max()),
+        "overstated": median(reruns.overstated(reruns.by_seed(two_layer), "M_beta")),
+    }
+
+
+def test_the_readme(findings):
+    accuracies = records.load("influence").arrays["pretrained_whole_test_accuracy"]
+    check_claims("README.md", accuracy=median(accuracies), **findings)
+
+
+def test_the_first_page(findings):
+    check_claims("book/index.md", **findings)
