@@ -21,6 +21,10 @@ class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the cause."""
 
 
+class NotOfThisResult(InputError, AttributeError):
+    """A method that only another kind of result has. `hasattr` gives False, and the message says why."""
+
+
 class UnsafeEstimateWarning(UserWarning):
     """There is a reason to doubt a value: it may be far from a true refit, or be mostly noise."""
 

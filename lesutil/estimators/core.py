@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,13 @@ from torch import Tensor
 from lesutil.base.cache import Cache
 from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.base.progress import row_bar
-from lesutil.inputs.setup import Setup, measuring
+from lesutil.inputs.identity import Identity, probe_loss
+from lesutil.results.cautions import is_unfinished
+from lesutil.results.contents import ByRow, Contents, Details, Targets
+from lesutil.results.facts import Facts, Kind
+from lesutil.results.names import Names
+from lesutil.results.result import Source
+from lesutil.inputs.setup import Data, Setup, measuring
 from lesutil.inputs.setup import prepare as prepare
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Block, Matrix, is_small, require_room
@@ -21,11 +27,12 @@ class Estimator:
     """A way to measure. `block` and `trained` are all that one needs."""
 
     trained: str  # what it treats as trained, in words
-    kind = "leave_one_out"  # what a result calls itself
+    kind: str = Kind.LEAVE_ONE_OUT  # what a result calls itself
     result: type[Sensitivity] = LeaveOneOut  # a plain Sensitivity for what is no algorithm, and so has no constants
     can_refit = False  # whether the result keeps it, to ask for `refits`, `estimates` and `late_facts`
     block_rows = 64  # how many rows it is asked for at once
     is_cheap = False  # whether a large matrix may be computed again for each use, in place of being held
+    is_whole_linear_model = False  # whether it treats the whole model as trained, and that is one linear layer
     _warned: tuple[str, ...] = ()
 
     def block(self, rows: Tensor) -> Block:
@@ -63,56 +70,100 @@ class Estimator:
 @measuring()
 def measure(setup: Setup, estimator: Estimator) -> Any:
     """The estimator's `result`, for the rows that the setup asks for."""
-    rows, cache, shape = setup.rows, setup.cache, (len(setup.rows), len(setup.test))
+    warn_of_overlap(setup)
+    matrix = _matrix(setup, estimator)
+    plain = {"method": None, "trained": estimator.trained, **_facts_of_the_setup(setup), **estimator.facts(setup)}
+    cautions = tuple(estimator.cautions(plain, matrix.by_row))
+    for caution in cautions:
+        estimator.warn(caution)
+
+    by_row = ByRow()
+    details = Details(is_linear_minimiser=estimator.is_whole_linear_model and not is_unfinished(plain))
+    losses = estimator.train_losses()
+    if losses is not None:
+        by_row = ByRow(train_losses=losses.cpu()[setup.rows])
+        details = replace(details, train_variance=float(losses.var(correction=0)))
+    facts = Facts.from_plain(estimator.kind, plain)
+    contents = Contents(matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions)
+    source = cast(Source, estimator) if estimator.can_refit else None
+    return estimator.result(with_setup(contents, setup), source)
+
+
+def _matrix(setup: Setup, estimator: Estimator) -> Matrix:
+    """It is computed now, unless it is large and cheap to compute for each use."""
+    shape = len(setup.rows), len(setup.test)
     is_held = not estimator.is_cheap or is_small(*shape)
     if is_held:
         require_room(shape)
-    key = cache.key(identity, rows) if cache.folder and (identity := estimator.key(setup)) is not None else None
-    matrix = Matrix(shape, lambda: blocks(estimator, rows, cache if key else Cache(None), key))
+    depends_on = estimator.key(setup) if setup.cache.folder else None
+    key = None if depends_on is None else setup.cache.key(depends_on, setup.rows)
+    cache, rows = setup.cache if key else Cache(None), setup.rows
+    matrix = Matrix(shape, lambda: blocks(estimator, rows, cache, key))
     if is_held:
         matrix.whole()
-    facts = _facts(setup, {"method": None, "trained": estimator.trained, **estimator.facts(setup)})
-    cautions = estimator.cautions(facts, matrix.by_row)
-    for caution in cautions:
-        estimator.warn(caution)
-    about: dict[str, Any] = {"source": estimator if estimator.can_refit else None}
-    if (losses := estimator.train_losses()) is not None:
-        about |= {"train_losses": losses.cpu()[rows], "details": {"train_variance": float(losses.var(correction=0))}}
-    return result_of(setup, estimator.result, matrix, facts, kind=estimator.kind, cautions=cautions, **about)
+    return matrix
 
 
-def result_of(setup: Setup, result: type[Sensitivity], matrix: Matrix, facts: dict[str, Any], **about: Any) -> Any:
-    """With all that the setup knows of the rows: their classes or targets, and their names."""
-    rows, labels = setup.rows, [side.labels.reshape(len(side), -1) for side in (setup.train, setup.test)]
-    classes = setup.classes and replace(setup.classes, train=setup.classes.train[rows])
-    if classes is None and labels[0].shape[1] == labels[1].shape[1] == 1:
-        about["targets"] = labels[0][rows, 0].double(), labels[1][:, 0].double()
-    about["doubts"] = [*setup.doubts, *doubts_so_far()]
-    about["details"] = about.get("details", {}) | {"origin": setup.origin}
-    return result(
-        matrix, rows, classes, _facts(setup, facts), index=setup.train.index, test_index=setup.test.index, **about
+def warn_of_overlap(data: Data) -> None:
+    """Raise a doubt if test points are training rows, beyond what discrete features give by chance."""
+    shared = data.test.digests.count_also_in(data.train.digests)
+    if shared:
+        warn_of_doubt(
+            f"train and test overlap: {shared:,} of the {len(data.test):,} test points also stand among the training "
+            "rows. A row's change to its own loss then counts as a change at a test point, which overstates the "
+            "effects and understates the test loss. Take those points out of test."
+        )
+
+
+def with_setup(contents: Contents, setup: Setup) -> Contents:
+    """Add all that the setup knows: the loss, what the examples are and are called, and the call's doubts so far."""
+    warn_of_overlap(setup)
+    train, test, rows = setup.train, setup.test, contents.rows
+    shared = _facts_of_the_setup(setup)
+    facts = contents.facts
+    if facts.order is None:  # otherwise they came as plain values, which began with these
+        is_drawn = setup.uniform_rows and len(rows) < len(train) and contents.groups is None
+        facts = replace(facts, **{**shared, "uniform_rows": is_drawn})
+    identity = Identity(train.digests, test.digests, probe_loss(setup.measured, test.labels, test.digests, setup.device))
+    contents = replace(
+        contents,
+        facts=facts,
+        details=replace(contents.details, identity=identity),
+        test_index=None if test.index is None else Names.of(test.index),
+        doubts=tuple(dict.fromkeys([*setup.doubts, *doubts_so_far(), *contents.doubts])),
     )
+    if contents.groups is not None:  # the rest describes single rows
+        return contents
+    if train.index is not None:
+        contents = replace(contents, index=Names.of(train.index, rows.tolist()))
+    if setup.classes is not None:
+        return replace(contents, classes=replace(setup.classes, train=setup.classes.train[rows]))
+    if train.labels.numel() == len(train) and test.labels.numel() == len(test):
+        return replace(contents, targets=Targets(train.labels.flatten()[rows].double(), test.labels.flatten().double()))
+    return contents
 
 
-def _facts(setup: Setup, own: dict[str, Any]) -> dict[str, Any]:
+def _facts_of_the_setup(setup: Setup) -> dict[str, Any]:
     is_drawn = setup.uniform_rows and len(setup.rows) < len(setup.train)
-    shared = {"m": len(setup.train), "uniform_rows": is_drawn or None, **setup.losses.facts()}
-    return {"method": None, "trained": None, **shared, **own}
+    return {"m": len(setup.train), "uniform_rows": is_drawn, **setup.losses.facts()}
 
 
 def blocks(estimator: Estimator, rows: Tensor, cache: Cache, key: str | None = None) -> Iterator[Block]:
     """A stored block is found by its first row, so a call can resume with blocks of another size."""
-    done, size = 0, 0
+    done, size = 0, None
     with row_bar("training points", len(rows)) as bar:
         while done < len(rows):
             entry = cache.entry("rows", (key, done), __name__)
-            if (stored := entry.read()) is not None:
+            stored = entry.read()
+            if stored is not None:
                 block = Block(*stored)
                 bar.total -= len(block.values)  # so that the time left follows the rows that are computed
             else:
                 with measuring():
-                    size = size or estimator.block_rows
-                    block = _checked(estimator.block(rows[done : done + size]), rows[done : done + size])
+                    if size is None:  # asking may set the estimator up, which a full cache spares
+                        size = estimator.block_rows
+                    asked = rows[done : done + size]
+                    block = _checked(estimator.block(asked), asked)
                 entry.write(tuple(block))
                 bar.update(len(block.values))
             done += len(block.values)

@@ -13,7 +13,8 @@ from lesutil.inputs.arguments import selected_rows
 from lesutil.inputs.batches import as_labels, require_lengths, split_batch
 from lesutil.inputs.examples import Examples, is_data_set
 from lesutil.inputs.labels import checked_names, numbered
-from lesutil.inputs.setup import CacheLike, Data, Side, glimpse
+from lesutil.inputs.setup import CacheLike, Data, Side
+from lesutil.inputs.digests import Digests, digest_parts
 from lesutil.inputs.tables import Columns, aligned, index_of
 
 
@@ -32,6 +33,7 @@ class AsGiven:
         self.name, self.given_labels, self.labels = name, labels, as_labels(labels, name)
         require_lengths([*inputs.args, *inputs.kwargs.values()], self.labels, name)
         self.inputs: Any = inputs.kwargs or (inputs.args if len(inputs.args) > 1 else inputs.args[0])
+        self.halves = digest_parts([*inputs.args, *(inputs.kwargs[key] for key in sorted(inputs.kwargs))])
         self.is_several = self.inputs is inputs.kwargs or self.inputs is inputs.args
         self.count, self.index = len(self.labels), index_of(inputs, labels, name)
         if not self.count:
@@ -72,16 +74,20 @@ def read_as_given(
     selection = selected_rows(rows, first.count, first.index)
     labels, names = numbered([source.labels for source in sources], names)
     has_names, classes = not isinstance(first.labels, Tensor), None
+    digests = [
+        Digests.of(source.halves, numbers, names if has_names else None)
+        for source, numbers in zip(sources, labels, strict=True)
+    ]
     if any_classes and has_names:
         classes = list(names or ())
     elif any_classes:
         labels, classes = _renumbered(labels, names)
         names = names or tuple(f"{value:g}" if type(value) is float else str(value) for value in classes)
     train, test = (
-        Side(source.name, source.inputs, numbers, where, source.index)
-        for source, numbers in zip(sources, labels, strict=True)
+        Side(source.name, source.inputs, numbers, where, digested, source.index)
+        for source, numbers, digested in zip(sources, labels, digests, strict=True)
     )
-    data = Data(train, test, *selection, names, has_names, where, kept, glimpse(first.rows([0, first.count // 2])))
+    data = Data(train, test, *selection, names, has_names, where, kept)
     return Given(data, *sources, classes)
 
 

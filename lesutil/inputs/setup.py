@@ -21,6 +21,9 @@ from lesutil.base.fingerprint import NoFingerprint, fingerprint
 from lesutil.base.precision import full_precision
 from lesutil.inputs.arguments import Selection, selected_rows
 from lesutil.inputs.copying import checked_model
+from lesutil.inputs.batches import Labels
+from lesutil.inputs.digests import Digests, digest_rows
+from lesutil.inputs.repeats import Halves
 from lesutil.inputs.examples import Examples
 from lesutil.inputs.labels import Classes, checked_names, class_numbers, count_right, numbered
 from lesutil.inputs.losses import LOSS_NAMES, REGRESSIONS
@@ -39,7 +42,7 @@ def measuring() -> Iterator[None]:
 
 
 def glimpse(given: object) -> str | None:
-    """A short digest, by which two results can be seen to share their data or their first weights."""
+    """A short digest, by which two results can be seen to share their first weights."""
     try:
         return None if given is None else fingerprint(given)[:12]
     except NoFingerprint:
@@ -54,6 +57,7 @@ class Side:
     inputs: Rows  # or, for the caller's own algorithm, as they were given
     labels: Tensor  # as given, with names numbered; on the CPU
     device: torch.device
+    digests: Digests
     index: Any = None  # of the caller's pandas table
 
     def __len__(self) -> int:
@@ -76,7 +80,6 @@ class Data:
     has_names: bool  # whether the labels were given as names
     device: torch.device
     cache: Cache
-    origin: str | None  # a glimpse of the training inputs
 
     def with_losses(self, losses: Losses, network: Network | None = None) -> "Setup":
         _require_a_name_each(self.class_names, self.has_names, losses.loss)
@@ -150,6 +153,7 @@ class Sources:
     class_names: tuple[str, ...] | None
     device: torch.device
     cache: Cache
+    may_augment: bool = False
 
     @staticmethod
     def open(
@@ -165,7 +169,7 @@ class Sources:
         settings = checked_names(class_names), resolve_device(device), Cache.of(cache)
         first = Examples(train, "train", may_augment=may_augment)
         rows = list(rows) if isinstance(rows, Iterator) else rows
-        sources = Sources(first, Examples(test, "test", first.columns), rows, *settings)
+        sources = Sources(first, Examples(test, "test", first.columns), rows, *settings, may_augment)
         sources.selection()
         return sources
 
@@ -203,17 +207,32 @@ class Sources:
         through: Callable[[Rows], Rows] = lambda rows: rows,
         class_order: Callable[[Any], list[str] | None] = lambda labels: None,
     ) -> Data:
-        sources, origin = (self.train, self.test), glimpse(self.train.first.rows.groups[0][:2].tensors)
-        inputs, given = zip(*(source.read(through) for source in sources), strict=True)
+        sources = self.train, self.test
+        inputs, given, halves = zip(*(_read_and_digest(source, through) for source in sources), strict=True)
         has_names = not isinstance(given[0], Tensor)
         known = (class_order(given[0]) or self.train.categories) if has_names else None
         labels, names = numbered(given, self.class_names or known)
-        train, test = (
-            Side(source.name, rows, numbers, self.device, source.index)
-            for source, rows, numbers in zip(sources, inputs, labels, strict=True)
-        )
+        sides = []
+        for source, rows, numbers, digested in zip(sources, inputs, labels, halves, strict=True):
+            # Only a data set that makes its own items can augment them.
+            may_vary = self.may_augment and source is self.train and source.labels is None
+            digests = Digests.of(digested, numbers, names if has_names else None, may_vary)
+            sides.append(Side(source.name, rows, numbers, self.device, digests, source.index))
+        train, test = sides
         selection = selected_rows(self.rows, len(train), train.index)
-        return Data(train, test, *selection, names, has_names, self.device, self.cache, origin)
+        return Data(train, test, *selection, names, has_names, self.device, self.cache)
+
+
+def _read_and_digest(source: Examples, through: Callable[[Rows], Rows]) -> tuple[Rows, Labels, Halves]:
+    """The digests are of the rows as they were given, before `through` makes something else of them."""
+    pieces = []
+
+    def digested(window: Rows) -> Rows:
+        pieces.append(digest_rows(window))
+        return through(window)
+
+    rows, labels = source.read(digested)
+    return rows, labels, Halves.join(pieces)
 
 
 @collecting_doubts()

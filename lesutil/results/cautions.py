@@ -3,10 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lesutil.results.constants import is_unfinished
-
+_GRADIENT_LIMIT = 0.01  # of the mean norm of an example's gradient
 # Influence understates a point's effect by up to 1 / (1 - leverage); a Newton step fails only near 1.
 _LEVERAGE_LIMITS = {"influence": 0.25, "newton": 0.9}
+
+
+def is_unfinished(facts: Mapping[str, Any]) -> bool:
+    """Whether these are the facts of an influence estimate that was taken away from a minimiser."""
+    limit = _GRADIENT_LIMIT * facts.get("example_gradient_norm", 0)
+    return facts.get("method") == "influence" and facts.get("gradient_norm", 0) > limit
 
 
 def cautions(facts: Mapping[str, Any], leverage: float) -> list[str]:

@@ -1,28 +1,50 @@
-"""What `constants`, `check` and `bounds` return."""
+"""The stability constants of a result, with their limits."""
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
 
-import torch
 from torch import Tensor
 
-from lesutil.bounds import Bound
-from lesutil.results.limits import describe_range
+from lesutil.results.check import Check as Check
+from lesutil.results.check import correlation as correlation
+from lesutil.results.check import relative_error as relative_error
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Design, Randomness
+from lesutil.results.limits import Evidence, describe_range, rounded
+from lesutil.results.own_changes import OwnChanges
+from lesutil.results.summary import Summary
+from lesutil.results.words import WIDTH
 
-_GRADIENT_LIMIT = 0.01  # of the mean norm of an example's gradient
-_NOTES = {
-    "worst case": "A sample of rows gives only lower estimates of a maximum, and no upper limit. So these bounds "
-    "rest on m times M_l, which always holds and says nothing. Measure every row for a bound.",
-    "single draw": "These are the constants of the algorithm with its one seed fixed, and not of its expected loss.",
+_NAMES = ("M_beta", "B", "D")
+_UNKNOWN = Evidence(math.nan, [], [])
+
+
+class NoLimits(Enum):
+    """Why the constants of a rerun have no limits."""
+
+    NOT_SAVED = auto()
+    SINGLE_DRAW = auto()
+    SEEDS_NOT_TRIED = auto()
+    ONLY_FOLDS = auto()
+
+
+_WHY_NO_LIMITS = {
+    NoLimits.NOT_SAVED: "saved by a release that kept no limits",
+    NoLimits.SINGLE_DRAW: "a single draw of a random algorithm",
+    NoLimits.SEEDS_NOT_TRIED: "a single draw, and seeds may matter",
+    NoLimits.ONLY_FOLDS: "the budget bought held-out losses, and too few removals of single rows",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Constants(Mapping[str, float]):
-    """`M_beta`, `B` and `D`, scaled by m; by name or as attributes. `limits[name]` is (low, high) for each."""
+    """`M_beta`, `B` and `D`, scaled by m; by name or as attributes. `limits[name]` is (low, high) for each.
+
+    One that the runs do not show is NaN, with limits of 0 and infinity.
+    """
 
     M_beta: float
     B: float
@@ -30,104 +52,151 @@ class Constants(Mapping[str, float]):
     lower_estimates: bool  # only some rows were measured: the maxima may be larger, and D is those rows' mean
     trained: str  # what was treated as trained
     D_is_M_beta: bool  # for want of self values, which is safe in every bound
-    origin: str  # "rerun" or "estimated"
+    is_rerun: bool
     limits: dict[str, tuple[float, float]]
     level: float
     runs: int | None  # that the limits rest on, for a random algorithm
     rest_on_subsets: bool
-    why_no_limits: str
+    no_limits: NoLimits | None
+    largest_own: float  # the largest beta of a row on itself: its upper limit, or its estimate if there are no limits
+
+    @property
+    def origin(self) -> str:
+        return "rerun" if self.is_rerun else "estimated"
+
+    @property
+    def why_no_limits(self) -> str:
+        return "" if self.no_limits is None else _WHY_NO_LIMITS[self.no_limits]
 
     def __getitem__(self, name: str) -> float:
         return {"M_beta": self.M_beta, "B": self.B, "D": self.D}[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(("M_beta", "B", "D"))
+        return iter(_NAMES)
 
     def __len__(self) -> int:
-        return 3
+        return len(_NAMES)
 
     def __repr__(self) -> str:
-        marks = [self.origin, *["lower estimates, from some of the training points"] * self.lower_estimates]
-        marks += [*["D taken as M_beta"] * self.D_is_M_beta, f"trained: {self.trained}"]
         if self.runs is None:
-            marks[1:1] = [f"no limits: {self.why_no_limits}"] * bool(self.why_no_limits)
-            digits = 2 if self.why_no_limits else 4
-            shown = (f"{name}={float(f'{value:.{digits}g}'):g}" for name, value in self.items())
-            return f"{', '.join(shown)} ({'; '.join(marks)})"
-        lines = [f"{name:<8}{describe_range(*self.limits[name], value)}" for name, value in self.items()]
+            digits = 4 if self.no_limits is None else 2
+            shown = [
+                f"{name} unknown" if math.isnan(value) else f"{name}={rounded(value, digits):g}"
+                for name, value in self.items()
+            ]
+            return f"{', '.join(shown)} ({self._marks()})"
+        lines = [
+            f"{name:<8}{'unknown' if math.isnan(value) else describe_range(*self.limits[name], value)}"
+            for name, value in self.items()
+        ]
         notes = [f"{100 * self.level:g}% limits for the expected loss, from {self.runs:,} runs."]
         if self.lower_estimates:
-            notes.append("Rows that no run left out have no upper limit.")
+            notes.append("Rows that no run left out alone have no upper limit.")
         else:
-            notes.append(f"About {float(f'{4 * self.runs:.2g}'):,.0f} runs would halve their width.")
-        notes += ["The upper limits rest on random subsets."] * self.rest_on_subsets
-        return "\n".join([*lines, textwrap.fill(" ".join([*notes, f"({'; '.join(marks)})"]), 76)])
+            notes.append(f"About {rounded(4 * self.runs, 2):,.0f} runs would halve their width.")
+        if self.rest_on_subsets:
+            notes.append("The upper limits rest on random subsets.")
+        notes.append(f"({self._marks()})")
+        return "\n".join([*lines, textwrap.fill(" ".join(notes), WIDTH)])
+
+    def _marks(self) -> str:
+        marks = [self.origin]
+        if self.no_limits is not None:
+            marks.append(f"no limits: {self.why_no_limits}")
+        if self.lower_estimates and self.no_limits is not NoLimits.ONLY_FOLDS:
+            marks.append("lower estimates, from some of the training points")
+        if self.D_is_M_beta:
+            marks.append("D taken as M_beta")
+        marks.append(f"trained: {self.trained}")
+        return "; ".join(marks)
 
 
-def is_unfinished(facts: Mapping[str, Any]) -> bool:
-    """Whether these are the facts of an influence estimate that was taken away from a minimiser."""
-    limit = _GRADIENT_LIMIT * facts.get("example_gradient_norm", 0)
-    return facts.get("method") == "influence" and facts.get("gradient_norm", 0) > limit
+def measure_constants(contents: Contents, summary: Callable[[], Summary], level: float) -> Constants:
+    """`summary` makes a pass over the matrix, so it is called only where the runs left no evidence."""
+    facts, m = contents.facts, contents.facts.m
+    has_evidence = bool(contents.details.evidence)
+    is_complete = contents.has_every_row and facts.design is not Design.FOLDS
+    no_limits = _why_no_limits(contents)
+
+    evidence = _evidence_on_maxima(contents, summary)
+    if not is_complete:  # a row that was not measured may have any value
+        evidence = {name: each._replace(upper=[]) for name, each in evidence.items()}
+    evidence["D"] = evidence["M_beta"] if contents.by_row.self_values is None else _evidence_on_D(contents)
+    if no_limits is not None:
+        evidence = {name: Evidence(each.estimate, [], []) for name, each in evidence.items()}
+
+    limits = {name: evidence[name].limits(level) for name in _NAMES}
+    if has_evidence and is_complete:
+        limits = _capped(limits, math.inf if facts.loss_bound is None else facts.loss_bound)
+    estimates = {name: _within(evidence[name].estimate, *limits[name]) for name in _NAMES}
+    own = evidence["own"]
+    return Constants(
+        M_beta=m * max(estimates["M_beta"], estimates["B"]),
+        B=m * estimates["B"],
+        D=m * estimates["D"],
+        lower_estimates=not is_complete,
+        trained=facts.trained,
+        D_is_M_beta=contents.by_row.self_values is None,
+        is_rerun=facts.reruns is not None,
+        limits={name: (m * low, m * high) for name, (low, high) in limits.items()},
+        level=level,
+        runs=facts.reruns.runs if facts.reruns is not None and has_evidence else None,
+        rest_on_subsets=facts.design is Design.SUBSETS,
+        no_limits=no_limits,
+        largest_own=m * (own.estimate if no_limits is not None and is_complete else own.limits(level)[1]),
+    )
 
 
-def relative_error(estimated: Tensor, true: Tensor) -> float:
-    return float((estimated - true).norm() / true.norm().clamp(min=1e-300))
+def _why_no_limits(contents: Contents) -> NoLimits | None:
+    reruns = contents.facts.reruns
+    if reruns is None or contents.details.evidence:
+        return None
+    if reruns.design is Design.FOLDS:
+        return NoLimits.ONLY_FOLDS
+    return {
+        Randomness.NONE: None,
+        Randomness.SEEDS_MATTER: NoLimits.SINGLE_DRAW,
+        Randomness.NOT_TRIED: NoLimits.SEEDS_NOT_TRIED,
+        Randomness.NOT_SAVED: NoLimits.NOT_SAVED,
+    }[reruns.randomness]
 
 
-def correlation(some: Tensor, others: Tensor) -> float:
-    return float(torch.corrcoef(torch.stack([some.flatten(), others.flatten()]))[0, 1])
+def _evidence_on_maxima(contents: Contents, summary: Callable[[], Summary]) -> dict[str, Evidence]:
+    """On M_beta, on B, and on "own", the largest change to a row's own loss."""
+    unknown = {"M_beta": _UNKNOWN, "B": _UNKNOWN, "own": _UNKNOWN}
+    if contents.details.evidence:
+        return unknown | dict(contents.details.evidence)
+    if contents.facts.design is Design.FOLDS:  # the largest of noisy values says nothing
+        return unknown
+    gathered = summary()
+    own = contents.by_row.self_values
+    return {
+        "M_beta": _exactly_the_largest(gathered.row_max),
+        "B": _exactly_the_largest(gathered.row_mean),
+        "own": Evidence.exactly(0.0) if own is None else _exactly_the_largest(own.abs()),
+    }
 
 
-@dataclass(frozen=True, eq=False)
-class Check:
-    """An estimate beside true refits, on some training rows."""
-
-    rows: list[int]
-    estimated: Tensor  # rows x test
-    refitted: Tensor
-
-    @property
-    def relative_error(self) -> float:
-        """The norm of the differences, over the norm of the refits' values."""
-        return relative_error(self.estimated, self.refitted)
-
-    @property
-    def largest_error(self) -> float:
-        """In units of the loss."""
-        return float((self.estimated - self.refitted).abs().max())
-
-    def __repr__(self) -> str:
-        return (
-            f"check against true refits of {len(self.rows)} training points\n"
-            f"  relative error  {100 * self.relative_error:.3g}%\n"
-            f"  largest error   {self.largest_error:.3g}\n"
-            f"  largest change  {self.estimated.abs().max():.3g} estimated, {self.refitted.abs().max():.3g} refitted"
-        )
+def _exactly_the_largest(sizes: Tensor) -> Evidence:
+    return Evidence.exactly(float(sizes.max()))
 
 
-@dataclass(frozen=True, eq=False)
-class BoundsReport(Mapping[str, Bound]):
-    """The mapping that `lesutil.bounds.compare` gives, with what went into it and the gap that was observed."""
+def _evidence_on_D(contents: Contents) -> Evidence:
+    if contents.facts.design is Design.FOLDS:  # a fold removes a row with many others
+        return _UNKNOWN
+    from_a_draw = OwnChanges.of(contents).evidence_on_D(contents.is_uniform)
+    if contents.details.evidence:
+        return from_a_draw
+    mean = float(contents.require_self_values("D").abs().mean())
+    return Evidence.exactly(mean) if contents.has_every_row else from_a_draw._replace(estimate=mean)
 
-    _bounds: Mapping[str, Bound]
-    constants: dict[str, float]
-    status: dict[
-        str, str
-    ]  # of each constant: "proved", "assumed", "estimated", "upper limit", "single draw" or "worst case"
-    gap: float  # mean test loss minus mean training loss; NaN if those are not known
 
-    def __getitem__(self, name: str) -> Bound:
-        return self._bounds[name]
+def _capped(limits: dict[str, tuple[float, float]], loss_bound: float) -> dict[str, tuple[float, float]]:
+    """No constant can pass the range of the loss, nor can B pass M_beta."""
+    _, most_M_beta = limits["M_beta"]
+    caps = {"M_beta": loss_bound, "B": min(loss_bound, most_M_beta), "D": loss_bound}
+    return {name: (min(low, caps[name]), min(high, caps[name])) for name, (low, high) in limits.items()}
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._bounds)
 
-    def __len__(self) -> int:
-        return len(self._bounds)
-
-    def __repr__(self) -> str:
-        marks = ", ".join(f"{name} {status}" for name, status in self.status.items())
-        gap = "" if math.isnan(self.gap) else f"{'observed gap':<22}{self.gap:>10.4g}\n"
-        notes = [note for status, note in _NOTES.items() if status in self.status.values()]
-        notes.append("Constants estimated on one training set certify nothing.")
-        return "\n".join([f"{self._bounds!r}\n{gap}{marks}.", *(textwrap.fill(note, 76) for note in notes)])
+def _within(estimate: float, low: float, high: float) -> float:
+    return estimate if math.isnan(estimate) else min(max(estimate, low), high)

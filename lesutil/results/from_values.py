@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lesutil.base.errors import InputError, warn_of_doubt
+from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.inputs.arguments import checked_count, checked_number, checked_rows, require_finite
 from lesutil.inputs.batches import as_labels, as_tensor
 from lesutil.inputs.labels import Classes, checked_names, class_numbers, numbered
+from lesutil.results.contents import ByRow, Contents
+from lesutil.results.facts import Facts, Kind
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Matrix
 
 
+@collecting_doubts()
 def from_values(
     values: Any,
     *,
@@ -39,36 +42,43 @@ def from_values(
         loss_bound: the largest value of the loss, which `bounds` needs and takes on trust.
     """
     m, matrix = checked_count(m, "m"), _numbers(values, "values")
-    chosen = torch.arange(len(matrix)) if rows is None else checked_rows(rows, m)
-    if (count := m if rows is None else len(chosen)) != len(matrix) or matrix.ndim != 2 or not matrix.numel():
+    chosen = torch.arange(m) if rows is None else checked_rows(rows, m)
+    if len(chosen) != len(matrix) or matrix.ndim != 2 or not matrix.numel():
         raise InputError(
-            f"values must be {count:,} training rows x test points, not of shape {tuple(matrix.shape)}. "
+            f"values must be {len(chosen):,} training rows x test points, not of shape {tuple(matrix.shape)}. "
             "Many libraries put the test points first: transpose theirs. If it holds only some rows, give rows=."
         )
-    own = (
-        {}
-        if self_values is None
-        else {"self_values": _for_rows(_numbers(self_values, "self_values"), "self_values", chosen, m)}
-    )
-    if own and own["self_values"].ndim != 1:
-        raise InputError("self_values must be one number for each row.")
+    own = None if self_values is None else _own_values(self_values, chosen, m)
     bound = None if loss_bound is None else checked_number(loss_bound, "loss_bound")
-    if bound is not None and (largest := max(float(part.abs().max()) for part in (matrix, *own.values()))) > bound:
+    largest = max(float(part.abs().max()) for part in (matrix, own) if part is not None)
+    if bound is not None and largest > bound:
         raise InputError(f"A change of {largest:g} is impossible in a loss with loss_bound={bound:g}. Is 1/m missing?")
-    cautions = []
-    if own and (own["self_values"] > 0).sum() > (own["self_values"] < 0).sum():
-        cautions.append(
-            "Most self_values are positive, but a row lowers its own loss. The sign may be the wrong way round."
-        )
-        warn_of_doubt(cautions[0])
-    classes = _classes(train_labels, test_labels, checked_names(class_names), chosen, m, matrix.shape[1])
     facts = {
         "method": "given",
         "trained": "not known, since the values were made elsewhere",
         "m": m,
         "loss_bound": bound,
     }
-    return LeaveOneOut(Matrix.of(matrix, **own), chosen, classes, facts, kind="from_values", cautions=cautions)
+    contents = Contents(
+        matrix=Matrix.of(matrix),
+        rows=chosen,
+        facts=Facts.from_plain(Kind.FROM_VALUES, facts),
+        known_by_row=ByRow(self_values=own),
+        classes=_classes(train_labels, test_labels, checked_names(class_names), chosen, m, matrix.shape[1]),
+        doubts=doubts_so_far(),
+    )
+    return LeaveOneOut(contents)
+
+
+def _own_values(given: Any, rows: Tensor, m: int) -> Tensor:
+    own = _for_rows(_numbers(given, "self_values"), "self_values", rows, m)
+    if own.ndim != 1:
+        raise InputError("self_values must be one number for each row.")
+    if (own > 0).sum() > (own < 0).sum():
+        warn_of_doubt(
+            "Most self_values are positive, but a row lowers its own loss. The sign may be the wrong way round."
+        )
+    return own
 
 
 def _numbers(values: Any, name: str) -> Tensor:
@@ -97,7 +107,11 @@ def _classes(train: Any, test: Any, names: tuple[str, ...] | None, rows: Tensor,
     (train, test), names = numbered([as_labels(train, "train"), as_labels(test, "test")], names)
     if len(test) != tests:
         raise InputError(f"test_labels has {len(test):,} entries, and values has {tests:,} columns.")
-    count = len(names) if names else max(2, int(max(side.double().nan_to_num().max() for side in (train, test))) + 1)
+    if names:
+        count = len(names)
+    else:
+        highest = max(side.double().nan_to_num().max() for side in (train, test))
+        count = max(2, int(highest) + 1)
     train, test = (class_numbers(side, count) for side in (_for_rows(train, "train_labels", rows, m), test))
     if train is None or test is None or count > m + tests:
         raise InputError(

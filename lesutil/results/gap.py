@@ -1,11 +1,23 @@
 """Test loss minus training loss, from the rows' own changes, with an interval. The chapter `gap` derives it."""
 
 import math
+import textwrap
 from dataclasses import dataclass
 
+from lesutil.base.errors import InputError, warn_of_doubt
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
 from lesutil.results.limits import Reading, combined, describe_range
+from lesutil.results.own_changes import OwnChanges
+from lesutil.results.words import WIDTH
 
 STABLE_RATIO = 0.5  # of Q / (sigma root m). `make calibrate` finds the plain interval too narrow past it
+_ALARM_LEVEL = 0.999  # so that independent rows seldom raise one
+_CONTRADICTED = (
+    "The observed gap, {observed:.3g}, lies further outside the interval than the draw of the test points explains. "
+    "The interval needs rows that are independent, and drawn alike in train and test: look for repeated subjects, an "
+    "order in time, or a shift."
+)
 
 
 @dataclass(frozen=True)
@@ -17,9 +29,12 @@ class Gap:
         low: with `high`, an interval for this training set's test loss minus its training loss.
         high: its other end.
         ratio: Q / (σ√m): how much one row moves the losses, beside how much the mean of m losses varies. Past 0.5,
-            cross-validation's usual interval is too narrow. This one has been widened for it.
+            cross-validation's usual interval is too narrow. This one has been widened for it. NaN if the runs were
+            too few to show it.
         rows: how many rows were removed.
         level: the chance with which the interval is meant to hold.
+        observed: the mean loss of the given test points, minus the training loss. It has an error of its own.
+        is_contradicted: whether that lies further outside the interval than its error explains.
     """
 
     value: float
@@ -28,20 +43,77 @@ class Gap:
     ratio: float
     rows: int
     level: float
+    observed: float = math.nan
+    is_contradicted: bool = False
 
     def __repr__(self) -> str:
+        lines = [
+            f"test loss minus training loss: {describe_range(self.low, self.high, self.value)}",
+            f"  a {100 * self.level:g}% interval from {self.rows:,} rows. It is an estimate, not a certificate",
+            f"  {self._stability()}",
+        ]
+        if not math.isnan(self.observed):
+            place = "inside" if self.low <= self.observed <= self.high else "outside"
+            lines.append(f"  observed on the test points: {self.observed:.3g}, {place} the interval")
+        if self.is_contradicted:
+            lines.append(textwrap.fill(f"Warning: {_CONTRADICTED.format(observed=self.observed)}", WIDTH))
+        return "\n".join(lines)
+
+    def _stability(self) -> str:
+        if math.isnan(self.ratio):
+            return "Q/(σ√m) is not known: rows were removed a fold at a time, which overstates the gap a little"
+        if self.ratio == 0:
+            return "Q/(σ√m) = 0: no removal was seen to change a test loss, so it says nothing"
         reading = "stable enough for" if self.ratio <= STABLE_RATIO else "too unstable for"
-        return (
-            f"test loss minus training loss: {describe_range(self.low, self.high, self.value)}\n"
-            f"  a {100 * self.level:g}% interval from {self.rows:,} rows. It is an estimate, not a certificate\n"
-            f"  Q/(σ√m) = {self.ratio:.2g}: {reading} cross-validation's usual interval"
-        )
+        return f"Q/(σ√m) = {self.ratio:.2g}: {reading} cross-validation's usual interval"
 
 
-def estimate_gap(own: Reading, variance: float, change: float, m: int, rows: int, level: float) -> Gap:
-    """`variance` is σ², of one point's held-out loss. `change` is Q / m, the root mean square change in a test loss."""
-    # Twice its square bounds the variance that pairs of rows add, and once its square the remainder's mean square.
-    error, degrees = combined((own.error**2, own.degrees), (variance / m + 3 * change**2, max(rows - 1, 1)))
-    whole = Reading(own.value, error, degrees, own.skew * (own.error / error) ** 3 if 0 < error < math.inf else 0)
-    ratio = change / math.sqrt(variance / m) if variance else math.inf if change else 0.0
-    return Gap(own.value, whole.low(level), whole.high(level), ratio, rows, level)
+def estimate_gap(contents: Contents, level: float) -> Gap:
+    contents.require_self_values("gap()")
+    if not contents.is_uniform:
+        raise InputError("gap() needs every row or a uniform draw, and these rows were chosen. Give rows=40.")
+    held_out, train_variance = contents.by_row.held_out, contents.details.train_variance
+    if held_out is None or train_variance is None:
+        raise InputError("gap() needs the training losses, which this result lacks. Measure again with lesutil.")
+
+    changes = OwnChanges.of(contents)
+    own, m, rows = changes.mean(), changes.m, int(changes.drawn.isfinite().sum())
+    variance = max(train_variance, float(held_out.var().nan_to_num()))  # σ², of one point's held-out loss
+    square = _mean_square(contents)  # (Q / m)²
+    # Twice the square bounds the variance that pairs of rows add, and once the square the remainder's mean square.
+    error, degrees = combined((own.error**2, own.degrees), (variance / m + 3 * square, max(rows - 1, 1)))
+    skew = own.skew * (own.error / error) ** 3 if 0 < error < math.inf else 0
+    gap = Reading(own.value, error, degrees, skew)
+
+    observed = contents.facts.fit.gap
+    is_contradicted = _is_contradicted(gap, variance, contents)
+    if is_contradicted:
+        warn_of_doubt(_CONTRADICTED.format(observed=observed))
+    ratio = math.nan if contents.facts.design is Design.FOLDS else _ratio(square, variance / m)
+    return Gap(own.value, gap.low(level), gap.high(level), ratio, rows, level, observed, is_contradicted)
+
+
+def _mean_square(contents: Contents) -> float:
+    if contents.details.mean_square is not None:
+        return contents.details.mean_square
+    matrix = contents.matrix
+    return sum(float(block.square().sum()) for block in matrix.blocks()) / math.prod(matrix.shape)
+
+
+def _ratio(square: float, variance_of_the_mean: float) -> float:
+    if not square:
+        return 0.0
+    return math.sqrt(square) / math.sqrt(variance_of_the_mean) if variance_of_the_mean else math.inf
+
+
+def _is_contradicted(gap: Reading, variance: float, contents: Contents) -> bool:
+    """Whether the observed gap is further from the estimate than the errors of both explain."""
+    fit, (_, tests) = contents.facts.fit, contents.matrix.shape
+    if fit.train_loss is None or fit.test_loss is None:
+        return False
+    # Losses have a long tail, so test points with a higher mean than was expected also vary more.
+    expected = fit.train_loss + gap.value
+    growth = max(1.0, fit.test_loss / expected) if expected > 0 else 1.0
+    error, degrees = combined((gap.error**2, gap.degrees), (growth * variance / tests, gap.degrees))
+    both = Reading(gap.value, error, degrees, gap.skew)
+    return not both.low(_ALARM_LEVEL) <= fit.gap <= both.high(_ALARM_LEVEL) and not math.isclose(fit.gap, gap.value)

@@ -1,6 +1,7 @@
 """Confidence limits: what is kept of the runs so that they can be given at any level, and how they are printed."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lesutil.base.errors import InputError
@@ -55,34 +56,48 @@ class Evidence(NamedTuple):
 
     @staticmethod
     def from_json(stored: Any) -> "Evidence":
-        return Evidence(stored[0], *([Reading(*each) for each in readings] for readings in stored[1:]))
+        estimate, lower, upper = stored
+        return Evidence(estimate, [Reading(*each) for each in lower], [Reading(*each) for each in upper])
 
     def limits(self, level: float) -> tuple[float, float]:
         low = max([0.0, *(each.low(level) for each in self.lower)])
-        return low, max(low, *(each.high(level) for each in self.upper)) if self.upper else math.inf
+        if not self.upper:
+            return low, math.inf
+        return low, max(low, *(each.high(level) for each in self.upper))
 
 
 def combined(*parts: tuple[float, float]) -> tuple[float, float]:
     """From independent variances, each with its degrees of freedom: a standard error, and Satterthwaite's degrees."""
-    total, spread = sum(variance for variance, _ in parts), sum(variance**2 / degrees for variance, degrees in parts)
-    return math.sqrt(total), total**2 / spread if 0 < spread < math.inf else 1.0
+    total = sum(variance for variance, _ in parts)
+    spread = sum(variance**2 / degrees for variance, degrees in parts)
+    degrees = total**2 / spread if 0 < spread < math.inf else 1.0
+    return math.sqrt(total), degrees
+
+
+def rounded(number: float, digits: int) -> float:
+    """To so many significant digits."""
+    return float(f"{number:.{digits}g}")
 
 
 def describe_range(low: float, high: float, value: float | None = None) -> str:
-    """Rounded outwards, to the digits that the width bears."""
+    """The range in words, rounded outwards to the digits that its width bears."""
     if math.isclose(low, high, rel_tol=1e-6):
         return f"{low:.4g}"
     sizes = [abs(part) for part in (high - low, value or 0, low, high) if 0 < abs(part) < math.inf]
     places = -math.floor(math.log10(sizes[0] / 5)) if sizes else 0
+    low_places = places + 1 if 0 < low < 2 * 10.0**-places else places  # so that it is not shown as 0
+    text = f"{_to_places(low, low_places, math.floor)} to {_to_places(high, places, math.ceil)}"
+    if value is None:
+        return text
+    if value and math.isfinite(value):  # a small estimate keeps one digit beside a wide range
+        places = max(places, -math.floor(math.log10(abs(value))))
+    return f"{text} (estimate {_to_places(value, places, round)})"
 
-    def shown(number: float, rounding: Any, places: int) -> str:
-        if not math.isfinite(number):
-            return str(number)
-        if number:  # a small number keeps one digit beside a wide range
-            places = max(places, -math.floor(math.log10(abs(number)))) if rounding is round else places
-        rounded = rounding(number * 10.0**places) / 10.0**places
-        return f"{rounded:,.{max(places, 0)}f}" if -9 < places < 7 and rounded else f"{rounded:.6g}"
 
-    finer = places + (0 < low < 10.0**-places * 2)
-    text = f"{shown(low, math.floor, finer)} to {shown(high, math.ceil, places)}"
-    return text if value is None else f"{text} (estimate {shown(value, round, places)})"
+def _to_places(number: float, places: int, rounding: Callable[[float], int]) -> str:
+    if not math.isfinite(number):
+        return str(number)
+    shown = rounding(number * 10.0**places) / 10.0**places
+    if shown and -9 < places < 7:
+        return f"{shown:,.{max(places, 0)}f}"
+    return f"{shown:.6g}"

@@ -1,5 +1,6 @@
 """A train x test matrix that is held whole only when it is small or asked for."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -34,11 +35,13 @@ class Matrix:
         self.by_row: dict[str, Tensor] = {}  # the blocks' extras and "self_values", known after one pass
         self._compute_blocks: Callable[[], Iterator[Block]] | None = compute_blocks
         self._whole: Tensor | None = None
+        self._has_had_a_pass = False
 
     @staticmethod
-    def of(values: Tensor, **by_row: Tensor) -> "Matrix":
+    def of(values: Tensor) -> "Matrix":
+        """One that is held from the start."""
         matrix = Matrix((len(values), values.shape[1]), lambda: iter(()))
-        matrix._whole, matrix._compute_blocks, matrix.by_row = values.to("cpu", torch.float64), None, by_row
+        matrix._whole, matrix._compute_blocks = values.to("cpu", torch.float64), None
         return matrix
 
     @property
@@ -49,11 +52,31 @@ class Matrix:
         if self._compute_blocks is None:
             yield from self.whole().split(max(1, 2**22 // self.shape[1]))
             return
-        found: list[dict[str, Tensor]] = []
-        for values, own, extras in self._compute_blocks():
-            found.append({**(extras or {}), **({} if own is None else {"self_values": own})})
-            yield values
-        self.by_row = {name: torch.cat([each[name] for each in found]) for name in found[0]}
+        by_row: dict[str, list[Tensor]] = defaultdict(list)
+        for block in self._compute_blocks():
+            for name, extra in (block.extras or {}).items():
+                by_row[name].append(extra)
+            if block.self_values is not None:
+                by_row["self_values"].append(block.self_values)
+            yield block.values
+        self.by_row = {name: torch.cat(parts) for name, parts in by_row.items()}
+        self._has_had_a_pass = True
+
+    def gather_by_row(self) -> dict[str, Tensor]:
+        """`by_row`, after a pass if there has been none."""
+        if not self.is_held and not self._has_had_a_pass:
+            with torch.inference_mode(False):
+                deque(self.blocks(), maxlen=0)
+        return self.by_row
+
+    def entries(self, lines: Tensor, columns: Tensor) -> Tensor:
+        """The values at these places, without holding the matrix."""
+        found, start = torch.empty(len(lines), dtype=torch.float64), 0
+        for block in self.blocks():
+            is_here = (start <= lines) & (lines < start + len(block))
+            found[is_here] = block.cpu()[lines[is_here] - start, columns[is_here]]
+            start += len(block)
+        return found
 
     def whole(self) -> Tensor:
         """Every value, on the CPU."""

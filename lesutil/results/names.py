@@ -2,7 +2,10 @@
 
 import datetime
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Names(NamedTuple):
@@ -10,13 +13,18 @@ class Names(NamedTuple):
     levels: list[Any]  # what the index itself is called
 
     @staticmethod
-    def of(given: "Iterable[Any] | Names | None", rows: Iterable[int] | None = None) -> "Names | None":
+    def of(given: Iterable[Any], rows: Iterable[int] | None = None) -> "Names":
         """From a pandas index or any list. With `rows`, only those of its entries."""
-        if given is None or isinstance(given, Names):
-            return given
         labels = list(given)
         chosen = labels if rows is None else [labels[row] for row in rows]
         return Names([_plain(label) for label in chosen], [_plain(name) for name in getattr(given, "names", [None])])
+
+    def to_index(self) -> "pd.Index":
+        import pandas as pd
+
+        if len(self.levels) > 1:
+            return pd.MultiIndex.from_tuples(self.labels, names=self.levels)
+        return pd.Index(self.labels, name=self.levels[0], tupleize_cols=False)
 
     def to_json(self) -> dict[str, list[Any]]:
         return {part: [_encoded(each) for each in values] for part, values in self._asdict().items()}

@@ -1,12 +1,13 @@
 """D and the gap: means over all m rows of the change in a row's own loss, from a uniform draw of rows."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
 from lesutil.results.limits import Evidence, Reading, combined
 
 _CLEARLY = 4  # standard errors, past which a row is taken to raise its own loss
@@ -15,7 +16,7 @@ _SUBSETS_FALL_SHORT = 0.9
 
 
 class OwnChanges(NamedTuple):
-    """For each distinct row of a result: how much higher its loss is without it."""
+    """For each distinct row of a result, in the order of their numbers: how much higher its loss is without it."""
 
     rows: Tensor
     drawn: Tensor  # by true removal; NaN if the row was not drawn
@@ -25,33 +26,49 @@ class OwnChanges(NamedTuple):
     m: int
 
     @staticmethod
-    def of(rows: Tensor, by_row: Mapping[str, Tensor], details: Mapping[str, Any], m: int) -> "OwnChanges":
-        distinct, places = rows.unique(return_inverse=True)
-        lines = torch.empty_like(distinct).scatter_(0, places, torch.arange(len(rows)))
-        drawn = -by_row.get("drawn_own", by_row["self_values"])[lines]
-        errors = by_row.get("drawn_errors", by_row.get("own_errors", torch.zeros(len(rows))))[lines]
-        rough = -by_row["subsets_own"][lines] if "subsets_own" in by_row else None
-        return OwnChanges(distinct, drawn, errors, rough, details.get("shared_error"), m)
+    def of(contents: Contents) -> "OwnChanges":
+        by_row, m = contents.by_row, contents.facts.m
+        distinct, places = contents.rows.unique(return_inverse=True)
+        lines = torch.empty_like(distinct).scatter_(0, places, torch.arange(len(places)))
+        own, no_errors = contents.require_self_values("the rows' own changes"), torch.zeros(len(places))
+        if contents.facts.design is Design.FOLDS:  # plain cross-validation, whose noise is in the losses' spread
+            return OwnChanges(distinct, -own[lines], no_errors[lines], None, None, m)
+        errors = no_errors if by_row.own_errors is None else by_row.own_errors
+        if by_row.drawn_own is not None and by_row.drawn_errors is not None:
+            own, errors = by_row.drawn_own, by_row.drawn_errors
+        rough = None if by_row.subsets_own is None else -by_row.subsets_own[lines]
+        return OwnChanges(distinct, -own[lines], errors[lines], rough, contents.details.shared_error, m)
 
     def mean(self, signs: Tensor | float = 1.0, least_skew: float = _USUAL_SKEW) -> Reading:
+        """The mean over all m rows: that of the rough values, corrected by the rows that were drawn."""
         rough = torch.zeros_like(self.drawn) if self.rough is None else self.rough * signs
-        is_drawn, among = self.drawn.isfinite(), self.m if self.rough is None else len(self.rows)
-        rest = (self.drawn * signs - rough)[is_drawn]
-        value, count = float(rough.mean() + rest.mean()), len(rest)
+        is_drawn = self.drawn.isfinite()
+        residuals = (self.drawn * signs - rough)[is_drawn]
+        value, count = float(rough.mean() + residuals.mean()), len(residuals)
         if count < 2:  # one row shows nothing of the others
             return Reading(value, float(self.errors[0]) if self.m == 1 else math.inf)
-        sampling, noise = float(rest.var()) * (1 / count - 1 / among), float(self.errors[is_drawn].square().mean())
-        if self.rough is not None:
+
+        # Three variances: of which rows were drawn, of the runs' noise, and of which rows have rough values.
+        if self.rough is None:
+            drawn_from = self.m
+            sampling = float(residuals.var()) * (1 / count - 1 / drawn_from)
+            noise_of_a_row = float(self.errors[is_drawn].square().mean())
+        else:
             # Beside subsets a row has one true removal, and its error is borrowed from a few others, which may all be
             # quiet. The spread over the rows holds their noise too.
-            sampling, noise = float(rest.var()) / count, 0.0
-        shared, degrees = self.shared_error or (0.0, count)
-        noise = noise / among + max(0.0, shared**2 - noise / count)
-        wider = float(rough.var()) * (1 / among - 1 / self.m)
-        error, degrees = combined((sampling, count - 1), (noise, degrees), (wider, len(rough) - 1))
-        skew = float(((rest - rest.mean()) / rest.std()).pow(3).mean().nan_to_num())
-        skew = max(skew, least_skew) if least_skew else skew
-        return Reading(value, error, degrees, skew / count**0.5 * ((sampling + wider) / (error**2 or 1)) ** 1.5)
+            drawn_from = len(self.rows)
+            sampling = float(residuals.var()) / count
+            noise_of_a_row = 0.0
+        shared, noise_degrees = (0.0, count) if self.shared_error is None else self.shared_error
+        noise = noise_of_a_row / drawn_from + max(0.0, shared**2 - noise_of_a_row / count)
+        unmeasured = float(rough.var()) * (1 / drawn_from - 1 / self.m)
+        error, degrees = combined((sampling, count - 1), (noise, noise_degrees), (unmeasured, len(rough) - 1))
+
+        skew = float(((residuals - residuals.mean()) / residuals.std()).pow(3).mean().nan_to_num())
+        if least_skew:
+            skew = max(skew, least_skew)
+        skewed_share = (sampling + unmeasured) / error**2 if error else 0.0  # the noise is taken to have no skew
+        return Reading(value, error, degrees, skew / count**0.5 * skewed_share**1.5)
 
     def evidence_on_D(self, is_uniform: bool) -> Evidence:
         """A row nearly always lowers its own loss, so the sign is fixed in advance, and noise cannot add to D."""
@@ -61,31 +78,41 @@ class OwnChanges(NamedTuple):
         signs = torch.where(is_quiet & (self.drawn < -_CLEARLY * self.errors), -1.0, 1.0)
         signed = self.mean(signs)
         if not is_uniform:  # the other rows may add anything, or nothing
-            share, error = len(self.rows) / self.m, self._replace(m=len(self.rows)).mean(signs)
-            return Evidence(signed.value, [error._replace(value=share * signed.value, error=share * error.error)], [])
+            share = len(self.rows) / self.m
+            of_these_rows = self._replace(m=len(self.rows)).mean(signs)
+            least = of_these_rows._replace(value=share * signed.value, error=share * of_these_rows.error)
+            return Evidence(signed.value, [least], [])
         upper = [self._replace(drawn=self.drawn.abs(), rough=None).mean()]
         if self.rough is not None:
             sizes = self.rough.abs() / _SUBSETS_FALL_SHORT
-            upper += [signed, OwnChanges(self.rows, sizes, 0 * sizes, None, None, self.m).mean()]
+            by_subsets = OwnChanges(self.rows, sizes, torch.zeros_like(sizes), None, None, self.m)
+            upper += [signed, by_subsets.mean()]
         return Evidence(signed.value, [signed], upper)
 
     def minus(self, other: "OwnChanges") -> "OwnChanges":
-        """On the rows that both have."""
-        both = [each._only(torch.isin(each.rows, rest.rows)) for each, rest in ((self, other), (other, self))]
-        rough = [each.drawn if each.rough is None else each.rough for each in both]
-        shared = [each.shared_error for each in both if each.shared_error]
-        drawn, errors = both[0].drawn - both[1].drawn, both[0].errors.hypot(both[1].errors)
-        if (is_drawn := drawn.isfinite()).sum() > 1 and errors[is_drawn].any():
+        """The differences, on the rows that both have."""
+        mine = self._only(torch.isin(self.rows, other.rows))
+        theirs = other._only(torch.isin(other.rows, self.rows))
+        drawn, errors = mine.drawn - theirs.drawn, mine.errors.hypot(theirs.errors)
+        is_drawn = drawn.isfinite()
+        if is_drawn.sum() > 1 and errors[is_drawn].any():
             # A row with one removal borrows its error from a few others. The spread over rows cannot fall short.
             errors = errors.clamp(min=drawn[is_drawn].std())
-        return OwnChanges(
-            both[0].rows,
-            drawn,
-            errors,
-            None if self.rough is None and other.rough is None else rough[0] - rough[1],
-            combined(*((error**2, degrees) for error, degrees in shared)) if shared else None,
-            self.m,
-        )
+        rough = None
+        if mine.rough is not None or theirs.rough is not None:
+            rough = mine._for_every_row - theirs._for_every_row
+        shared = [each.shared_error for each in (mine, theirs) if each.shared_error is not None]
+        shared_error = combined(*((error**2, degrees) for error, degrees in shared)) if shared else None
+        return OwnChanges(mine.rows, drawn, errors, rough, shared_error, self.m)
+
+    def renumbered(self, numbers: Tensor) -> "OwnChanges":
+        """With a new number for each of the m training examples."""
+        rows = numbers[self.rows]
+        return self._replace(rows=rows)._only(rows.argsort())
+
+    @property
+    def _for_every_row(self) -> Tensor:
+        return self.drawn if self.rough is None else self.rough
 
     def _only(self, kept: Tensor) -> "OwnChanges":
         rough = None if self.rough is None else self.rough[kept]

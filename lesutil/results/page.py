@@ -1,240 +1,254 @@
 """`report`: a result as one HTML page, in plain words, with no script and nothing to fetch."""
 
-import base64
 import io
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import Image
 
-from lesutil.base.errors import InputError, first_few
+from lesutil.base.errors import InputError
 from lesutil.base.files import atomic_path
+from lesutil.results import markup
 from lesutil.results.constants import Constants
-from lesutil.results.limits import describe_range
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
+from lesutil.results.limits import describe_range, rounded
+from lesutil.results.markup import Markup, tag
+from lesutil.results.table import Table, suspects
+from lesutil.results.words import as_text, shown_facts
 
 SHOWN = 10  # rows in each table
+_NAMED = 3  # rows in a sentence
+_NEAR_THE_FIRST = 0.25  # of the first suspect's loss, which another must reach to be named beside it
 _CONSTANTS = (
     "The stability constants are the number of rows, m, times a change in the loss. M_beta is the largest at one test "
     "point, B the largest mean over test points, and D the mean of a row's change to its own loss."
 )
-_STYLE = """
-pre { white-space: pre-wrap }
-body { font: 16px/1.5 system-ui, sans-serif; color: #1d2733; background: #fff; max-width: 46rem; margin: auto;
-  padding: 1rem; overflow-wrap: anywhere }
-.summary { background: #eef4fa; border-left: 4px solid #3470a8; padding: .1rem 1rem }
-.doubt { background: #fdf3e3; border-left: 4px solid #c47f17; padding: .6rem 1rem }
-table { border-collapse: collapse; width: 100%; font-size: .9rem }
-th, td { text-align: left; padding: .3rem .4rem; border-bottom: 1px solid #d8dee6; overflow-wrap: break-word }
-td:first-child, td:nth-child(2) { overflow-wrap: anywhere }
-img { max-width: 100% } td img { width: 64px; image-rendering: pixelated; vertical-align: middle }
-"""
-
-
-class Overview(NamedTuple):
-    columns: dict[str, Any]  # as in `to_frame`
-    names: list[Any]  # of the rows or groups
-    rows: list[int]
-    facts: Mapping[str, Any]
-    cautions: Sequence[str]
-
-
-class _Markup(str):
-    """What is already HTML. Any other text is escaped."""
 
 
 def write_page(
     path: str | os.PathLike[str],
-    overview: Overview,
-    constants: Constants | None,
-    pictures: Mapping[int, Any],
-    plot: Callable[..., Any],
+    contents: Contents,
+    table: Table,
+    *,
+    constants: Constants | None,  # None for groups
+    pictures: Mapping[int, Any],  # by training row
+    plot: Callable[[Axes], Axes],
 ) -> None:
-    """`constants` is None for groups."""
-    columns, unit = overview.columns, "row" if constants else "group"
-    order = np.argsort(columns["effect"], kind="stable")
-    helping, hurting = (
-        [i for i in some[:SHOWN] if sign * columns["effect"][i] > 0] for some, sign in ((order, -1), (order[::-1], 1))
-    )
-    suspects = (
-        list(np.argsort(-columns["held_out_loss"], kind="stable")[:SHOWN])
-        if constants and "held_out_loss" in columns
-        else []
-    )
-    sentences = (
-        _how_stable(overview, constants),
-        _how_sure(overview, constants),
-        _where_to_look(overview, suspects, hurting, unit),
-    )
-    parts = [
-        _tag("h1", "How much does this model depend on its training data?"),
-        _tag("div", *(_tag("p", sentence) for sentence in sentences), kind="summary"),
-        *[_tag("p", "The tables hold single noisy values, so some exceed the figures above.")] * ("margin" in columns),
-        *(_tag("p", caution, kind="doubt") for caution in overview.cautions),
-        _tag("p", f"The loss scores a prediction: lower is better. A {unit}'s effect is the mean test loss with it, "
-             "minus that without it. So a negative effect helps."),
-        _tag("h2", f"The {unit}s that help most"),
-        _effects(overview, helping, unit),
-        _tag("h2", f"The {unit}s that hurt most"),
-        _effects(overview, hurting, unit),
-    ]  # fmt: skip
-    if suspects:
-        parts += [
-            _tag("h2", "Likely wrong labels"),
-            _tag("p", "A model that never saw these rows disagrees most with their labels. Some are only unusual."),
-            _suspects(overview, suspects, pictures),
-        ]
-    facts = [(name.replace("_", " "), _cell(value)) for name, value in overview.facts.items() if value is not None]
-    parts += [_tag("h2", "The map"), _figure(plot), _tag("h2", "Method"), _table(["setting", "value"], facts)]
-    parts += [_tag("p", _CONSTANTS), _tag("pre", repr(constants))] * bool(constants)
-    page = (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Stability report</title>'
-        '<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
-        f"<style>{_STYLE}</style><body>{''.join(parts)}</body></html>"
-    )
+    page = _Page(contents, table, constants)
+    parts = [*page.summary(), *page.effects(), *page.wrong_labels(pictures), *page.figure(plot), *page.method()]
     try:
         with atomic_path(Path(path).expanduser()) as partial:
-            partial.write_text(page, "utf-8", "xmlcharrefreplace")
+            partial.write_text(markup.document("Stability report", parts), "utf-8", "xmlcharrefreplace")
     except OSError as error:
         raise InputError(f"The report cannot be saved as {path}: {error.strerror}.") from None
 
 
-def _how_stable(overview: Overview, constants: Constants | None) -> str:
-    facts, m = overview.facts, overview.facts["m"]
-    scale = f", where a typical test loss is {_short(facts['test_loss'])}" if "test_loss" in facts else ""
-    if constants is None:
-        largest = _short(np.abs(overview.columns["effect"]).max())
-        return f"Removing one of {len(overview.names):,} groups moves the mean test loss by up to {largest}{scale}."
-    return (
-        f"Removing one of the {m:,} training rows moves the loss at a single test point by up to "
-        f"{_short(constants.M_beta / m)}, and by up to {_short(constants.B / m)} on average over the test "
-        f"points{scale}."
-    )
+class _Page:
+    """Each public method gives one section. A line is a place in the table, and a row is a training example."""
 
+    def __init__(self, contents: Contents, table: Table, constants: Constants | None) -> None:
+        self._contents, self._facts, self._table, self._constants = contents, contents.facts, table, constants
+        self._unit = "row" if contents.groups is None else "group"
+        self._is_by_folds = contents.facts.design is Design.FOLDS
+        self._measured = len(contents.rows.unique())
+        self._names = _line_names(contents)
+        self._suspects = suspects(contents, SHOWN)
 
-def _how_sure(overview: Overview, constants: Constants | None) -> str:
-    facts = overview.facts
-    if facts.get("random") is not False and facts.get("method") == "true reruns" and "margin" not in overview.columns:
-        return "These come from a single seed of a training that may be random, so they may be mostly luck."
-    if constants is not None and constants.lower_estimates:
-        return f"Only {len(set(overview.rows)):,} rows were measured, so others may matter more."
-    if constants is not None and constants.runs:
-        first, second = (
-            describe_range(*(end / facts["m"] for end in constants.limits[name])) for name in ("M_beta", "B")
-        )
-        return (
-            f"The training is random, and after {constants.runs:,} runs we are {constants.level:.0%} sure of the range "
-            f"{first} for the first figure, and likewise of {second} for the second."
-        )
-    if "margin" in overview.columns:
-        return f"The training is random, so each effect below has its margin, from {facts['runs']:,} runs."
-    if facts.get("method") == "true reruns" and overview.cautions:
-        return "The model was trained again without each, but there is reason to doubt the figures: see below."
-    if facts.get("method") == "true reruns":
-        return "These are exact for this data: the model was trained again without each, and chance plays no part."
-    return (
-        f"These are estimated by the method {facts.get('method')!r}, and what counts as trained is {facts['trained']}."
-    )
+        ranked = np.argsort(table.effect, kind="stable").tolist()
+        self._helping = [line for line in ranked[:SHOWN] if table.effect[line] < 0]
+        self._hurting = [line for line in ranked[::-1][:SHOWN] if table.effect[line] > 0]
 
-
-def _where_to_look(overview: Overview, suspects: list[int], hurting: list[int], unit: str) -> str:
-    def named(lines: Iterable[int]) -> str:
-        return ", ".join(str(overview.names[line]) for line in list(lines)[:3])
-
-    clear = [line for line in hurting if _is_clear(overview, line)]
-    hurt = f"the {unit}s that hurt most: {named(clear)}" if clear else ""
-    if suspects:
-        losses = overview.columns["held_out_loss"]
-        suspects = [line for line in suspects if not losses[line] < losses[suspects[0]] / 4]
-        then = f"; then at {hurt}" * bool(hurt)
-        return f"Look first at the rows whose labels are likeliest to be wrong: {named(suspects)}{then}."
-    return f"Look first at {hurt}." if hurt else f"No {unit} is clearly seen to hurt."
-
-
-def _is_clear(overview: Overview, line: int) -> bool:
-    return "margin" not in overview.columns or abs(overview.columns["effect"][line]) > overview.columns["margin"][line]
-
-
-def _effects(overview: Overview, lines: list[int], unit: str) -> _Markup:
-    columns, is_noisy = overview.columns, "margin" in overview.columns
-    labelled = unit == "row" and any(label is not None for label in columns["label"])
-
-    def cells(line: int) -> list[Any]:
-        noise = (
-            [f"± {_short(columns['margin'][line])}", "yes" if _is_clear(overview, line) else "no"] if is_noisy else []
-        )
+    def summary(self) -> list[Markup]:
+        sentences = [self._how_stable(), self._how_sure(), self._where_to_look()]
         return [
-            overview.names[line],
-            *[_cell(columns["label"][line])] * labelled,
-            _short(columns["effect"][line], "+"),
-            *noise,
+            tag("h1", "How much does this model depend on its training data?"),
+            tag("div", *(tag("p", sentence) for sentence in sentences), kind="summary"),
+            *(tag("p", doubt, kind="doubt") for doubt in self._contents.doubts),
         ]
 
-    heads = [unit, *["label"] * labelled, "effect", *["margin", "clear of noise"] * is_noisy]
-    return _table(heads, map(cells, lines)) if lines else _tag("p", "None.")
-
-
-def _suspects(overview: Overview, lines: list[int], pictures: Mapping[int, Any]) -> _Markup:
-    columns = overview.columns
-    images = {line: _thumbnail(pictures[overview.rows[line]]) for line in lines if overview.rows[line] in pictures}
-
-    def cells(line: int) -> list[Any]:
-        held_out = columns["held_out_loss"][line]
-        losses = _short(held_out), _short(max(held_out + columns["own_effect"][line], 0))
-        return [overview.names[line], _cell(columns["label"][line]), *losses, *[images.get(line, "")] * bool(images)]
-
-    return _table(["row", "label", "loss without it", "loss with it", *["picture"] * bool(images)], map(cells, lines))
-
-
-def _thumbnail(given: Any) -> _Markup:
-    """From an image, or a Dataset's item that starts with one. Its numbers are stretched to the full range."""
-    given = given[0] if isinstance(given, tuple) else given
-    pixels = np.asarray(given.detach().cpu().float() if hasattr(given, "detach") else given, dtype=float)
-    pixels = np.moveaxis(pixels, 0, -1) if pixels.ndim == 3 and pixels.shape[0] in (1, 3) else pixels
-    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
-        raise InputError(
-            f"images must hold a picture for each training row, not shape {first_few([str(pixels.shape)])}."
+    def effects(self) -> list[Markup]:
+        unit = self._unit
+        if self._is_by_folds:  # the few true removals are too few to rank
+            return []
+        explained = (
+            f"The loss scores a prediction: lower is better. A {unit}'s effect is the mean test loss with it, minus "
+            "that without it. So a negative effect helps."
         )
-    image = Image.fromarray(np.uint8(255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)))
-    image.thumbnail((128, 128))
-    image.save(file := io.BytesIO(), "png")
-    return _image(file, "the training image")
+        if self._constants is not None:
+            explained += " Gains and losses cancel in an effect, but not in the average size above."
+        if self._table.margin is not None:
+            explained += " The tables hold single noisy values, so some exceed the figures above."
+        return [
+            tag("p", explained),
+            tag("h2", f"The {unit}s that help most{self._among}"),
+            self._table_of_effects(self._helping),
+            tag("h2", f"The {unit}s that hurt most{self._among}"),
+            self._table_of_effects(self._hurting),
+        ]
+
+    def wrong_labels(self, pictures: Mapping[int, Any]) -> list[Markup]:
+        table, lines = self._table, self._suspects
+        if not lines or table.held_out_loss is None:
+            return []
+        without = table.held_out_loss[lines]
+        with_it = without + table.own_effect[lines]
+        with_it[np.abs(with_it) < 1e-12 * np.abs(without)] = 0  # the sum's rounding
+        columns: dict[str, Sequence[Any]] = {
+            "row": [self._names[line] for line in lines],
+            "label": [as_text(table.label[line]) for line in lines],
+            "loss without it": [_short(loss) for loss in without],
+            "loss with it": [_short(loss) for loss in with_it],
+        }
+        rows = self._contents.rows[lines].tolist()
+        if any(row in pictures for row in rows):
+            columns["picture"] = [markup.thumbnail(pictures[row]) if row in pictures else "" for row in rows]
+        if self._is_partial:
+            heading = f"The highest losses{self._among}"
+            explained = "The other rows were not measured, so these need not be the likeliest wrong labels."
+        else:
+            heading = "Likely wrong labels"
+            explained = "A model that never saw these rows disagrees most with their labels. Some are only unusual."
+        return [tag("h2", heading), tag("p", explained), markup.table(columns)]
+
+    def figure(self, plot: Callable[[Axes], Axes]) -> list[Markup]:
+        if self._is_by_folds:
+            return []
+        figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
+        ax = plot(figure.subplots())
+        figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
+        if self._contents.classes is None:
+            caption = f"The {ax.get_ylabel()}, against the {ax.get_xlabel()}."
+        else:
+            caption = (
+                "How much a training row of each class, across, moves the loss of a test point of each class, down."
+            )
+        return [tag("h2", "The map"), tag("p", caption), markup.image(png, caption)]
+
+    def method(self) -> list[Markup]:
+        facts = shown_facts(self._facts)
+        parts = [tag("h2", "Method"), markup.table({"setting": list(facts), "value": list(facts.values())})]
+        if self._constants is not None:
+            parts += [tag("p", _CONSTANTS), tag("pre", repr(self._constants))]
+        return parts
+
+    @property
+    def _is_partial(self) -> bool:
+        """Whether some rows or groups were not measured at all."""
+        if self._contents.groups is None:
+            return not self._contents.has_every_row
+        return self._facts.reruns is not None and self._facts.reruns.sample is not None
+
+    @property
+    def _among(self) -> str:
+        return f", of the {self._measured:,} that were measured" if self._is_partial else ""
+
+    def _how_stable(self) -> str:
+        constants, m, test_loss = self._constants, self._facts.m, self._facts.fit.test_loss
+        scale = "" if test_loss is None else f", where a typical test loss is {_short(test_loss)}"
+        is_unknown = self._is_by_folds if constants is None else math.isnan(constants.M_beta)
+        if is_unknown:
+            return f"The runs were too few to show how much one {self._unit} moves the loss."
+        if constants is None:
+            largest = np.abs(self._table.effect).max()
+            if not largest:
+                return "No group was seen to move the mean test loss."
+            return (
+                f"Removing one of {self._measured:,} groups moves the mean test loss by up to {_short(largest)}{scale}."
+            )
+        if not constants.M_beta:
+            return "No row was clearly seen to move the loss at any test point. That does not show that none does."
+        at_a_point, on_average = _short(constants.M_beta / m), _short(constants.B / m)
+        verb, by = ("can move", "by about") if constants.lower_estimates else ("moves", "by up to")
+        sentence = f"Removing one of the {m:,} training rows {verb} the loss at a single test point {by} {at_a_point}"
+        if constants.B > 0:
+            sentence += f", and {by} {on_average} on average over the test points"
+        return f"{sentence}{scale}."
+
+    def _how_sure(self) -> str:
+        facts, constants, has_margins = self._facts, self._constants, self._table.margin is not None
+        if self._is_by_folds:
+            return (
+                f"The training is random, and the budget went to leaving out many {self._unit}s at a time. That gives "
+                "each a held-out loss, but no effect that can be relied on, and no upper limit."
+            )
+        if facts.may_be_random and not has_margins:
+            sentence = "These come from a single seed of a training that may be random, so they may be mostly luck."
+            return f"{sentence} {self._only_some()}" if self._is_partial else sentence
+        if self._is_partial:
+            return self._only_some()
+        if constants is not None and constants.runs:
+            at_a_point = describe_range(*(end / facts.m for end in constants.limits["M_beta"]))
+            on_average = describe_range(*(end / facts.m for end in constants.limits["B"]))
+            return (
+                f"The training is random, and after {constants.runs:,} runs we are {constants.level:.0%} sure of the "
+                f"range {at_a_point} at a single test point, and likewise of {on_average} on average."
+            )
+        if facts.reruns is None:
+            return (
+                f"These are estimated by the method {facts.method!r}, and what counts as trained is {facts.trained}."
+            )
+        if has_margins:
+            return f"The training is random, so each effect below has its margin, from {facts.reruns.runs or 0:,} runs."
+        if self._contents.doubts:
+            return "The model was trained again without each, but there is reason to doubt the figures: see below."
+        return "These are exact for this data: the model was trained again without each, and chance plays no part."
+
+    def _only_some(self) -> str:
+        return f"Only {self._measured:,} {self._unit}s were measured, so others may matter more."
+
+    def _where_to_look(self) -> str:
+        is_clear = self._table.is_clear
+        hurting = [] if self._is_by_folds else [line for line in self._hurting if is_clear[line]]
+        hurt_most = f"the {self._unit}s that hurt most: {self._list(hurting)}"
+        if self._is_partial:
+            return f"To learn which {self._unit}s to look at first, measure them all."
+        if self._suspects:
+            first = f"Look first at the rows whose labels are likeliest to be wrong: {self._list(self._leading())}"
+            return f"{first}; then at {hurt_most}." if hurting else f"{first}."
+        return f"Look first at {hurt_most}." if hurting else f"No {self._unit} is clearly seen to hurt."
+
+    def _leading(self) -> list[int]:
+        """The suspects whose loss is near the first one's. A loss that can be negative is counted from its lowest."""
+        losses = self._table.held_out_loss
+        assert losses is not None
+        heights = losses - min(losses.min(), 0)
+        return [line for line in self._suspects if heights[line] >= _NEAR_THE_FIRST * heights[self._suspects[0]]]
+
+    def _list(self, lines: list[int]) -> str:
+        return ", ".join(self._names[line] for line in lines[:_NAMED])
+
+    def _table_of_effects(self, lines: list[int]) -> Markup:
+        if not lines:
+            return tag("p", "None.")
+        table = self._table
+        columns: dict[str, Sequence[Any]] = {self._unit: [self._names[line] for line in lines]}
+        if self._contents.classes is not None or self._contents.targets is not None:
+            columns["label"] = [as_text(table.label[line]) for line in lines]
+        columns["effect"] = [f"{rounded(effect, 2):+,g}" for effect in table.effect[lines]]
+        if table.margin is not None:
+            columns["margin"] = [f"± {_short(margin)}" for margin in table.margin[lines]]
+            columns["clear of noise"] = ["yes" if is_clear else "no" for is_clear in table.is_clear[lines]]
+        return markup.table(columns)
 
 
-def _figure(plot: Callable[..., Any]) -> _Markup:
-    figure = Figure((5.5, 4.4), layout="constrained")
-    ax = plot(figure.subplots())
-    figure.savefig(file := io.BytesIO(), format="png", dpi=150, bbox_inches="tight")
-    what = "How much a training row of each class, across, moves the loss of a test point of each class, down."
-    caption = what if ax.images else f"The {ax.get_ylabel()}, against the {ax.get_xlabel()}."
-    return _Markup(_tag("p", caption) + _image(file, caption))
+def _line_names(contents: Contents) -> list[str]:
+    """The user's name for each line, with its position where another row has that name, or may have it."""
+    names = [str(name) for name in contents.row_names.labels]
+    if contents.index is None:
+        return names
+    counts, has_every_row = Counter(names), contents.has_every_row
+    return [
+        name if has_every_row and counts[name] == 1 else f"{name} (position {row})"
+        for name, row in zip(names, contents.rows.tolist(), strict=True)
+    ]
 
 
-def _image(file: io.BytesIO, text: str) -> _Markup:
-    return _Markup(
-        f'<img alt="{escape(text)}" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'
-    )
-
-
-def _short(number: float, sign: str = "") -> str:
-    return format(float(f"{number:.2g}"), f"{sign},g")
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) and math.isfinite(value) else str(value)
-
-
-def _table(heads: Sequence[str], lines: Iterable[Sequence[Any]]) -> _Markup:
-    rows = (_tag("tr", *(_tag("td", cell) for cell in line)) for line in lines)
-    return _tag("table", _tag("tr", *(_tag("th", head) for head in heads)), *rows)
-
-
-def _tag(name: str, *content: Any, kind: str = "") -> _Markup:
-    inner = "".join(part if isinstance(part, _Markup) else escape(str(part)) for part in content)
-    return _Markup(f"<{name}{f' class={kind}' * bool(kind)}>{inner}</{name}>")
+def _short(number: float) -> str:
+    return f"{rounded(number, 2):,g}"

@@ -6,8 +6,29 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
+
 _MOST_GROUPS = 30
 _EFFECT = "effect on the mean test loss (negative helps)"
+
+
+def new_axes(given: Axes | None) -> Axes:
+    """The given axes, or else those of a new figure."""
+    if given is not None:
+        return given
+    import matplotlib.pyplot as plt  # chooses a backend, so not before it is needed
+
+    _, ax = plt.subplots(layout="constrained")
+    return ax
+
+
+def mark_unmeasured_noise(ax: Axes, contents: Contents) -> None:
+    """Say in the title if the values have noise that the picture cannot show."""
+    if contents.facts.design is Design.FOLDS:
+        ax.set_title("from too few runs: this is mostly noise", size="small")
+    elif contents.facts.is_random and contents.errors is None:
+        ax.set_title("a single draw of a random algorithm", size="small")
 
 
 def mark_noise(ax: Axes, is_noise: Any) -> None:

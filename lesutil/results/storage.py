@@ -3,8 +3,9 @@
 import json
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,77 +13,155 @@ from torch import Tensor
 
 from lesutil.base.errors import InputError
 from lesutil.base.files import atomic_path
+from lesutil.inputs.identity import Identity
 from lesutil.inputs.labels import Classes
+from lesutil.results.cautions import cautions, is_unfinished
+from lesutil.results.contents import ByRow, Contents, Details, Targets
+from lesutil.results.facts import Design, Facts, Kind, Sample
+from lesutil.results.limits import Evidence
+from lesutil.results.matrix import Matrix
 from lesutil.results.names import Names
+from lesutil.results.words import plain_facts
 
-FORMAT, FORMAT_OF_GROUPS = 1, 2  # a release that knows no groups would take them for rows, so it must refuse them
-NAMED = ("index", "test_index", "groups")
+# A file gets a later number only if an earlier release would misread it: would take groups for rows, or would give
+# constants from the noisy values of folds.
+FORMAT, FORMAT_OF_GROUPS, FORMAT_OF_FOLDS = 1, 2, 3
+_NAMED = ("index", "test_index", "groups")
 _FOR_TESTS = ("test_labels", "test_targets", "test_index")
+# What the first release treated as trained, which its files do not say; and how later ones said that it was all.
+_TRAINED = {"leave_one_out": "the last linear layer only", "sgd_step": "every parameter that requires a gradient"}
+_SAVED_WHOLE_MODEL = "the last linear layer, which is the whole model"
+
+PathLike = str | os.PathLike[str]
 
 
-class Stored(NamedTuple):
-    kind: str
-    facts: dict[str, Any]
-    cautions: list[str] | None  # None in a file of the first release
-    classes: Classes | None
-    arrays: dict[str, Tensor]  # "values", "rows", and whatever else there is for each row
-    names: dict[str, Names]  # those of NAMED that there are
-    details: dict[str, Any]  # plain values that are not printed, such as what the limits need
-
-
-def write_result(path: str | os.PathLike[str], stored: Stored) -> None:
-    kind, facts, cautions, classes, arrays, names, details = stored
-    header = {
-        "format": FORMAT_OF_GROUPS if "groups" in names else FORMAT,
-        "kind": kind,
-        "facts": facts,
-        "class_names": classes and classes.names,
-        "cautions": cautions,
-        "details": details,
-        **{name: each.to_json() for name, each in names.items()},
-    }
-    if classes is not None:
-        arrays = {**arrays, "train_labels": classes.train, "test_labels": classes.test}
-    content: dict[str, Any] = {name: array.cpu().numpy() for name, array in arrays.items()}
+def write_result(path: PathLike, contents: Contents) -> None:
+    arrays = {"values": contents.matrix.whole(), "rows": contents.rows, **contents.by_row.arrays()}
+    if contents.errors is not None:
+        arrays["standard_errors"] = contents.errors.whole()
+    if contents.targets is not None:
+        arrays["train_targets"], arrays["test_targets"] = contents.targets
+    if contents.classes is not None:
+        arrays["train_labels"], arrays["test_labels"] = contents.classes.train, contents.classes.test
+    stored: dict[str, Any] = {name: array.cpu().numpy() for name, array in arrays.items()}
     try:
         with atomic_path(Path(path).expanduser()) as partial, partial.open("wb") as file:
-            np.savez(file, header=np.array(json.dumps(header)), **content)
+            np.savez(file, header=np.array(json.dumps(_header(contents))), **stored)
     except OSError as error:
         raise InputError(f"The result cannot be saved as {path}: {error.strerror}.") from None
 
 
-def read_result(path: str | os.PathLike[str]) -> Stored:
+def _header(contents: Contents) -> dict[str, Any]:
+    version = FORMAT if contents.groups is None else FORMAT_OF_GROUPS
+    if contents.facts.design is Design.FOLDS:
+        version = FORMAT_OF_FOLDS
+    details = vars(contents.details) | {"design": contents.facts.design}
+    if contents.facts.reruns is not None:
+        details["sample"] = contents.facts.reruns.sample
+    if contents.details.identity is not None:
+        details["identity"] = contents.details.identity.to_json()
+    named = {"index": contents.index, "test_index": contents.test_index, "groups": contents.groups}
+    return {
+        "format": version,
+        "kind": contents.facts.kind,
+        "facts": plain_facts(contents.facts),
+        "class_names": None if contents.classes is None else contents.classes.names,
+        "cautions": contents.doubts,
+        "details": {name: value for name, value in details.items() if value is not None},
+        **{name: names.to_json() for name, names in named.items() if names is not None},
+    }
+
+
+def read_result(path: PathLike) -> Contents:
     try:
-        with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as content:
-            header = json.loads(content["header"].item())
-            version = header["format"]
-            arrays = {name: torch.from_numpy(content[name]) for name in content if name != "header"}
-            named = {name: Names.from_json(header[name]) for name in NAMED if name in header}
+        with Path(path).expanduser().open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            header = json.loads(stored["header"].item())
+            arrays = {name: torch.from_numpy(stored[name]) for name in stored if name != "header"}
+        if header["format"] not in (FORMAT, FORMAT_OF_GROUPS, FORMAT_OF_FOLDS):
+            raise InputError(f"{path} has format {header['format']}, and this release reads 1 to 3. Upgrade lesutil.")
+        named = {name: Names.from_json(header[name]) for name in _NAMED if name in header}
+        _require_every_part(path, header, arrays)
+        _require_shapes(path, arrays, named)
+        return _contents(header, arrays, named)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is not a saved lesutil result, or it is damaged or cut short.") from None
-    if version not in (FORMAT, FORMAT_OF_GROUPS):
-        raise InputError(f"{path} has format {version}, and this release reads formats 1 and 2. Upgrade lesutil.")
-    names, facts = header.get("class_names"), header.get("facts", {})
-    needed = {"kind": header, "values": arrays, "rows": arrays} | (
-        {"m": facts} if header.get("kind") != "sgd_step" else {}
-    )
-    needed |= dict.fromkeys(("train_labels", "test_labels") if names else (), arrays)
-    if missing := [name for name, place in needed.items() if name not in place]:
+
+
+def _require_every_part(path: PathLike, header: Mapping[str, Any], arrays: Mapping[str, Tensor]) -> None:
+    has = {"kind": "kind" in header, "values": "values" in arrays, "rows": "rows" in arrays}
+    if header.get("kind") != Kind.SGD_STEP:
+        has["m"] = "m" in header.get("facts", {})
+    if header.get("class_names"):
+        has["train_labels"] = "train_labels" in arrays
+        has["test_labels"] = "test_labels" in arrays
+    missing = [name for name, is_there in has.items() if not is_there]
+    if missing:
         raise InputError(f"{path} lacks {', '.join(missing)}. The manual's page on formats lists what a result holds.")
-    shape = (*arrays["values"].shape, None, None)
+
+
+def _require_shapes(path: PathLike, arrays: Mapping[str, Tensor], named: Mapping[str, Names]) -> None:
+    def misfit(name: str) -> InputError:
+        return InputError(f"In {path}, {name} has shape {shapes[name]}, which does not fit a matrix of values.")
+
     shapes = {name: tuple(array.shape) for name, array in arrays.items()}
-    for name, found in (shapes | {name: (len(each.labels),) for name, each in named.items()}).items():
-        if arrays["values"].ndim != 2 or found[:1] != (shape[name in _FOR_TESTS],):
-            raise InputError(f"In {path}, {name} has shape {found}, which does not fit a matrix of values.")
-    labels = [arrays.pop(name).long() for name in ("train_labels", "test_labels") if names]
-    return Stored(
-        header["kind"],
-        facts,
-        header.get("cautions"),
-        Classes(labels[0], labels[1], tuple(names)) if names else None,
-        arrays,
-        named,
-        header.get("details", {}),
+    shapes |= {name: (len(names.labels),) for name, names in named.items()}
+    if len(shapes["values"]) != 2:
+        raise misfit("values")
+    rows, tests = shapes["values"]
+    for name, shape in shapes.items():
+        length = tests if name in _FOR_TESTS else rows
+        if shape[:1] != (length,):
+            raise misfit(name)
+
+
+def _contents(header: Mapping[str, Any], arrays: dict[str, Tensor], named: Mapping[str, Names]) -> Contents:
+    kind, plain, details = header["kind"], header.get("facts", {}), header.get("details", {})
+    plain.setdefault("trained", _TRAINED.get(kind, "not known"))
+    design = Design(details.get("design", Design.SUBSETS if "subsets_own" in arrays else Design.REMOVALS))
+    sample = Sample(*details["sample"]) if "sample" in details else None
+    doubts = header.get("cautions")
+    if doubts is None and "largest_leverage" in plain and "gradient_norm" in plain:  # the first release kept none
+        doubts = cautions(plain, plain["largest_leverage"])
+
+    matrix, rows = Matrix.of(arrays.pop("values")), arrays.pop("rows").long()
+    errors = classes = targets = None
+    if "standard_errors" in arrays:
+        errors = Matrix.of(arrays.pop("standard_errors"))
+    if header.get("class_names"):
+        train, test = arrays.pop("train_labels").long(), arrays.pop("test_labels").long()
+        classes = Classes(train, test, tuple(header["class_names"]))
+    if "test_targets" in arrays:
+        targets = Targets(arrays.pop("train_targets"), arrays.pop("test_targets"))
+    return Contents(
+        matrix=matrix,
+        rows=rows,
+        facts=Facts.from_plain(kind, plain, design, sample),
+        errors=errors,
+        known_by_row=ByRow.from_arrays(arrays),
+        details=_details(details, plain),
+        classes=classes,
+        targets=targets,
+        index=named.get("index"),
+        test_index=named.get("test_index"),
+        groups=named.get("groups"),
+        doubts=tuple(doubts or ()),
+    )
+
+
+def _details(stored: Mapping[str, Any], plain: Mapping[str, Any]) -> Details:
+    identity, evidence = stored.get("identity"), stored.get("evidence")
+    was_linear_minimiser = plain["trained"] == _SAVED_WHOLE_MODEL and not is_unfinished(plain)
+    return Details(
+        identity=None if identity is None else Identity.from_json(identity),
+        evidence={name: Evidence.from_json(each) for name, each in evidence.items()} if evidence else None,
+        shared_error=stored.get("shared_error"),
+        train_variance=stored.get("train_variance"),
+        mean_square=stored.get("mean_square"),
+        start=stored.get("start"),
+        origin=stored.get("origin"),
+        is_linear_minimiser=stored.get("is_linear_minimiser", was_linear_minimiser),
     )

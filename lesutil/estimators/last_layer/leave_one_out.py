@@ -27,7 +27,7 @@ from lesutil.inputs.copying import warn_of_gradient_hooks
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.sensitivity import WHOLE_MODEL
+from lesutil.results.words import WHOLE_MODEL
 
 METHODS = ("auto", "influence", "newton", "retrain")
 
@@ -103,6 +103,7 @@ def leave_one_out(
         else:
             estimator = Refit(problem, evaluation, setup.cache, TOLERANCE if method == "retrain" else None)
         estimator.trained = describe_trained(setup, head)
+        estimator.is_whole_linear_model = _count_weights(setup) <= head.weights.numel()
         estimator.known = {"method": method, "l2": l2, **_facts(given, problem, estimator.problem)}
         del given
     return measure(setup, estimator)
@@ -124,8 +125,12 @@ def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
     )
 
 
+def _count_weights(setup: Setup) -> int:
+    return sum(weight.numel() for weight in setup.network.model.parameters())
+
+
 def describe_trained(setup: Setup, head: Head) -> str:
-    total = sum(weight.numel() for weight in setup.network.model.parameters())
+    total = _count_weights(setup)
     if total <= head.weights.numel():
         return WHOLE_MODEL
     return f"the last linear layer only ({head.weights.numel():,} of {total:,} parameters)"

@@ -61,7 +61,7 @@ def _labels(groups: Any, train: Any, given: Prepared) -> list[Any]:
         groups = groups.loc[index] if index.is_unique and index.isin(groups.index).all() else groups
     if isinstance(groups, Mapping | set) or not hasattr(groups, "__len__") or getattr(groups, "ndim", 1) != 1:
         raise InputError("groups must be a column, an array or a list, with a label for each training row.")
-    labels = Names.of(groups.tolist() if isinstance(groups, Tensor) else groups).labels  # type: ignore[union-attr]
+    labels = Names.of(groups.tolist() if isinstance(groups, Tensor) else groups).labels
     if len(labels) != m:
         raise InputError(f"groups has {len(labels):,} labels, and train has {m:,} rows.")
     for row, label in enumerate(labels):
