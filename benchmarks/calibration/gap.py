@@ -1,6 +1,7 @@
 """The interval of `gap()` from 40 rows, against the gap on many held-out points."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sklearn import ensemble, linear_model, neighbors, tree
@@ -40,7 +41,8 @@ def gap(trial: int, name: str) -> list[dict[str, Any]]:
     seeds = _TRUTH_SEEDS if result.facts["random"] else 1
     facts = problem._replace(test=(x, y)).rerun(rows=[0], seeds=range(10**6, 10**6 + seeds)).facts
     found, truth = result.gap(), facts["test_loss"] - facts["train_loss"]
-    result._details["mean_square"] = 0.0  # leaves out the terms in Q, as cross-validation's usual interval does
-    usual = result.gap()
+    # Leave out the terms in Q, as cross-validation's usual interval does.
+    contents = result._contents
+    usual = lesutil.LeaveOneOut(replace(contents, details=replace(contents.details, mean_square=0.0))).gap()
     line = {"problem": name, "ratio": found.ratio, "half-width": (found.high - found.low) / 2, "truth": truth}
     return [line | {"covered": found.low <= truth <= found.high, "covered unwidened": usual.low <= truth <= usual.high}]

@@ -11,15 +11,15 @@ from lesutil.base.cache import Cache
 from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.base.progress import row_bar
 from lesutil.inputs.identity import Identity, probe_loss
+from lesutil.inputs.setup import Data, Setup, measuring
+from lesutil.inputs.setup import prepare as prepare
 from lesutil.results.cautions import is_unfinished
 from lesutil.results.contents import ByRow, Contents, Details, Targets
 from lesutil.results.facts import Facts, Kind
-from lesutil.results.names import Names
-from lesutil.results.result import Source
-from lesutil.inputs.setup import Data, Setup, measuring
-from lesutil.inputs.setup import prepare as prepare
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Block, Matrix, is_small, require_room
+from lesutil.results.names import Names
+from lesutil.results.result import Source
 from lesutil.results.sensitivity import Sensitivity
 
 
@@ -70,9 +70,8 @@ class Estimator:
 @measuring()
 def measure(setup: Setup, estimator: Estimator) -> Any:
     """The estimator's `result`, for the rows that the setup asks for."""
-    warn_of_overlap(setup)
     matrix = _matrix(setup, estimator)
-    plain = {"method": None, "trained": estimator.trained, **_facts_of_the_setup(setup), **estimator.facts(setup)}
+    plain = {"method": None, "trained": estimator.trained, **facts_of(setup), **estimator.facts(setup)}
     cautions = tuple(estimator.cautions(plain, matrix.by_row))
     for caution in cautions:
         estimator.warn(caution)
@@ -84,7 +83,9 @@ def measure(setup: Setup, estimator: Estimator) -> Any:
         by_row = ByRow(train_losses=losses.cpu()[setup.rows])
         details = replace(details, train_variance=float(losses.var(correction=0)))
     facts = Facts.from_plain(estimator.kind, plain)
-    contents = Contents(matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions)
+    contents = Contents(
+        matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions
+    )
     source = cast(Source, estimator) if estimator.can_refit else None
     return estimator.result(with_setup(contents, setup), source)
 
@@ -116,18 +117,14 @@ def warn_of_overlap(data: Data) -> None:
 
 
 def with_setup(contents: Contents, setup: Setup) -> Contents:
-    """Add all that the setup knows: the loss, what the examples are and are called, and the call's doubts so far."""
+    """Add all that the setup knows of the examples, their names and their loss, and the call's doubts so far."""
     warn_of_overlap(setup)
     train, test, rows = setup.train, setup.test, contents.rows
-    shared = _facts_of_the_setup(setup)
-    facts = contents.facts
-    if facts.order is None:  # otherwise they came as plain values, which began with these
-        is_drawn = setup.uniform_rows and len(rows) < len(train) and contents.groups is None
-        facts = replace(facts, **{**shared, "uniform_rows": is_drawn})
-    identity = Identity(train.digests, test.digests, probe_loss(setup.measured, test.labels, test.digests, setup.device))
+    identity = Identity(
+        train.digests, test.digests, probe_loss(setup.measured, test.labels, test.digests, setup.device)
+    )
     contents = replace(
         contents,
-        facts=facts,
         details=replace(contents.details, identity=identity),
         test_index=None if test.index is None else Names.of(test.index),
         doubts=tuple(dict.fromkeys([*setup.doubts, *doubts_so_far(), *contents.doubts])),
@@ -143,7 +140,8 @@ def with_setup(contents: Contents, setup: Setup) -> Contents:
     return contents
 
 
-def _facts_of_the_setup(setup: Setup) -> dict[str, Any]:
+def facts_of(setup: Setup) -> dict[str, Any]:
+    """The fields of `Facts` that every way to measure shares: the number of rows, their draw, and the losses."""
     is_drawn = setup.uniform_rows and len(setup.rows) < len(setup.train)
     return {"m": len(setup.train), "uniform_rows": is_drawn, **setup.losses.facts()}
 

@@ -11,10 +11,10 @@ from lesutil.base.device import resolve_device
 from lesutil.base.errors import InputError
 from lesutil.inputs.arguments import selected_rows
 from lesutil.inputs.batches import as_labels, require_lengths, split_batch
+from lesutil.inputs.digests import Digests, digest_parts
 from lesutil.inputs.examples import Examples, is_data_set
 from lesutil.inputs.labels import checked_names, numbered
 from lesutil.inputs.setup import CacheLike, Data, Side
-from lesutil.inputs.digests import Digests, digest_parts
 from lesutil.inputs.tables import Columns, aligned, index_of
 
 

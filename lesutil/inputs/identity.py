@@ -38,7 +38,7 @@ class Identity:
 
 
 def probe_loss(loss: Loss, labels: Tensor, digests: Digests, device: torch.device) -> tuple[float | None, ...]:
-    """The loss at fixed outputs, for some of the test labels. Those are chosen by value, so their order is no matter."""
+    """The loss at fixed outputs, for some of the test labels. They are chosen by value, not by order."""
     _, distinct = np.unique(digests.labels, return_index=True)
     chosen = labels[torch.from_numpy(np.resize(distinct, _PROBES))]
     if chosen.is_floating_point():

@@ -20,15 +20,15 @@ from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far
 from lesutil.base.fingerprint import NoFingerprint, fingerprint
 from lesutil.base.precision import full_precision
 from lesutil.inputs.arguments import Selection, selected_rows
-from lesutil.inputs.copying import checked_model
 from lesutil.inputs.batches import Labels
+from lesutil.inputs.copying import checked_model
 from lesutil.inputs.digests import Digests, digest_rows
-from lesutil.inputs.repeats import Halves
 from lesutil.inputs.examples import Examples
 from lesutil.inputs.labels import Classes, checked_names, class_numbers, count_right, numbered
 from lesutil.inputs.losses import LOSS_NAMES, REGRESSIONS
 from lesutil.inputs.network import Network
 from lesutil.inputs.objective import Loss, Losses
+from lesutil.inputs.repeats import Halves
 from lesutil.inputs.rows import Rows
 
 CacheLike = Cache | str | os.PathLike[str] | None

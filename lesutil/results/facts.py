@@ -99,7 +99,9 @@ class Facts:
     order: tuple[str, ...] | None = None  # of the keys, if the facts were given as plain values
 
     @staticmethod
-    def from_plain(kind: str, plain: Mapping[str, Any], design: Design = Design.REMOVALS, sample: Sample | None = None) -> "Facts":
+    def from_plain(
+        kind: str, plain: Mapping[str, Any], design: Design = Design.REMOVALS, sample: Sample | None = None
+    ) -> "Facts":
         """From the plain values that an `Estimator` gives, or that a file holds beside its design and sample."""
         rest = dict(plain)
         fit = Fit(**{part.name: rest.pop(part.name, None) for part in fields(Fit)})

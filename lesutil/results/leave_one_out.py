@@ -99,7 +99,7 @@ class LeaveOneOut(Sensitivity):
 
         The rows and the test points may come in another order.
         """
-        if not isinstance(other, Result):
+        if not isinstance(other, Result):  # one that has no constants says why
             raise InputError(f"versus needs another result of rerun or leave_one_out, not a {type(other).__name__}.")
         return compare_results(self._contents, self.constants(level), other._contents, other.constants(level))
 

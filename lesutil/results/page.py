@@ -191,9 +191,7 @@ class _Page:
                 f"range {at_a_point} at a single test point, and likewise of {on_average} on average."
             )
         if facts.reruns is None:
-            return (
-                f"These are estimated by the method {facts.method!r}, and what counts as trained is {facts.trained}."
-            )
+            return f"These are estimated by the method {facts.method!r}, and what counts as trained is {facts.trained}."
         if has_margins:
             return f"The training is random, so each effect below has its margin, from {facts.reruns.runs or 0:,} runs."
         if self._contents.doubts:

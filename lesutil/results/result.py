@@ -74,7 +74,7 @@ class Source(Protocol):
 
 
 class Result:
-    """A matrix of changes in the loss, with a row for each training point or group, and a column for each test point."""
+    """A matrix of changes in the loss: a row for each training point or group, and a column for each test point."""
 
     def __init__(self, contents: Contents, source: Source | None = None) -> None:
         self._contents = contents

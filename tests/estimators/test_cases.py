@@ -49,7 +49,7 @@ def call(function, case, model=None, **options):
     doubts = [text for text in doubts if not text.startswith(("Leverage", "The weights are not"))]
     assert all(case.warns and case.warns in text for text in doubts) and bool(doubts) == bool(case.warns), doubts
     torch.testing.assert_close(given.state_dict(), before, rtol=0, atol=0)
-    assert case.names is None or result._classes.names == case.names
+    assert case.names is None or result._contents.classes.names == case.names
     return result
 
 

@@ -60,10 +60,10 @@ def describe_result(result):
     """Every number that a result gives."""
     numbers = {"class": type(result).__name__, "values": result.values.tolist(), "facts": result.facts}
     numbers["top"] = [list(pair) for pair in result.top(3)]
-    if result.facts.get("loss") != "squared":
+    if result.facts.get("loss") != "squared" and not result.groups:
         numbers["by_class"] = [result.by_class(stat, True).nan_to_num(7).tolist() for stat in ("mean", "max")]
         numbers["class_names"] = [label.get_text() for label in result.plot(Figure().subplots()).get_xticklabels()]
-    if isinstance(result, lesutil.LeaveOneOut):
+    if isinstance(result, lesutil.LeaveOneOut) or result.groups:
         numbers["frame"] = result.to_frame().fillna(7).reset_index().to_dict("list")
     if isinstance(result, lesutil.LeaveOneOut) and not result.groups:
         numbers["limits"] = {name: list(ends) for name, ends in result.constants().limits.items()}

@@ -31,7 +31,10 @@ def test_each_kind_of_saved_result_opens_and_can_be_saved_again(frozen, tmp_path
         result = lesutil.load(frozen / f"{name}.npz")
         if numbers.get("constants", {}).get("lower_estimates"):  # a sample's bounds were no bounds
             numbers.pop("bounds", None)
+        if result.groups:  # see the changelog
+            numbers["class"] = "LeaveGroupsOut"
         assert_holds(numbers, describe_result(result))
+        assert list(result.facts)[: len(numbers["facts"])] == list(numbers["facts"])
         assert result.facts["method"] in repr(result)
         result.save(tmp_path / name)
         assert_holds(numbers, describe_result(lesutil.load(tmp_path / name)))

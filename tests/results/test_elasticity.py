@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -89,7 +90,8 @@ def test_planted_resemblance_passes_and_is_named_where_noise_has_the_brighter_di
     assert noise.diagonal == "what labels alone give" and not noise.pairs
 
     values = planted.values
-    planted._matrix = Matrix(values.shape, lambda: map(Block, values.split(37)))
+    in_blocks = Matrix(values.shape, lambda: map(Block, values.split(37)))
+    planted = lesutil.LeaveOneOut(replace(planted._contents, matrix=in_blocks))
     assert (planted.elasticity().resemblance, planted.elasticity().ratio.low) == pytest.approx(
         (found.resemblance, found.ratio.low)
     )

@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 import lesutil
 from lesutil.inputs.labels import Classes
+from lesutil.results.contents import Contents
+from lesutil.results.facts import Facts, Kind
 from lesutil.results.matrix import Block, Matrix
 
 NAMES = ("a$b_{", "$x^$", "absent")
@@ -20,7 +22,9 @@ def make(m=9, n=7, block=4, seed=0, classes=True):
     train, test = torch.randint(2, (m,), generator=draws), torch.randint(3, (n,), generator=draws)
     matrix = Matrix((m, n), lambda: map(Block, values.split(block)))
     labels = Classes(train, test, NAMES) if classes else None
-    return lesutil.Sensitivity(matrix, torch.arange(m) + 100, labels, {"method": "exact"}), values, train, test
+    facts = Facts(kind=Kind.SGD_STEP, method="exact", trained="all")
+    contents = Contents(matrix=matrix, rows=torch.arange(m) + 100, facts=facts, classes=labels)
+    return lesutil.Sensitivity(contents), values, train, test
 
 
 @given(m=st.integers(1, 40), n=st.integers(1, 30), block=st.integers(1, 12), k=st.integers(1, 300))
@@ -89,7 +93,7 @@ def test_format_1_opens(tmp_path):
         (lambda path: None, "cannot be read"),
         (lambda path: (make()[0].save(path), path.write_bytes(path.read_bytes()[:300])), "cut short"),
         (lambda path: np.savez(path, header=np.array([{}], dtype=object)), "not a saved lesutil result"),
-        (lambda path: np.savez(path, header='{"format": 3}'), "format 3.*Upgrade"),
+        (lambda path: np.savez(path, header='{"format": 4}'), "format 4.*Upgrade"),
     ],
 )
 def test_files_that_cannot_be_loaded(tmp_path, write, message):

@@ -95,7 +95,7 @@ def test_leverage_is_the_largest_share_of_the_hessian(make_case, route, shape, m
     shares = [torch.linalg.eigvals(torch.linalg.solve(full, full - case.hessian(case.theta(), i))) for i in rows]
     result = lesutil.leave_one_out(**case.arguments, method=method, rows=rows)
     assert result.facts["largest_leverage"] == pytest.approx(float(torch.stack(shares).real.max()))
-    assert 0.3 < float(result._matrix.by_row["leverages"].max()) / result.facts["largest_leverage"] <= 1 + 1e-9
+    assert 0.3 < float(result._contents.matrix.by_row["leverages"].max()) / result.facts["largest_leverage"] <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("method", ["influence", "newton"])
@@ -112,7 +112,7 @@ def test_a_large_matrix_is_summarised_in_blocks_and_built_on_demand(
     assert_within(lazy.by_class("max", signed=True), whole.by_class("max", signed=True))
     assert [pair[:2] for pair in lazy.top(150)] == [pair[:2] for pair in whole.top(150)]
     assert lazy.check(4).relative_error == pytest.approx(whole.check(4).relative_error)
-    assert not lazy._matrix.is_held
+    assert not lazy._contents.matrix.is_held
     assert_within(lazy.values, whole.values)
 
 
@@ -151,7 +151,7 @@ def test_each_row_keeps_its_digits_however_sure_the_model_is(make_case, monkeypa
     size = plain.values.abs().amax(1, keepdim=True)
     assert ((fast.values - plain.values).abs() <= 1e-8 * size + 1e-150).all()
     torch.testing.assert_close(fast.self_values, plain.self_values, rtol=1e-8, atol=1e-250)
-    torch.testing.assert_close(fast._matrix.by_row["leverages"], plain._matrix.by_row["leverages"])
+    torch.testing.assert_close(fast._contents.matrix.by_row["leverages"], plain._contents.matrix.by_row["leverages"])
 
 
 @pytest.mark.parametrize("size", [1, 96, 129, 700])
