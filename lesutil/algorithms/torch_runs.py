@@ -42,7 +42,7 @@ class TorchRuns(Algorithm):
         bytes_a_run = 4 * network.dtype.itemsize * weights + network.bytes_a_row * batch
         held = network.dtype.itemsize * (setup.train.inputs.numel + setup.test.inputs.numel) + 3 * bytes_a_run
         require_memory(held, setup.device, "Training with every example at hand", "Use fewer, or smaller batches.")
-        loss, self._test = recipe.make_loss(network.output_shape), setup.test.inputs
+        loss, self._test = recipe.make_loss(network.output_shape, network.ending), setup.test.inputs
         targets = setup.train.targets(loss)
         targets = targets.to(network.dtype) if targets.is_floating_point() else targets
         widens = network.dtype == torch.float64 and next(training.model.parameters()).dtype != torch.float64

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank
-from lesutil.inputs.labels import count_right
 from lesutil.inputs.setup import Setup
 
 _NUMBERS_AT_ONCE = 4e6
@@ -111,7 +110,7 @@ class Scoring:
             for name, outputs, losses in zip(("train", "test"), logits, (own, test), strict=True):
                 facts[f"{name}_loss"] = float(losses.mean())
                 if setup.classes is not None and not setup.loss.is_regression:
-                    right = count_right(outputs.reshape(len(losses), -1), getattr(setup.classes, name))
+                    right = setup.loss.count_right(outputs, getattr(setup.classes, name))
                     facts[f"{name}_accuracy"] = right / len(losses)
             facts["train_variance"] = float(own.var(correction=0))
         return own, test

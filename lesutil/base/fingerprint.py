@@ -34,7 +34,7 @@ class NoFingerprint(TypeError):
 
 
 def fingerprint(*values: object) -> str:
-    """A digest by content. A function counts with all that it reaches: helpers, globals, closure and defaults."""
+    """A digest by content. A function counts with all it reaches: helpers, globals, closure, defaults, attributes."""
     digest = hashlib.sha256()
     try:
         for chunk in _Reader().chunks(values):
@@ -90,6 +90,8 @@ class _Reader:
                 return value.save_to_buffer()
         elif isinstance(value, torch.nn.Module):
             state = {name: part for name, part in vars(value).items() if name not in _BOOKKEEPING}
+            if not _release(type(value).__module__):  # the user's own layer, such as a loss, may read its mode
+                state["training"] = value.training
             return type(value), [(k, list(v.values()) if k.endswith("_hooks") else v) for k, v in state.items()]
         elif isinstance(value, staticmethod | classmethod | property | functools.cached_property):
             return [getattr(value, part, None) for part in ("__func__", "fget", "func")]
@@ -111,7 +113,7 @@ class _Reader:
         except Exception:  # whatever an object's own __reduce__ raises
             raise NoFingerprint(f"a {type(value).__name__} has no fingerprint") from None
         if isinstance(reduced, str):  # pickled by name, as NumPy's functions and those under functools.cache are
-            return reduced, getattr(value, "__wrapped__", None)
+            return reduced, getattr(value, "__wrapped__", None), _settings(value)
         return type(value), [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
     def _class(self, kind: type) -> Any:
@@ -128,7 +130,8 @@ class _Reader:
             with suppress(ValueError):  # not yet assigned
                 reached[name] = cell.cell_contents
         if release:
-            return code, release, [part for part in reached.values() if callable(part) or isinstance(part, _PLAIN)]
+            closure = [part for part in reached.values() if callable(part) or isinstance(part, _PLAIN)]
+            return code, release, closure, _settings(function)
         steps = list(_instructions(code))
         names = {step.argval for step in steps if isinstance(step.argval, str)}
         loaded = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
@@ -142,6 +145,7 @@ class _Reader:
             reached |= {f"{module.__name__}.{key}": part for key, part in used.items()}
             modules += [part for part in used.values() if isinstance(part, ModuleType) and part not in modules]
         reached |= {"defaults": function.__defaults__, "named defaults": function.__kwdefaults__}
+        reached["own attributes"] = {name: part for name, part in vars(function).items() if not name.startswith("__")}
         logs = _only_appended_to(steps)
         kept = {name: part for name, part in reached.items() if not (name in logs and type(part) is list)}
         return code, {name: _name_of(part) if isinstance(part, ModuleType) else part for name, part in kept.items()}
@@ -151,6 +155,12 @@ def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple, dict):
         return all(map(_is_plain, value.values() if type(value) is dict else value))
     return isinstance(value, _PLAIN)
+
+
+def _settings(function: Any) -> dict[str, Any]:
+    """What the user has set on a library's function, such as the wrapper that a decorator put around their own."""
+    attributes = getattr(function, "__dict__", {})
+    return {name: part for name, part in attributes.items() if not name.startswith("_")}
 
 
 def _name_of(module: ModuleType) -> tuple[str, str]:

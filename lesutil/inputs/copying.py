@@ -19,8 +19,14 @@ def checked_model(model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         advice = " For a scikit-learn estimator or a training function, use lesutil.rerun."
         raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.{advice}")
+    for name, part in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(part):
+            raise InputError(
+                f"The model has a lazy layer, whose {name} is not initialised until the model has run. "
+                "Call it on one batch first: model(inputs[:2])."
+            )
     for name, weight in model.named_parameters():
-        if nn.parameter.is_lazy(weight) or weight.is_meta or weight.is_complex() or not weight.isfinite().all():
+        if weight.is_meta or weight.is_complex() or not weight.isfinite().all():
             raise InputError(f"The model's parameter {name} must hold finite real numbers, and does not.")
     return model
 

@@ -4,6 +4,7 @@ import copy
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -16,6 +17,7 @@ from lesutil.base.errors import FAILURES, InputError, blame, warn_of_doubt
 from lesutil.base.fingerprint import NoFingerprint
 from lesutil.inputs.convolution import MatmulConvolutions
 from lesutil.inputs.copying import call_with, checked_model, private_copy
+from lesutil.inputs.endings import Ending, ending_of, operations
 from lesutil.inputs.loaders import Window
 from lesutil.inputs.modes import Float64, Function, Mode, fetching_strays
 from lesutil.inputs.rows import Inputs, Rows
@@ -56,6 +58,23 @@ class Network:
     @property
     def trained_layers(self) -> int:
         return sum(weight.ndim > 1 for weight in self.trainable.values())
+
+    @cached_property
+    def ending(self) -> Ending:
+        """Whether the outputs are logits, probabilities or their logarithms."""
+
+        def run(model: nn.Module) -> Tensor:
+            other = copy.copy(self)
+            other.model = model
+            return other(self.samples)
+
+        return ending_of(self.model, run, self.sample_outputs)
+
+    @cached_property
+    def has_reentrant_checkpoint(self) -> bool:
+        """Whether the backward pass calls itself, which `autograd.grad` cannot follow."""
+        with torch.enable_grad():
+            return "CheckpointFunctionBackward" in operations(self(self.samples))
 
     def describe_trainable(self) -> str:
         some, every = (sum(p.numel() for p in parts) for parts in (self.trainable.values(), self.model.parameters()))

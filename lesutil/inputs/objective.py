@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Sequence
+import warnings
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,11 +13,18 @@ from torch.nn import functional
 
 from lesutil.base.errors import FAILURES, InputError, blame, raise_if_out_of_memory, warn_of_doubt
 from lesutil.inputs.arguments import checked_name, checked_number, require_finite
+from lesutil.inputs.endings import Ending
+from lesutil.inputs.labels import count_right
 from lesutil.inputs.losses import LOSS_NAMES, MODULES, REGRESSIONS, example_losses, make_targets
-from lesutil.inputs.modes import Float64, Function, Mode, fetching_strays
+from lesutil.inputs.metrics import metric_name, require_outputs_first, translated_metric
+from lesutil.inputs.modes import Float64, fetching_strays
+from lesutil.inputs.own_losses import AsOnSingleExamples, Broadcasts, RefusingBroadcasts, trial_rows
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
 _EVAL_NAMES = ("clipped", "ramp", "zero_one", "absolute")
+_MODULES_OF_LOGITS = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss)
+_FUNCTIONS_OF_LOGITS = (functional.cross_entropy, functional.binary_cross_entropy_with_logits)
+_MOST_OUTPUTS_TO_TRY = 1_000_000  # of one example. A trial batch of more might not fit where single examples do
 
 
 @dataclass(frozen=True)
@@ -30,40 +38,64 @@ class Loss:
     function: Any = None  # the caller's own, or the module whose settings the formula takes
     bound: float | None = None  # a formula is clipped there; a custom loss is taken at its word
     is_summed: bool = True  # whether a custom loss may give several numbers an example
+    ending: Ending = Ending.PLAIN  # of the model
+    converts: bool = False  # whether it first turns the model's probabilities into logits
 
     @staticmethod
-    def of(given: Any, argument: str, shape: torch.Size, names: Collection[str] = LOSS_NAMES) -> "Loss":
+    def of(
+        given: Any, argument: str, shape: torch.Size, names: Collection[str] = LOSS_NAMES, ending: Ending = Ending.PLAIN
+    ) -> "Loss":
+        """The loss that an argument stands for: one of `names`, a metric of scikit-learn, a module or a function."""
         if isinstance(given, type):
             raise InputError(f"{argument} is the class {given.__name__}. Give an instance: {given.__name__}().")
         if not callable(given):
-            if checked_name(given, argument, names) not in REGRESSIONS and len(shape) > 1:
-                raise InputError(
-                    f"{argument}={given!r} needs one row of logits an example, and the model gives shape "
-                    f"{tuple(shape)}. Pass a function of (outputs, labels) instead."
-                )
-            return Loss(argument, given, given, shape, bound=1.0 if given in ("ramp", "zero_one") else None)
+            return _named(checked_name(given, argument, names), argument, shape, ending)
+        if metric_name(given):
+            return _of_metric(given, argument, shape, ending)
+        require_outputs_first(given, argument)
         kind = MODULES.get(type(given), "custom") if len(shape) <= 1 else "custom"
         function = copy.deepcopy(given).cpu().double() if isinstance(given, nn.Module) else given
-        return Loss(argument, str(getattr(given, "__name__", type(given).__name__)), kind, shape, function)
+        name = str(getattr(given, "__name__", type(given).__name__))
+        return Loss(argument, name, kind, shape, function, ending=ending)
 
     @property
     def is_regression(self) -> bool:
         return self.kind in REGRESSIONS
 
     def targets(self, labels: Tensor, side: str) -> Tensor:
+        """The labels, checked, in the form that this loss takes."""
         if self.kind != "custom":
             return make_targets(self.kind, labels, self.shape, side, self.function)
         require_finite(labels, f"{side} labels")
-        return (
-            labels.double() if labels.is_floating_point() else labels if labels.dtype == torch.bool else labels.long()
-        )
+        if labels.is_floating_point():
+            labels = labels.double()
+        elif labels.dtype != torch.bool:
+            labels = labels.long()
+        self._require_labels_to_pair(labels)
+        return labels
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         leading = outputs.shape[: outputs.ndim - len(self.shape)]
         if self.kind == "custom":
             return self._custom(outputs, targets, leading)
-        losses = example_losses(self.kind, outputs.reshape(*leading, -1), targets)
+        outputs = outputs.reshape(*leading, -1)
+        if self.converts:
+            outputs = self.ending.binary_logits(outputs) if self.kind == "binary" else self.ending.logits(outputs)
+        losses = example_losses(self.kind, outputs, targets)
         return losses if self.bound is None else losses.clamp(max=self.bound)
+
+    def count_right(self, outputs: Tensor, classes: Tensor) -> int:
+        """How many of these rows a classifier with these outputs gets right."""
+        return count_right(self.ending.logits(outputs.reshape(len(classes), -1)), classes)
+
+    def warn_if_it_squashes_twice(self) -> None:
+        """torch's own losses are taken at their word, though they expect logits."""
+        expects_logits = type(self.function) in _MODULES_OF_LOGITS or self.function in _FUNCTIONS_OF_LOGITS
+        if expects_logits and not self.converts and self.ending in (Ending.SOFTMAX, Ending.SIGMOID):
+            warn_of_doubt(
+                f"The model ends in a {self.ending}, and {self.name} takes its probabilities for logits, as it would "
+                "in torch. For their log loss, give loss='cross_entropy' or loss='binary'."
+            )
 
     def checked(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The same, where the bounds will rely on `bound`."""
@@ -84,8 +116,10 @@ class Loss:
             leaves = outputs.detach().double().requires_grad_()
             total = self(leaves.clone(), targets).sum()
             if not total.requires_grad:
-                advice = "Compute it from the outputs with torch functions."
-                advice = "Use a method that evaluates it, or 'ramp'." if self.kind == "zero_one" else advice
+                if self.kind == "zero_one":
+                    advice = "Use a method that evaluates it, or 'ramp'."
+                else:
+                    advice = "Compute it from the outputs with torch functions."
                 raise InputError(f"{self.argument} has no gradient. {advice}")
             return torch.autograd.grad(total, leaves)[0]
 
@@ -99,7 +133,8 @@ class Loss:
         if alone.isfinite().all() and not torch.isclose(together, torch.stack([alone.sum(), alone.mean()])).any():
             warn_of_doubt(
                 f"On a batch, {self.argument} is neither the sum nor the mean of its values on single examples, which "
-                "are what is measured. If it divides by the batch's class weights, they cancel: multiply only."
+                "are what is measured. If it divides by the batch's class weights, they cancel: multiply only. If it "
+                "meets a column of outputs with flat labels, a batch broadcasts them."
             )
 
     def _custom(self, outputs: Tensor, labels: Tensor, leading: torch.Size) -> Tensor:
@@ -113,7 +148,7 @@ class Loss:
         try:
             try:
                 values = torch.vmap(single)(*examples)
-            except RuntimeError as error:  # vmap cannot follow code that branches on values
+            except FAILURES as error:  # vmap cannot follow NumPy, or code that branches on values
                 raise_if_out_of_memory(error)
                 values = torch.stack([single(*example) for example in zip(*examples, strict=True)])
         except FAILURES as error:
@@ -124,18 +159,53 @@ class Loss:
         return values.reshape(leading).double()
 
     def _on_batch(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        with fetching_strays(outputs.device), Float64(), _WeightsMultiply():
-            return self.function(outputs, labels)
+        with fetching_strays(outputs.device), Float64(), AsOnSingleExamples():
+            value = self.function(outputs, labels)
+        return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64, device=outputs.device)
+
+    def _require_labels_to_pair(self, labels: Tensor) -> None:
+        """On one example any shapes broadcast in silence, so the function is watched on a batch of made-up outputs."""
+        if labels.shape[1:] == self.shape or self.shape.numel() > _MOST_OUTPUTS_TO_TRY or not len(labels):
+            return
+        rows = trial_rows(self.shape, labels.shape[1:])
+        outputs = torch.full((rows, *self.shape), 0.5, dtype=torch.float64, device=labels.device)
+        try:
+            with warnings.catch_warnings(action="ignore"), RefusingBroadcasts(rows):
+                self._on_batch(outputs, labels[[0] * rows])
+        except Broadcasts as error:
+            raise InputError(f"{self.argument}(outputs, labels) cannot be used: {error}") from None
+        except Exception as error:  # it may be written for one example, or assert something of real outputs
+            raise_if_out_of_memory(error)
 
 
-class _WeightsMultiply(Mode):
-    """torch's mean divides by the batch's class weights, which for one example cancels them."""
+def _named(name: str, argument: str, shape: torch.Size, ending: Ending) -> Loss:
+    if name in REGRESSIONS:
+        return Loss(argument, name, name, shape, ending=ending)
+    if len(shape) > 1:
+        raise InputError(
+            f"{argument}={name!r} needs one row of logits an example, and the model gives shape "
+            f"{tuple(shape)}. Pass a function of (outputs, labels) instead."
+        )
+    if name == "cross_entropy" and ending is Ending.SIGMOID:
+        raise InputError(
+            "The model ends in a sigmoid, whose probabilities are not shares of several classes, as 'cross_entropy' "
+            "needs. Use loss='binary', with a 0 or 1 for each output, or take the sigmoid off."
+        )
+    bound = 1.0 if name in ("ramp", "zero_one") else None
+    are_logits = ending is Ending.PLAIN or (ending is Ending.LOG and name == "cross_entropy")
+    return Loss(argument, name, name, shape, bound=bound, ending=ending, converts=not are_logits)
 
-    def call(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        is_weighted = func in (functional.cross_entropy, functional.nll_loss) and kwargs["weight"] is not None
-        if not is_weighted or kwargs["reduction"] != "mean" or args[1].is_floating_point():
-            return func(*args, **kwargs)
-        return func(*args, **kwargs | {"reduction": "sum"}) / (args[1] != kwargs["ignore_index"]).sum().clamp(min=1)
+
+def _of_metric(metric: Any, argument: str, shape: torch.Size, ending: Ending) -> Loss:
+    name, meant = str(metric_name(metric)), translated_metric(metric, argument)
+    if callable(meant):
+        return Loss(argument, name, "custom", shape, meant, ending=ending)
+    if meant in REGRESSIONS and shape.numel() > 1:
+        # A metric takes the mean over an example's outputs, as a module does, where a named loss takes their sum.
+        return Loss(argument, name, meant, shape, nn.L1Loss() if meant == "absolute" else nn.MSELoss(), ending=ending)
+    if meant == "cross_entropy" and ending is Ending.SIGMOID and shape.numel() == 1:
+        meant = "binary"
+    return _named(meant, argument, shape, ending)
 
 
 class Losses(NamedTuple):
@@ -145,11 +215,18 @@ class Losses(NamedTuple):
 
     @staticmethod
     def of(
-        shape: torch.Size, loss: Any, eval_loss: Any = None, loss_bound: Any = None, names: Collection[str] = LOSS_NAMES
+        shape: torch.Size,
+        loss: Any,
+        eval_loss: Any = None,
+        loss_bound: Any = None,
+        names: Collection[str] = LOSS_NAMES,
+        ending: Ending = Ending.PLAIN,
     ) -> "Losses":
         """From a call's arguments, for outputs of this shape an example."""
-        trained = Loss.of(loss, "loss", shape, names)
-        return Losses(trained, _measured(trained, eval_loss, loss_bound), eval_loss is not None)
+        trained = Loss.of(loss, "loss", shape, names, ending)
+        measured = _measured(trained, eval_loss, loss_bound)
+        trained.warn_if_it_squashes_twice()
+        return Losses(trained, measured, eval_loss is not None)
 
     def facts(self) -> dict[str, Any]:
         name = "custom" if self.measured.argument == "eval_loss" and self.measured.function else self.measured.name
@@ -164,8 +241,10 @@ def _measured(loss: Loss, eval_loss: Any, loss_bound: Any) -> Loss:
             raise InputError("loss_bound bounds eval_loss, which was not given. Add eval_loss='clipped'.")
         return loss
     if callable(eval_loss):
-        own = Loss.of(eval_loss, "eval_loss", loss.shape)
-        return replace(own, bound=bound, kind=own.kind if bound is None else "custom")
+        own = Loss.of(eval_loss, "eval_loss", loss.shape, ending=loss.ending)
+        if bound is None:
+            return own
+        return replace(own, bound=bound, kind=own.kind if metric_name(eval_loss) else "custom")
     checked_name(eval_loss, "eval_loss", _EVAL_NAMES)
     if loss.kind == "custom" and eval_loss in ("clipped", "ramp"):
         raise InputError(f"eval_loss={eval_loss!r} needs a named loss. With a function as loss, pass a function.")
@@ -173,7 +252,7 @@ def _measured(loss: Loss, eval_loss: Any, loss_bound: Any) -> Loss:
         if bound is None and loss.is_regression:
             raise InputError("eval_loss='clipped' needs loss_bound for a regression: the loss at which to clip.")
         return replace(loss, name="clipped", bound=bound or loss.bound or 2 * math.log(max(loss.shape.numel(), 2)))
-    named = Loss.of(eval_loss, "eval_loss", loss.shape, _EVAL_NAMES)
+    named = Loss.of(eval_loss, "eval_loss", loss.shape, _EVAL_NAMES, loss.ending)
     if eval_loss == "absolute":
         if not loss.is_regression and loss.kind != "custom":
             raise InputError("eval_loss='absolute' is for regressions. For a classifier's errors, use 'zero_one'.")

@@ -22,7 +22,7 @@ from lesutil.base.precision import full_precision
 from lesutil.inputs.arguments import Selection, selected_rows
 from lesutil.inputs.copying import checked_model
 from lesutil.inputs.examples import Examples
-from lesutil.inputs.labels import Classes, checked_names, class_numbers, count_right, numbered
+from lesutil.inputs.labels import Classes, checked_names, class_numbers, numbered
 from lesutil.inputs.losses import LOSS_NAMES, REGRESSIONS
 from lesutil.inputs.network import Network
 from lesutil.inputs.objective import Loss, Losses
@@ -131,7 +131,7 @@ class Setup(Data):
             targets = self.measured.targets(side.labels, side.name).to(outputs.device)
             facts[f"{side.name}_loss"] = float(self.measured.checked(outputs, targets).mean())
             if self.classes is not None and not self.loss.is_regression:
-                right = count_right(outputs.reshape(len(side), -1), getattr(self.classes, side.name))
+                right = self.loss.count_right(outputs, getattr(self.classes, side.name))
                 facts[f"{side.name}_accuracy"] = right / len(side)
         return facts
 
@@ -233,7 +233,9 @@ def prepare(
     """A `Setup` with every row held in memory. The options are `rows`, `class_names`, `device` and `cache`."""
     sources = Sources.open(train, test, **options)
     network = sources.network(model, dtype)
-    setup = sources.read(network, Losses.of(network.output_shape, loss, eval_loss, loss_bound, loss_names))
+    setup = sources.read(
+        network, Losses.of(network.output_shape, loss, eval_loss, loss_bound, loss_names, network.ending)
+    )
     return replace(setup, doubts=doubts_so_far())
 
 

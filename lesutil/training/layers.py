@@ -8,8 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lesutil.inputs.modes import Function, Mode
+
+# A mode sees each of these as one call, and not the dropout within it.
+_DROPS_INSIDE = (functional.multi_head_attention_forward, functional.scaled_dot_product_attention, torch.dropout)
 
 
 def staying_in_eval_mode(model: nn.Module) -> frozenset[str]:
@@ -76,8 +80,28 @@ def unfused_dropout(device: torch.device) -> AbstractContextManager[Any]:
 
 class _UnfusedDropout(Mode):
     def call(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func in _DROPS_INSIDE:
+            with _UnfusedKernel():
+                return func(*args, **kwargs)
         if func is not functional.dropout or not kwargs["training"] or not 0 < kwargs["p"] < 1:
             return func(*args, **kwargs)
-        given, kept = args[0], 1 - kwargs["p"]
-        mask = torch.empty(given.shape, dtype=given.dtype, device=given.device).bernoulli_(kept).div_(kept)
+        given, share_kept = args[0], 1 - kwargs["p"]
+        mask = _kept(given, share_kept).div_(share_kept)
         return given.mul_(mask) if kwargs["inplace"] else given * mask
+
+
+class _UnfusedKernel(TorchDispatchMode):
+    """Replaces the fused kernel itself, which only the dispatcher sees. That is slower, so it is entered briefly."""
+
+    def __torch_dispatch__(self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.native_dropout.default:
+            given, share_dropped, is_training = args
+            if is_training is not False and 0 < share_dropped < 1:
+                kept = _kept(given, 1 - share_dropped)
+                return given * kept.div(1 - share_dropped), kept.bool()
+        return func(*args, **(kwargs or {}))
+
+
+def _kept(given: Tensor, share: float) -> Tensor:
+    """A 1 for each entry that dropout keeps and a 0 for the others, drawn as `vmap` draws them."""
+    return torch.empty(given.shape, dtype=given.dtype, device=given.device).bernoulli_(share)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lesutil.base.errors import InputError
 from lesutil.inputs.arguments import checked_count, checked_name, checked_number
 from lesutil.inputs.copying import checked_model
+from lesutil.inputs.endings import Ending
 from lesutil.inputs.losses import LOSS_NAMES
 from lesutil.inputs.objective import Loss
 
@@ -83,10 +84,14 @@ class Recipe:
         options = {"momentum": self.momentum} if self.optimizer == "sgd" else {"fused": True}
         return _OPTIMIZERS[self.optimizer](parameters, self.lr, weight_decay=self.l2, **options)
 
-    def make_loss(self, shape: torch.Size) -> Loss:
-        return Loss.of(
-            nn.CrossEntropyLoss(label_smoothing=self.smoothing) if self.smoothing else self.loss, "loss", shape
-        )
+    def make_loss(self, shape: torch.Size, ending: Ending = Ending.PLAIN) -> Loss:
+        """The training loss, for a model that ends so, and whose outputs have this shape an example."""
+        loss = Loss.of(self.loss, "loss", shape, ending=ending)
+        if loss.kind == "zero_one":
+            raise InputError("The share of errors has no gradient to train on. Give it to rerun as eval_loss.")
+        if self.smoothing:
+            return replace(loss, function=nn.CrossEntropyLoss(label_smoothing=self.smoothing))
+        return loss
 
     def training_time(self, m: int) -> float:
         """T, the sum of the learning rates over all the steps of a training on m rows."""

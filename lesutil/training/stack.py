@@ -115,7 +115,7 @@ def _own_batches(course: Course, seeds: Sequence[int], end: int) -> Iterator[tup
 def _slopes(course: Course, outputs: Tensor, rows: Tensor, counted: Tensor) -> Tensor:
     """The gradient in the outputs of the losses' sum, with these weights."""
     loss, targets = course.loss, course.targets[rows]
-    if loss.kind == "cross_entropy" and course.targets.ndim == 1:  # in a third of autograd's time
+    if loss.kind == "cross_entropy" and course.targets.ndim == 1 and not loss.converts:  # in a third of autograd's time
         slopes, weights = outputs.mT.softmax(1), counted[:, None]
         return slopes.mul_(weights).scatter_add_(1, targets.expand_as(counted)[:, None], -weights).mT
     outputs.requires_grad_()

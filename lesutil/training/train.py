@@ -11,6 +11,7 @@ from lesutil.base.cache import NO_CACHE, Cache
 from lesutil.base.precision import full_precision
 from lesutil.base.progress import track
 from lesutil.inputs.copying import copy_to_train, private_copy
+from lesutil.inputs.endings import ending_of
 from lesutil.inputs.network import logits_of
 from lesutil.inputs.rows import Inputs, Rows
 from lesutil.training.course import Course
@@ -71,9 +72,14 @@ def train_snapshots(
 
 def _course(model: nn.Module, examples: tuple[Tensor, Tensor], recipe: Recipe, seed: int) -> Course:
     inputs, labels = examples
+
+    def run(model: nn.Module) -> Tensor:
+        return logits_of(model(inputs[[0, 0]]))
+
     with torch.no_grad(), full_precision():
-        outputs = logits_of(private_copy(model).to(inputs.device).eval()(inputs[[0, 0]]))
-    loss = recipe.make_loss(outputs.shape[1:])
+        private = private_copy(model).to(inputs.device).eval()
+        outputs = run(private)
+        loss = recipe.make_loss(outputs.shape[1:], ending_of(private, run, outputs))
     targets = loss.targets(labels.cpu(), "train").to(inputs.device)
     targets = targets.to(outputs.dtype) if targets.is_floating_point() else targets
     frozen = staying_in_eval_mode(private_copy(model))

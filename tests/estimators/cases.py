@@ -368,7 +368,11 @@ MODELS = {
     ),
     "a temperature": ending(lambda logits: logits / 0.4),
     "a temperature, then log_softmax": ending(lambda logits: (logits * 3).log_softmax(-1)),
-    "softmax": ending(lambda logits: logits.softmax(1), last_layer_refusal="softmax.*sgd_step"),
+    "softmax by hand": ending(
+        lambda logits: logits.exp() / logits.exp().sum(1, keepdim=True),
+        loss=lambda shares, label: nll(shares.log(), label),
+        last_layer_refusal="softmax.*sgd_step",
+    ),
     "an offset": ending(lambda logits: logits + torch.arange(3), last_layer_refusal="offset.*sgd_step"),
 }
 

@@ -1,7 +1,7 @@
 """`leave_one_out`: from the caller's model and examples to a result."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.base.float64_speed import forecast
 from lesutil.estimators.core import measure
 from lesutil.estimators.last_layer.auto import Auto
-from lesutil.estimators.last_layer.head import Head
+from lesutil.estimators.last_layer.head import ENDINGS, Head
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE
 from lesutil.estimators.last_layer.linalg import singular_hessian
 from lesutil.estimators.last_layer.methods import Evaluation, Influence, Method, Refit
@@ -24,12 +24,16 @@ from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.inputs.arguments import checked_name, checked_number, require_finite
 from lesutil.inputs.copying import warn_of_gradient_hooks
+from lesutil.inputs.endings import Ending
+from lesutil.inputs.losses import LOSS_NAMES, REGRESSIONS
+from lesutil.inputs.metrics import metric_name, require_outputs_first
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.sensitivity import WHOLE_MODEL
 
 METHODS = ("auto", "influence", "newton", "retrain")
+_LOSS_AFTER = {Ending.LOG: "cross_entropy", Ending.SOFTMAX: "cross_entropy", Ending.SIGMOID: "binary"}
 
 
 @collecting_doubts()
@@ -54,8 +58,8 @@ def leave_one_out(
     loss plus `l2 / 2` times the squared norm of weight and bias; removing a point keeps the divisor m.
 
     Args:
-        model: any module that ends in an `nn.Linear`, with at most a fixed temperature, a pooling over positions or
-            a `log_softmax` after it. It is copied, never changed.
+        model: any module that ends in an `nn.Linear`, with at most a fixed temperature, a pooling over positions, and
+            a softmax, `log_softmax` or sigmoid after it. It is copied, never changed.
         train: an `(inputs, labels)` pair of tensors, arrays or tables; several inputs and then the labels; a mapping
             with a `labels` key; or a Dataset or DataLoader of one of these. Rows keep the data set's order.
         test: the same, for the points at which the loss is measured.
@@ -64,7 +68,8 @@ def leave_one_out(
             step for each removed point, and `"retrain"` finds the true minimiser without it. These three first finish
             the fit on a copy. `"influence"` is the paper's estimate, at the weights given.
         loss: `"cross_entropy"`, `"binary"` (one logit for each label) or `"squared"`, which is (f - y)² summed over
-            outputs; or torch's `CrossEntropyLoss`, `BCEWithLogitsLoss` or `MSELoss`, or `NLLLoss` after `log_softmax`.
+            outputs; or torch's `CrossEntropyLoss`, `BCEWithLogitsLoss` or `MSELoss`, or `NLLLoss` after `log_softmax`,
+            or `BCELoss` after a sigmoid.
         eval_loss: measure in another loss: `"clipped"`, `"ramp"`, `"zero_one"`, `"absolute"`, or a function of
             `(outputs, labels)`.
         loss_bound: the largest value of `eval_loss`. `"clipped"` clips there: by default, at twice the logarithm of
@@ -132,24 +137,41 @@ def describe_trained(setup: Setup, head: Head) -> str:
 
 
 def _losses(head: Head, loss: Any, eval_loss: Any = None, loss_bound: Any = None) -> Losses:
-    if type(loss) is nn.NLLLoss and head.ends_in_log_softmax:
+    """The losses as functions of the head's logits, whatever the model does to those."""
+    is_named = isinstance(loss, str) or metric_name(loss) is not None
+    if head.ending is Ending.LOG and type(loss) is nn.NLLLoss:
         loss = nn.CrossEntropyLoss(loss.weight, ignore_index=loss.ignore_index)
-    if callable(eval_loss) and head.ends_in_log_softmax:
-        eval_loss = partial(_after_log_softmax, eval_loss)
+    elif head.ending is Ending.SIGMOID and type(loss) is nn.BCELoss:
+        loss = nn.BCEWithLogitsLoss(loss.weight, reduction=loss.reduction)
+    elif head.ending in (Ending.SOFTMAX, Ending.SIGMOID) and not is_named:
+        raise _wrong_loss_for(head.ending)
+    if head.ending is not Ending.PLAIN and callable(eval_loss) and not metric_name(eval_loss):
+        require_outputs_first(eval_loss, "eval_loss")
+        eval_loss = partial(_on_outputs, eval_loss, ENDINGS[head.ending])
+
     losses = Losses.of(torch.Size([len(head.weights)]), loss, eval_loss, loss_bound)
-    if losses.loss.kind == "custom":
+    if losses.loss.kind not in LOSS_NAMES:
         raise InputError(
             f"leave_one_out needs the loss's second derivative, and has no formula for {losses.loss.name}. Give a "
             "name, or nn.CrossEntropyLoss (which takes class weights), nn.BCEWithLogitsLoss or nn.MSELoss. For any "
             "other loss, use lesutil.sgd_step or lesutil.rerun."
         )
-    if head.ends_in_log_softmax and losses.loss.kind != "cross_entropy":
-        raise InputError("The model ends in log_softmax, so its loss must be a cross-entropy. Or use lesutil.sgd_step.")
+    if head.ending is not Ending.PLAIN:
+        is_metric_of_outputs = metric_name(eval_loss) and losses.measured.kind in (*REGRESSIONS, "custom")
+        if losses.loss.kind != _LOSS_AFTER[head.ending] or is_metric_of_outputs:
+            raise _wrong_loss_for(head.ending)
     return losses._replace(measured=replace(losses.measured, is_summed=False))
 
 
-def _after_log_softmax(function: LossFunction, logits: Tensor, labels: Tensor) -> Tensor:
-    return function(logits.log_softmax(-1), labels)
+def _wrong_loss_for(ending: Ending) -> InputError:
+    return InputError(
+        f"The model ends in a {ending}, so leave_one_out needs the log loss of its probabilities: "
+        f"loss={_LOSS_AFTER[ending]!r}. For another loss, use lesutil.sgd_step or lesutil.rerun."
+    )
+
+
+def _on_outputs(function: LossFunction, ending: Callable[[Tensor], Tensor], logits: Tensor, labels: Tensor) -> Tensor:
+    return function(ending(logits), labels)
 
 
 def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lesutil.base.errors import raise_if_out_of_memory
+from lesutil.base.errors import FAILURES, blame, raise_if_out_of_memory
 from lesutil.estimators.step.tracing import Call, Tracer, by_position
 from lesutil.inputs.network import ModelFails, Network
 from lesutil.inputs.objective import Loss
@@ -36,7 +36,7 @@ class RuleDoesNotApply(Exception):
 
 def calls_with_rule(network: Network, *, linear_only: bool = False) -> list[Call]:
     """The calls whose parameters have no other use, and whose rows are the examples, in order."""
-    if network.samples.is_opaque:
+    if network.samples.is_opaque or network.has_reentrant_checkpoint:
         return []
     # No model that sorts its batch leaves a palindrome as it is.
     inputs = Inputs.join([network.samples, network.samples.map(lambda part: part.flip(0))])
@@ -69,6 +69,8 @@ def example_gradients(network: Network, plan: Sequence[Call], loss: Loss, inputs
         outputs = network(inputs)
     seeds = loss.gradients(outputs, labels)
     scale = seeds.reshape(len(inputs), -1).abs().amax(1).clamp_min(torch.finfo(torch.float64).tiny)
+    if loss.converts:  # a small probability has a huge slope, which the model's own softmax cancels
+        scale = torch.ones_like(scale)
     seeds = (seeds.movedim(0, -1) / scale).movedim(-1, 0).to(outputs.dtype)
     slopes, unfit = _backward(watched, outputs, seeds, tracer.calls)
     if unfit or [_step(call, len(call.inputs)) for call in tracer.calls] != [_step(call, len(inputs)) for call in plan]:
@@ -147,4 +149,17 @@ def gradient(network: Network, parameters: Sequence[Tensor], example: Inputs, se
         outputs = network(example)
     if not outputs.requires_grad:
         return [torch.zeros_like(parameter) for parameter in parameters]
+    if network.has_reentrant_checkpoint:
+        return _by_backward(network, parameters, outputs, seed[None])
     return [part.to_dense() for part in torch.autograd.grad(outputs, parameters, seed[None], materialize_grads=True)]
+
+
+def _by_backward(network: Network, parameters: Sequence[Tensor], outputs: Tensor, seeds: Tensor) -> list[Tensor]:
+    """Only a whole `backward` reaches the parameters inside a reentrant checkpoint."""
+    network.model.zero_grad()
+    try:
+        outputs.backward(seeds)
+    except FAILURES as error:
+        what = "The model fails when its reentrant checkpoint runs again. Switch checkpointing off for this call"
+        raise blame(what, error) from error
+    return [torch.zeros_like(weight) if weight.grad is None else weight.grad.to_dense() for weight in parameters]

@@ -104,7 +104,9 @@ def test_the_head_is_the_layer_that_runs_last_and_its_output_may_be_squeezed(mak
     assert_within(result.values, case.reference("influence"))
 
 
-@pytest.mark.parametrize("after", [nn.Softmax(1), nn.Sigmoid(), nn.ReLU(inplace=True), nn.Hardtanh(-20, 20)])
+@pytest.mark.parametrize(
+    "after", [nn.Tanh(), nn.Sequential(nn.Tanh(), nn.Softmax(1)), nn.ReLU(inplace=True), nn.Hardtanh(-20, 20)]
+)
 def test_an_output_that_is_not_the_last_linear_layers_is_refused(make_case, after):
     case = make_case()
     with pytest.raises(lesutil.InputError, match="not its last linear layer's.*sgd_step"):
