@@ -124,4 +124,5 @@ class Scoring:
 
     def _logits(self, outputs: np.ndarray) -> Tensor:
         self.met_a_zero |= self.are_probabilities and not outputs.all()
-        return as_logits(outputs, self.are_probabilities, self.setup.loss.kind)
+        logits = as_logits(outputs, self.are_probabilities, self.setup.loss.kind)
+        return logits.reshape(len(logits), *self.setup.loss.shape)  # a Training's outputs may be flat

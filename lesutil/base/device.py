@@ -18,6 +18,8 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 def resolve_device(device: str | torch.device) -> torch.device:
     """The device that a name stands for. "auto" takes CUDA when it is there and works."""
+    if isinstance(device, str):
+        device = device.strip().lower()
     if device == "auto":
         if usable := usable_gpus():
             return torch.device("cuda", usable[0]) if usable[0] else torch.device("cuda")

@@ -22,7 +22,7 @@ def checked_model(model: Any) -> nn.Module:
     for name, part in (*model.named_parameters(), *model.named_buffers()):
         if nn.parameter.is_lazy(part):
             raise InputError(
-                f"The model has a lazy layer, whose {name} is not initialised until the model has run. "
+                f"The model has a lazy layer, whose parameter {name} is not initialised until the model has run. "
                 "Call it on one batch first: model(inputs[:2])."
             )
     for name, weight in model.named_parameters():

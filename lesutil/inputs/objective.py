@@ -169,13 +169,16 @@ class Loss:
             return
         rows = trial_rows(self.shape, labels.shape[1:])
         outputs = torch.full((rows, *self.shape), 0.5, dtype=torch.float64, device=labels.device)
+        refusal = f"{self.argument}(outputs, labels) cannot be used"
         try:
             with warnings.catch_warnings(action="ignore"), RefusingBroadcasts(rows):
                 self._on_batch(outputs, labels[[0] * rows])
         except Broadcasts as error:
-            raise InputError(f"{self.argument}(outputs, labels) cannot be used: {error}") from None
+            raise InputError(f"{refusal}: {error}") from None
         except Exception as error:  # it may be written for one example, or assert something of real outputs
             raise_if_out_of_memory(error)
+            if "not broadcastable" in str(error):  # torch's distributions check shapes before any arithmetic
+                raise InputError(f"{refusal}: {Broadcasts(outputs.shape, labels.shape)}") from None
 
 
 def _named(name: str, argument: str, shape: torch.Size, ending: Ending) -> Loss:

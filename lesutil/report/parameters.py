@@ -25,6 +25,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
 _STRICTNESS = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+_MAY_BE_THOUSANDS = re.compile(r"\s*\d{1,3}(\.\d{3})+\s*")
+_HAS_EXPONENT = re.compile(r"\s*[+-]?\d+\.?\d*[eE][+-]?\d+\s*")
 
 
 @dataclass(frozen=True)
@@ -45,37 +47,40 @@ class Parameter:
             value = os.fspath(value)
         if type(None) in parts and (value is None or str(value).strip().lower() in ("none", "null", "~", "")):
             return None
-        meant = self._items(value) if list in parts else [value]
-        if bool not in parts and any(isinstance(item, bool) for item in meant):
-            raise InputError(f"Parameter {self.name} cannot be {value!r}: it is not a yes-or-no setting.")
-        if int in parts and any(
-            re.fullmatch(r"\s*\d{1,3}(\.\d{3})+\s*", item) for item in meant if isinstance(item, str)
-        ):
-            raise InputError(
-                f"Parameter {self.name} cannot be {value!r}: leave out the thousands separator or the decimals."
-            )
-        # JSON writes an emoji as two escapes, which YAML reads as two characters.
-        meant = [
-            item.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass") if isinstance(item, str) else item
-            for item in meant
-        ]
-        if int in parts or float in parts:
-            meant = [_number(item) for item in meant]
-        choices = {part.lower(): part for part in parts if isinstance(part, str)}
-        meant = [choices.get(item.strip().lower(), item) if isinstance(item, str) else item for item in meant]
+
+        items = self._items(value) if list in parts else [value]
+        if bool not in parts and any(isinstance(item, bool) for item in items):
+            raise self._refusal(value, "it is not a yes-or-no setting")
+        if int in parts and any(isinstance(item, str) and _MAY_BE_THOUSANDS.fullmatch(item) for item in items):
+            raise self._refusal(value, "leave out the thousands separator or the decimals")
+        meant = [self._from_text(item, parts) if isinstance(item, str) else item for item in items]
+
         try:
             return TypeAdapter(kind, config=_STRICTNESS).validate_python(meant if list in parts else meant[0])
         except ValidationError as error:
             fault = error.errors()[0]
             if fault["type"] == "literal_error":
-                raise unknown_name(f"value of {self.name}", fault["input"], choices.values()) from None
-            reason = fault["msg"].replace("Input", "it", 1)
-            raise InputError(f"Parameter {self.name} cannot be {value!r}: {reason}.") from None
+                raise unknown_name(f"value of {self.name}", fault["input"], _keywords(parts).values()) from None
+            raise self._refusal(value, fault["msg"].replace("Input", "it", 1)) from None
+
+    def _from_text(self, text: str, parts: Sequence[Any]) -> str | float:
+        """What pydantic would not read as it was meant."""
+        if (int in parts or float in parts) and _HAS_EXPONENT.fullmatch(text):
+            return float(text)  # pydantic reads no exponent as an integer
+        keyword = text.strip().lower()
+        if self.name == "device":  # a keyword too, though no list can hold every cuda:N
+            return keyword
+        # JSON writes an emoji as two escapes, which YAML reads as two characters.
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return _keywords(parts).get(keyword, text)
+
+    def _refusal(self, value: Any, reason: str) -> InputError:
+        return InputError(f"Parameter {self.name} cannot be {value!r}: {reason}.")
 
     def _items(self, value: Any) -> list[Any]:
         if isinstance(value, str):
             if re.search(r"\d,0\d\d\b", value):
-                raise InputError(f"Parameter {self.name} cannot be {value!r}: leave out the thousands separator.")
+                raise self._refusal(value, "leave out the thousands separator")
             value = [item.strip(" '\"") for item in value.strip().strip("[]()").split(",") if item.strip()]
         items = list(value) if isinstance(value, list | tuple | range) else [value]
         if not items:
@@ -88,11 +93,9 @@ def _parts(kind: Any) -> list[Any]:
     return [get_origin(kind) or kind, *(part for argument in get_args(kind) for part in _parts(argument))]
 
 
-def _number(value: Any) -> Any:
-    """YAML leaves 1e4 as text, and pydantic reads no exponent as an integer."""
-    return (
-        float(value) if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d+\.?\d*[eE][+-]?\d+\s*", value) else value
-    )
+def _keywords(parts: Sequence[Any]) -> dict[str, str]:
+    """The words that a `Literal` lists, each under its lower case."""
+    return {part.lower(): part for part in parts if isinstance(part, str)}
 
 
 def declared_parameters(cell: str) -> dict[str, Parameter]:

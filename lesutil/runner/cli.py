@@ -68,11 +68,12 @@ def _list(arguments: Namespace) -> None:
 def _run(arguments: Namespace) -> None:
     from lesutil.runner.execute.execution import execute
     from lesutil.runner.execute.notebooks import find_notebook
+    from lesutil.runner.execute.parameter_files import describe
 
     notebook = find_notebook(arguments.notebook)
     parameters = notebook.checked(_given(arguments))
     out = arguments.out or Path("runs", notebook.name)
-    print(f"Running {notebook.name}", file=sys.stderr)
+    print(f"Running {notebook.name}{describe(parameters)}", file=sys.stderr)
     execute(notebook, parameters, out, terminal=sys.stderr, has_page=True)
     print(out / "results.json" if (out / "results.json").exists() else out)
 
@@ -92,11 +93,13 @@ def _pdf(arguments: Namespace) -> None:
 
 def _sweep(arguments: Namespace) -> None:
     from lesutil.runner.execute.notebooks import find_notebook
+    from lesutil.runner.execute.parameter_files import describe
     from lesutil.runner.sweep.grid import read_grid
     from lesutil.runner.sweep.run import sweep
 
     notebook = find_notebook(arguments.notebook)
     fixed, grid = notebook.checked(_given(arguments)), read_grid(notebook, arguments.grid)
+    print(f"Sweeping {notebook.name}{describe({**fixed, **grid})}", file=sys.stderr)
     sweep(
         notebook,
         fixed,

@@ -47,3 +47,7 @@ def test_work_that_cannot_fit_is_refused(device):
     require_memory(1, device, "a byte", "")
     with pytest.raises(InputError, match="The matrix needs .* GB.*Use rows"):
         require_memory(1e18, device, "The matrix", "Use rows.")
+
+
+def test_a_name_may_be_in_any_case():
+    assert resolve_device("CPU") == torch.device("cpu") and resolve_device("Auto") == resolve_device("auto")

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from lesutil.base.errors import InputError
+from lesutil.runner.cli import main
 from lesutil.runner.execute.notebooks import find_notebook
 from lesutil.runner.execute.parameter_files import read_yaml
 
@@ -35,6 +36,10 @@ def test_an_empty_file_sets_nothing():
         ("seed = 1", "lines like `seed: 1`"),
         ("seed: 1\nepochs: [0\nl2: 3", "near line 3"),
         ("seed:\N{NO-BREAK SPACE}1\nl2: 3", "a plain space"),
+        (r'data: "C:\new\table"', "backslash inside double quotes.*single quotes"),
+        (r'data: ["a", "C:\temp"]', "backslash inside double quotes"),
+        (r'data: "C:\Users\me"', "single quotes"),
+        (r'data: "C:\my photos"', "single quotes"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(content, cause):
@@ -45,6 +50,18 @@ def test_a_file_that_cannot_be_read_says_why(content, cause):
 def test_an_emoji_as_json_writes_it():
     given = read_yaml(json.dumps({"data": "photos 🐈"}), "a.json")
     assert find_notebook("your_model").checked(given) == {"data": "photos 🐈"}
+
+
+def test_a_windows_path_outside_double_quotes_is_kept():
+    given = read_yaml("a: 'C:\\new'\nb: C:\\new\nc: " + json.dumps("C:\\new"), "a.yml")
+    assert set(given.values()) == {"C:\\new"}
+
+
+def test_the_run_prints_what_it_read(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("lesutil.runner.execute.execution.execute", lambda *_, **__: None)
+    (tmp_path / "a.yml").write_text("epochs: [1,5, 2,5]\ndata: photos/batch #2\ndevice: CPU\n")
+    assert main(["run", "stepwise", "-f", str(tmp_path / "a.yml")]) == 0
+    assert "epochs = [1, 5, 2, 5]\n  data = 'photos/batch'\n  device = 'cpu'" in capsys.readouterr().err
 
 
 def test_a_count_with_three_decimals_may_be_thousands():
