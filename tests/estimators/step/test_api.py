@@ -251,7 +251,8 @@ def test_the_cache_tells_problems_apart(case, method, tmp_path):
         ({"test": (torch.zeros(2, 4), [0, 3])}, "test label 3 in row 1"),
         ({"train": (torch.tensor([[0.0] * 4, [torch.nan] * 4]), [0, 1])}, "not finite .* row 1"),
         ({"loss": lambda f, y: (f.argmax(1) != y).float()}, "no gradient"),
-        ({"loss": nn.BCELoss()}, "fails on a batch of one"),
+        ({"loss": nn.BCELoss()}, "broadcasts shape"),
+        ({"loss": lambda outputs, labels: outputs[1]}, "fails on a batch of one"),
         ({"loss": lambda f, y: (-1 - f.abs()).sqrt()}, "not finite for train row 0"),
     ],
 )

@@ -59,7 +59,7 @@ def test_a_windows_path_outside_double_quotes_is_kept():
 
 def test_the_run_prints_what_it_read(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("lesutil.runner.execute.execution.execute", lambda *_, **__: None)
-    (tmp_path / "a.yml").write_text("epochs: [1,5, 2,5]\ndata: photos/batch #2\ndevice: CPU\n")
+    (tmp_path / "a.yml").write_text("linear_epochs: [1,5, 2,5]\ndata: photos/batch #2\ndevice: CPU\n")
     assert main(["run", "stepwise", "-f", str(tmp_path / "a.yml")]) == 0
     assert "epochs = [1, 5, 2, 5]\n  data = 'photos/batch'\n  device = 'cpu'" in capsys.readouterr().err
 
