@@ -110,8 +110,8 @@ def warn_of_overlap(data: Data) -> None:
     shared = data.test.digests.count_also_in(data.train.digests)
     if shared:
         warn_of_doubt(
-            f"train and test overlap: {shared:,} of the {len(data.test):,} test points also stand among the training "
-            "rows. A row's change to its own loss then counts as a change at a test point, which overstates the "
+            f"train and test overlap: {shared:,} of the {len(data.test):,} test points can also be found among the "
+            "training rows. A row's change to its own loss then counts as one at a test point, which overstates the "
             "effects and understates the test loss. Take those points out of test."
         )
 

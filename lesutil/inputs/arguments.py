@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lesutil.base.errors import InputError, unknown_name
 from lesutil.base.seeds import generator
+from lesutil.inputs.pairing import paired
 
 _ROWS = "rows must be a non-empty list of row numbers, such as [0, 5, 7] or range(20), a boolean mask, or a count."
 
@@ -69,27 +70,24 @@ def checked_rows(rows: Any, m: int, index: Any = None) -> Tensor:
     is_mask = all(isinstance(item, bool) for item in given)
     # No one asks for rows 0 and 1 m times over.
     if is_mask or (are_whole and len(given) == m > 2 and set(given) <= {0, 1}):
-        return _marked(given, m, rows.index if hasattr(rows, "iloc") else None, index)
+        return _marked(paired(rows, index, "rows").tolist() if hasattr(rows, "iloc") else given, m)
     # Whole numbers are labels only where they cannot be meant as positions.
     if index is not None and (not are_whole or hasattr(rows, "get_loc") or _has_no_positions(index, given)):
         return _labelled(given, index)
     if not are_whole:
         raise InputError(_ROWS)
     if outside := [number for number in given if not 0 <= number < m]:
-        advice = " For labels of the table's index, give a pandas Index." * (index is not None)
+        advice = "" if index is None else " For labels of the table's index, give a pandas Index."
         raise InputError(f"rows holds {outside[0]}, which is out of range: train has rows 0 to {m - 1}.{advice}")
     return torch.tensor(given, dtype=torch.int64)
 
 
-def _marked(mask: list[Any], m: int, own_index: Any, index: Any) -> Tensor:
+def _marked(mask: list[Any], m: int) -> Tensor:
     if len(mask) != m:
         raise InputError(f"rows is a mask of length {len(mask)}, and train has {m} rows.")
     if not any(mask):
         raise InputError("rows is a mask that marks no row.")
-    marked = torch.tensor(mask).nonzero()[:, 0]
-    if own_index is None or index is None or own_index.equals(index) or not own_index.isin(index).all():
-        return marked
-    return _labelled(list(own_index[marked.numpy()]), index).sort().values  # a column in another order
+    return torch.tensor(mask).nonzero()[:, 0]
 
 
 def _has_no_positions(index: Any, given: list[int]) -> bool:
@@ -101,7 +99,8 @@ def _labelled(labels: list[Any], index: Any) -> Tensor:
     for label in labels:
         if not isinstance(label, Hashable) or label not in index:
             raise InputError(f"rows holds {label!r}, which is not in the index of train.")
-        found = [place] if isinstance(place := index.get_loc(label), Integral) else np.arange(len(index))[place]
+        place = index.get_loc(label)  # a number, or for a label that repeats a slice or a mask
+        found = [place] if isinstance(place, Integral) else np.arange(len(index))[place]
         if len(found) != 1:
             raise InputError(f"rows holds {label!r}, which labels {len(found)} rows of train. Give a mask instead.")
         places.append(int(found[0]))

@@ -35,7 +35,7 @@ class AsGiven:
         self.inputs: Any = inputs.kwargs or (inputs.args if len(inputs.args) > 1 else inputs.args[0])
         self.halves = digest_parts([*inputs.args, *(inputs.kwargs[key] for key in sorted(inputs.kwargs))])
         self.is_several = self.inputs is inputs.kwargs or self.inputs is inputs.args
-        self.count, self.index = len(self.labels), index_of(inputs, labels, name)
+        self.count, self.index = len(self.labels), index_of(inputs, labels)
         if not self.count:
             raise InputError(f"{name} holds no examples.")
 

@@ -7,7 +7,7 @@ table, a sparse matrix or a Dataset, in single or double precision.
 import base64
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,12 +35,16 @@ class Digests:
         """`names` are those of the classes, if the labels were given as names."""
         if names is not None:  # in whatever order the classes were numbered
             labels = torch.from_numpy(np.argsort(np.argsort(names)))[labels]
-        return Digests(inputs.whole, digest_parts([labels]).whole, are_discrete(inputs), may_vary)
+        of_labels = digest_parts([labels]).whole
+        return Digests(inputs.whole, of_labels, are_discrete(inputs, of_labels), may_vary)
 
     @property
     def examples(self) -> np.ndarray:
         """One digest for each example, of its inputs and its label together."""
         return _scrambled(self.inputs) + self.labels
+
+    def only(self, rows: Tensor) -> "Digests":
+        return replace(self, inputs=self.inputs[rows.numpy()], labels=self.labels[rows.numpy()])
 
     def places_in(self, other: "Digests") -> Tensor | None:
         """For each example, its place among the other's. None unless both hold the same examples."""
@@ -54,7 +58,10 @@ class Digests:
 
     def count_also_in(self, other: "Digests") -> int:
         """How many of these examples have the inputs of one of the other's. It is 0 if chance explains them."""
-        return count_shared(self.inputs, other.inputs, by_chance=self.is_discrete and other.is_discrete)
+        # A small set may have no repeats to show that it is discrete.
+        has_repeats = len(np.unique(other.inputs)) < len(other.inputs)
+        by_chance = other.is_discrete or (self.is_discrete and not has_repeats)
+        return count_shared(self.inputs, other.inputs, by_chance=by_chance)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -91,6 +98,16 @@ def digest_parts(parts: Iterable[Any]) -> Halves:
     first = np.sum([part.first for part in each], axis=0)
     second = np.sum([part.second for part in each], axis=0)
     return Halves(first, second, sum(part.width for part in each))
+
+
+def digest_exactly(numbers: Tensor) -> Halves:
+    """The digests of a matrix's rows that tell apart what float32 would not, such as large times."""
+    pieces = []
+    keys = _Keys.of(numbers.shape[1], 0)
+    for some in numbers.split(max(1, _NUMBERS_AT_ONCE // numbers.shape[1])):
+        bits = (some.double().numpy(force=True) + 0.0).view(np.uint64)  # adding 0 makes both zeros one
+        pieces.append(keys.apply(_scrambled(bits)))
+    return Halves.join(pieces)
 
 
 class _Keys(NamedTuple):

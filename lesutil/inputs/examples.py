@@ -68,7 +68,7 @@ class Examples:
     def _from_arrays(self, given: Any) -> tuple[Iterator[Window], int]:
         inputs, labels = split_batch(given, self.name, is_whole=True)
         inputs, labels, self.columns = aligned(inputs, labels, self.columns)
-        self.categories, self.index = categories_of(labels), index_of(inputs, labels, self.name)
+        self.categories, self.index = categories_of(labels), index_of(inputs, labels)
         parts, self.labels = [*inputs.args, *inputs.kwargs.values()], as_labels(labels, self.name)
         require_lengths(parts, self.labels, self.name)
         count = len(self.labels)

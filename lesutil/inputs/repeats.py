@@ -4,11 +4,14 @@ Where rows repeat by chance, half of a row repeats far more often, also between 
 Where they were copied, either half of a row is as rare as the whole. So all that is needed is a digest of each half.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+FEW_COPIES = 0.01  # of the rows: most real tables have some
+_EMPTY = 0  # the digest of a row of zeros, as sparse features have many: it is no one's copy
 _TINY = 8  # so few distinct rows, in so few columns, are one category's code: its halves show nothing
 _NEARLY_ALL = 0.9  # of the distinct rows: a half that tells so many apart is not discrete
 _FAR_MORE = 8  # times the pairs of equal rows that independent halves give. Related columns stay below it
@@ -37,18 +40,21 @@ class Halves(NamedTuple):
         return self.first + self.second
 
 
-def are_discrete(rows: Halves) -> bool:
-    """Whether rows like these repeat by chance."""
+def are_discrete(rows: Halves, classes: np.ndarray) -> bool:
+    """Whether rows like these repeat by chance, and these are not mostly copies."""
     distinct = _distinct(rows)
+    count = len(distinct.first)
     if not _halves_can_tell(distinct):
-        return len(distinct.first) < len(rows.first)
-    return all(_is_single(half).mean() < _NEARLY_ALL for half in (distinct.first, distinct.second))
+        return count < len(rows.first)
+    expected_pairs = _count_equal_pairs(distinct.first) * _count_equal_pairs(distinct.second) / math.comb(count, 2)
+    return expected_pairs > _RISK and count_copies(rows, classes) <= FEW_COPIES * len(rows.first)
 
 
 def count_shared(some: np.ndarray, others: np.ndarray, *, by_chance: bool) -> int:
     """How many of some digests are among the others. If rows repeat `by_chance`, 0 unless they are more than that."""
-    shared = int(np.isin(some, others).sum())
-    if not shared or not by_chance or np.array_equal(np.sort(some), np.sort(others)):
+    shared = int((np.isin(some, others) & (some != _EMPTY)).sum())
+    is_one_set = np.array_equal(np.sort(some), np.sort(others)) and len(np.unique(some)) > _TINY
+    if not shared or not by_chance or is_one_set:
         return shared
     from scipy.special import bdtrc  # slow to import
 
@@ -60,13 +66,15 @@ def count_shared(some: np.ndarray, others: np.ndarray, *, by_chance: bool) -> in
 
 def count_copies(rows: Halves, classes: np.ndarray) -> int:
     """How many rows repeat an earlier one, where chance does not explain it. Their classes may differ."""
+    is_filled = rows.whole != _EMPTY
+    rows, classes = Halves(rows.first[is_filled], rows.second[is_filled], rows.width), classes[is_filled]
     _, counts = np.unique(rows.whole, return_counts=True)
     distinct, repeats = _distinct(rows), counts - 1
     if not repeats.any() or not _halves_can_tell(distinct):
         return 0
     if _count_equal_pairs(rows.whole) > _FAR_MORE * (_count_equal_pairs(_with_halves_swapped(rows, classes)) + 1):
         return int(repeats.sum())
-    # Rows that do repeat by chance, such as empty ones, can hide others from that count.
+    # Rows that do repeat by chance can hide others from that count.
     is_copied = np.zeros(len(repeats), dtype=bool)
     for half in (distinct.first, distinct.second):
         is_single = _is_single(half)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from lesutil.base.errors import InputError, first_few, warn_of_doubt
+from lesutil.base.errors import InputError, first_few
+from lesutil.inputs.pairing import is_default, paired
 from lesutil.inputs.rows import Inputs
 
 
@@ -15,31 +16,25 @@ class Columns(NamedTuple):
 
 
 def aligned(inputs: Inputs, labels: Any, columns: Columns | None) -> tuple[Inputs, Any, Columns]:
-    """With the columns of each table in the order of `columns`, or else as they are."""
+    """With the rows of every table in the order of the first, and their columns in that of `columns`, if given."""
     parts: dict[int | str, Any] = {**dict(enumerate(inputs.args)), **inputs.kwargs}  # type: ignore[dict-item]
-    columns = columns or Columns({key: _names(part) for key, part in parts.items()}, _names(labels))
-    parts = {key: with_columns(part, columns.inputs.get(key)) for key, part in parts.items()}
+    if columns is None:
+        columns = Columns({key: _names(part) for key, part in parts.items()}, _names(labels))
+    index = next((part.index for part in parts.values() if hasattr(part, "iloc")), None)
+    for key, part in parts.items():
+        parts[key] = with_columns(paired(part, index, "other_inputs"), columns.inputs.get(key))
+    labels = with_columns(paired(labels, index, "labels"), columns.labels)
     args = tuple(parts[place] for place in range(len(inputs.args)))
-    return Inputs(args, {key: parts[key] for key in inputs.kwargs}), with_columns(labels, columns.labels), columns
+    return Inputs(args, {key: parts[key] for key in inputs.kwargs}), labels, columns
 
 
-def index_of(inputs: Inputs, labels: Any, name: str) -> Any:
-    """The index of the first part that is a pandas table or column, or None."""
+def index_of(inputs: Inputs, labels: Any) -> Any:
+    """The user's names for the rows: the first pandas index that is not the default, or else any, or None."""
     indices = [part.index for part in (*inputs.args, *inputs.kwargs.values(), labels) if hasattr(part, "iloc")]
-    # Rows are paired by position, as in scikit-learn. An index of 0, 1, 2 and so on may only have been reset.
-    own = [index for index in indices if list(index) != list(range(len(index)))]
-    for other in own[1:]:
-        if not other.equals(own[0]) and len(other) == len(own[0]) and other.isin(own[0]).all():
-            raise InputError(
-                f"The inputs and labels of {name} have the same index in different orders, so their rows do not "
-                "match. Put them in one order, as in labels.loc[inputs.index]."
-            )
-    if own and len(own) < len(indices) and own[0].is_unique and own[0].isin(range(len(own[0]))).all():
-        warn_of_doubt(
-            f"The inputs and labels of {name} have the same index in different orders, and are paired by position. "
-            "To pair them by index, give labels.loc[inputs.index]. If one index was only reset, reset both."
-        )
-    return next(iter(own or indices), None)
+    for index in indices:
+        if not is_default(index):
+            return index
+    return indices[0] if indices else None
 
 
 def categories_of(labels: Any) -> list[str] | None:

@@ -19,6 +19,7 @@ from lesutil.results.summary import summarise
 from lesutil.results.table import errors_to_pass
 
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal
+_FEW_SHARED = 0.05  # of the measured rows, as two draws from one large data set have. They add about that to agreement
 
 
 class Sensitivity(Result):
@@ -47,7 +48,7 @@ class Sensitivity(Result):
         Args:
             again: the same measurement from a second training, with other training examples and other first weights.
                 Resemblance is then how well the two agree. A positive verdict needs it, unless the whole model is one
-                linear layer at its minimiser. Two trainings that share rows give none.
+                linear layer at its minimiser. Two trainings that share over 5% of their rows give none.
         """
         contents, classes = self._contents, self._require_classes()
         if again is None:
@@ -120,4 +121,10 @@ def _are_independent(first: Contents, second: Contents) -> bool:
         return False
     if one.identity is None or other.identity is None:
         return one.origin is None or one.origin != other.origin
-    return one.identity.train.count_also_in(other.identity.train) == 0
+    return all(
+        rows.count_also_in(others) <= _FEW_SHARED * len(rows.inputs)
+        for rows, others in (
+            (one.identity.train.only(first.rows), other.identity.train),
+            (other.identity.train.only(second.rows), one.identity.train),
+        )
+    )

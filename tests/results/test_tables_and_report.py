@@ -63,7 +63,7 @@ def test_the_report_shows_pictures_and_the_file_does_not_hold_them(tmp_path):
     training = lesutil.Training(
         torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(25, 2)), lesutil.Recipe("sgd", 0.1, 2, 12)
     )
-    lesutil.rerun(training, (images, labels), (images, labels)).report(tmp_path / "page.html")
+    lesutil.rerun(training, (images, labels), (1 - images, labels)).report(tmp_path / "page.html")
     pictures = re.findall(r'base64,([^"]+)', (tmp_path / "page.html").read_text("utf-8"))
     assert len(pictures) == 11 and all(base64.b64decode(each).startswith(b"\x89PNG") for each in pictures)
 

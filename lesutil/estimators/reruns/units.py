@@ -10,6 +10,7 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Change
 from lesutil.algorithms.kinds import Prepared
 from lesutil.base.errors import InputError, warn_of_doubt
+from lesutil.inputs.pairing import paired
 from lesutil.results.names import Names
 
 
@@ -57,8 +58,7 @@ def _labels(groups: Any, train: Any, given: Prepared) -> list[Any]:
         if groups not in (table if isinstance(table, Mapping) else getattr(table, "columns", ())):
             raise InputError(f"groups={groups!r} names no column of the training inputs. Give the labels themselves.")
         groups = table[groups]  # type: ignore[index]
-    if hasattr(groups, "iloc") and index is not None and len(groups) == m and not groups.index.equals(index):
-        groups = groups.loc[index] if index.is_unique and index.isin(groups.index).all() else groups
+    groups = paired(groups, index, "groups")
     if isinstance(groups, Mapping | set) or not hasattr(groups, "__len__") or getattr(groups, "ndim", 1) != 1:
         raise InputError("groups must be a column, an array or a list, with a label for each training row.")
     labels = Names.of(groups.tolist() if isinstance(groups, Tensor) else groups).labels

@@ -12,6 +12,9 @@ from lesutil.base.errors import InputError, first_few
 from lesutil.base.seeds import generator
 from lesutil.inputs.arguments import checked_count, checked_number, require_finite
 from lesutil.inputs.batches import as_labels, as_tensor
+from lesutil.inputs.digests import digest_exactly
+from lesutil.inputs.pairing import paired
+from lesutil.inputs.repeats import FEW_COPIES, count_copies
 from lesutil.inputs.tables import with_columns
 from lesutil.theory.certificates import certificates
 from lesutil.theory.certificates.design import Embedding, plan_for_any_sizes
@@ -57,7 +60,7 @@ class Certificate:
         return self.classes[(self._embedding(x.cpu()) @ self._weights).argmax(1).numpy()]
 
     def __repr__(self) -> str:
-        missed = [f"It never predicts {first_few(self.never_predicted.tolist())}."] * bool(len(self.never_predicted))
+        missed = [f"It never predicts {first_few(self.never_predicted.tolist())}."] if len(self.never_predicted) else []
         space = "components" if self._embedding.discriminant is None else "components, sorted by a discriminant"
         return "\n".join(
             [
@@ -79,6 +82,7 @@ def certify(
 
     The rows must be independent draws from the distribution on which the error is measured, and whatever made the
     features must not have seen them. The limit holds for one call: the least of several needs a share of delta each.
+    Repeated rows are refused, unless they are few or discrete features explain them.
 
     Args:
         features: a tensor, array or DataFrame with a row of numbers for each example.
@@ -89,12 +93,14 @@ def certify(
         device: "auto", "cpu", "cuda" or "cuda:N". The result is on the CPU.
     """
     delta, design = (_share(value, name) for value, name in ((delta, "delta"), (design, "design")))
+    labels = paired(labels, features.index if hasattr(features, "iloc") else None, "labels", "features")
     place, x, given = resolve_device(device), _rows(features), _labels(labels)
     if len(given) != len(x):
         raise InputError(f"features has {len(x):,} rows, and labels has {len(given):,}.")
     aside = round(design * len(x))
     if min(aside, m := len(x) - aside) < _FEWEST_ROWS:
         raise InputError(f"design={design} leaves {aside} design rows and {m} others. Each part needs {_FEWEST_ROWS}.")
+    _refuse_copies(x, given)
     order = torch.randperm(len(x), generator=generator(checked_count(seed, "seed", 0), "design rows"))
     chosen, rest = order[:aside].sort().values, order[aside:]
     # The list of classes is a choice too, so the sample may not add to it.
@@ -114,6 +120,20 @@ def certify(
     return Certificate(
         terms, delta, m, chosen, classes, float(majority), missed, plan.embedding.cpu(), weights.cpu(), columns
     )
+
+
+def _refuse_copies(x: Tensor, labels: np.ndarray) -> None:
+    """Copies are no independent draws. Rows that discrete features repeat by chance are, and the proof covers them."""
+    varying = x[:, (x != x[0]).any(0)]
+    if not varying.shape[1]:
+        return
+    copies = count_copies(digest_exactly(varying), np.unique(labels, return_inverse=True)[1])
+    if copies > FEW_COPIES * len(x):
+        raise InputError(
+            f"{copies:,} of the {len(x):,} rows repeat another row, far more than such features give by chance. "
+            "Copies, as from oversampling or a join, are not independent draws, so the limit would not hold. Keep one "
+            "of each."
+        )
 
 
 def _share(value: Any, name: str) -> float:

@@ -100,12 +100,6 @@ def test_outputs_that_depend_on_the_other_rows_are_doubted():
         lesutil.rerun(returning(lambda fit: lambda x: fit.predict_proba(x - x.mean(0))), *sides())
 
 
-def test_an_index_that_may_have_been_reset_is_doubted():
-    (x, y), test = sides()
-    with pytest.warns(lesutil.UnsafeEstimateWarning, match="paired by position"):
-        lesutil.rerun(LOGISTIC, (pd.DataFrame(x, np.arange(M)[::-1]), pd.Series(y)), (pd.DataFrame(test[0]), test[1]))
-
-
 def test_a_frame_indexed_by_keep_is_told_how():
     with pytest.raises(KeyError, match=r"keep\.numpy"):
         lesutil.rerun(lambda x, y, keep, seed: x[keep], *((pd.DataFrame(x), y) for x, y in sides()))

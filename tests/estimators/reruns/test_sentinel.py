@@ -190,6 +190,7 @@ SHARED, FROZEN = nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(
     [[nn.Linear(4, 4), Stateful()], [SHARED, nn.Tanh(), SHARED], [FROZEN.requires_grad_(False).eval()]],
     ids=["python state", "a layer used twice", "frozen and in eval mode"],
 )
+@pytest.mark.filterwarnings("ignore:train and test overlap")
 def test_every_stack_starts_afresh(body, monkeypatch):
     monkeypatch.setattr("lesutil.algorithms.torch_runs._MOST_SIDE_BY_SIDE", 4)
     model = nn.Sequential(*body, nn.Linear(4, 3)).double()
