@@ -120,9 +120,7 @@ def with_setup(contents: Contents, setup: Setup) -> Contents:
     """Add all that the setup knows of the examples, their names and their loss, and the call's doubts so far."""
     warn_of_overlap(setup)
     train, test, rows = setup.train, setup.test, contents.rows
-    identity = Identity(
-        train.digests, test.digests, probe_loss(setup.measured, test.labels, test.digests, setup.device)
-    )
+    identity = Identity(train.digests, test.digests, probe_loss(setup.measured, test.labels, setup.device))
     contents = replace(
         contents,
         details=replace(contents.details, identity=identity),

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import keeping_randomness
-from lesutil.inputs.digests import Digests
+from lesutil.inputs.digests import Digests, digest_parts
 from lesutil.inputs.objective import Loss
 
 _PROBES = 64
@@ -37,9 +37,9 @@ class Identity:
         return Identity(Digests.from_json(stored["train"]), Digests.from_json(stored["test"]), tuple(stored["loss"]))
 
 
-def probe_loss(loss: Loss, labels: Tensor, digests: Digests, device: torch.device) -> tuple[float | None, ...]:
+def probe_loss(loss: Loss, labels: Tensor, device: torch.device) -> tuple[float | None, ...]:
     """The loss at fixed outputs, for some of the test labels. They are chosen by value, not by order."""
-    _, distinct = np.unique(digests.labels, return_index=True)
+    _, distinct = np.unique(digest_parts([labels]).whole, return_index=True)
     chosen = labels[torch.from_numpy(np.resize(distinct, _PROBES))]
     if chosen.is_floating_point():
         chosen = chosen.float().double()
