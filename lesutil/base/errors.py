@@ -56,7 +56,9 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
 def blame(what: str, error: Exception) -> InputError:
     """The error for a failure of the caller's own code, unless it only ran out of memory."""
     raise_if_out_of_memory(error)
-    hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'." * ("device" in str(error))
+    hint = ""
+    if "device" in str(error):
+        hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'."
     return InputError(f"{what}: {error}{hint}")
 
 

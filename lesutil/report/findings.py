@@ -10,7 +10,7 @@ import numpy as np
 from lesutil.report.outputs import literal
 from lesutil.report.records import Record
 from lesutil.report.run import Run
-from lesutil.results.elasticity import Elasticity, Ratio
+from lesutil.results.elasticity import Elasticity, Finding, Ratio
 
 
 def keep_elasticity(run: Run, name: str, found: Sequence[Any]) -> None:
@@ -46,7 +46,8 @@ def from_numbers(numbers: Any, pairs: tuple[tuple[str, str], ...] = ()) -> Elast
 def elasticity_cells(found: Elasticity) -> dict[str, str]:
     """For a row of a table."""
     ratio, is_tested = found.ratio, found.p_value is not None
-    evidence = f"p = {found.p_value:.1g}" if is_tested and found.verdict != "needs a second training" else "no verdict"
+    has_verdict = found.finding in (Finding.FOLLOWS_RESEMBLANCE, Finding.NO_SIGN)
+    evidence = f"p = {found.p_value:.1g}" if has_verdict else "no verdict"
     return {
         "diagonal ratio": f"{ratio:.1f} ({ratio.low:.1f} to {ratio.high:.1f})" if math.isfinite(ratio) else "undefined",
         "labels alone": f"{ratio.labels_alone:.1f}",
@@ -63,12 +64,14 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     """What `elasticity()` found, as plain text. `subject` is what was measured, as it would follow "For"."""
     cells = elasticity_cells(found)
     diagonal = f"For {subject}, the diagonal ratio is {cells['diagonal ratio']}, and labels alone give "
-    diagonal += f"{cells['labels alone']}." + " Noise between seeds pulls it towards 1." * ("noise" in found.diagonal)
+    diagonal += f"{cells['labels alone']}."
+    if found.is_hidden_by_noise:
+        diagonal += " Noise between seeds pulls it towards 1."
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
-    if found.verdict == "needs a second training":
+    if found.finding is Finding.NEEDS_A_SECOND_TRAINING:
         return f"{diagonal} There is a pattern off the diagonal. It takes a second training to tell it from chance."
-    if found.verdict != "follows resemblance":
+    if found.finding is Finding.NO_SIGN:
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.1g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
     pairs = f". Beside their classes' other cells, {alike(found)} stand out most" if found.pairs else ""

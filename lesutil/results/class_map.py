@@ -1,5 +1,6 @@
 """The class-level heat map, drawn as in the paper: training classes across, test classes down."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,9 +22,11 @@ def draw_class_map(
 ) -> None:
     """Draw a train class x test class matrix with a colour bar, which is centred on zero for signed values."""
     values = np.asarray(matrix.numpy() if hasattr(matrix, "numpy") else matrix, dtype=float)
-    limit = limit or float(np.nanmax(np.abs(values))) or 1.0
+    if not limit:
+        largest = float(np.nanmax(np.abs(values)))
+        limit = largest if largest else 1.0
     image = ax.imshow(values.T, cmap="RdBu_r" if signed else "viridis", vmin=-limit if signed else 0, vmax=limit)
-    ticks = range(0, len(names), -(-len(names) // _MOST_NAMES))
+    ticks = range(0, len(names), math.ceil(len(names) / _MOST_NAMES))
     shown = [names[tick] for tick in ticks]
     ax.set_xticks(ticks, shown, rotation=90, fontsize="small", parse_math=False)
     ax.set_yticks(ticks, shown, fontsize="small", parse_math=False)

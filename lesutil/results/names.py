@@ -46,7 +46,8 @@ def _encoded(label: Any) -> Any:
     if isinstance(label, tuple):
         return [_encoded(part) for part in label]
     if isinstance(label, datetime.date) and label == label:  # a missing time differs from itself
-        return {"datetime" if isinstance(label, datetime.datetime) else "date": label.isoformat()}
+        kind = "datetime" if isinstance(label, datetime.datetime) else "date"
+        return {kind: label.isoformat()}
     return label if label is None or isinstance(label, str | int | float) else str(label)
 
 

@@ -1,6 +1,9 @@
 """Everything that is asked of a matrix short of its values, gathered in one pass over its blocks."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,37 +23,47 @@ class Summary:
 
 
 def summarise(matrix: Matrix, classes: Classes | None, top: int) -> Summary:
+    """Make one pass over the matrix. The means and maxima by class are gathered only if there are `classes`."""
     means, maxima, effects, done = [], [], [], 0
-    by_test_class: dict[tuple[str, bool], list[Tensor]] = {}
-    top_values, top_positions = torch.empty(0, dtype=torch.float64), torch.empty(0, dtype=torch.int64)
+    by_test_class: dict[tuple[str, bool], list[Tensor]] = defaultdict(list)
+    leading = _Leading(torch.empty(0, dtype=torch.float64), torch.empty(0, dtype=torch.int64))
     for block in matrix.blocks():
-        size = block.abs()
-        means.append(size.mean(1).cpu())
-        effects.append(block.mean(1).cpu())
-        largest = size.amax(1)
+        sizes = block.abs()
+        largest = sizes.amax(1)
+        means.append(sizes.mean(1).cpu())
         maxima.append(largest.cpu())
-        # The largest entries lie in the rows with the largest maxima.
-        rows = largest.topk(min(top, len(block))).indices
-        floor = top_values[-1].abs() if len(top_values) == top else -1.0
-        rows = rows[largest[rows] > floor]
-        best = size[rows].flatten().topk(min(top, len(rows) * block.shape[1])).indices
-        row, column = rows[best // block.shape[1]], best % block.shape[1]
-        top_values = torch.cat([top_values, block[row, column].cpu()])
-        top_positions = torch.cat([top_positions, ((row + done) * block.shape[1] + column).cpu()])
-        keep = top_values.abs().argsort(descending=True, stable=True)[:top]
-        top_values, top_positions = top_values[keep], top_positions[keep]
+        effects.append(block.mean(1).cpu())
+        leading = leading.joined(block, largest, done, top)
         if classes is not None:
-            for stat in ("mean", "max"):
-                for signed in (False, True):
-                    reduced = _by_label(block if signed else size, classes.test, len(classes.names), stat)
-                    by_test_class.setdefault((stat, signed), []).append(reduced.cpu())
+            for stat, signed in product(("mean", "max"), (False, True)):
+                reduced = _by_label(block if signed else sizes, classes.test, len(classes.names), stat)
+                by_test_class[stat, signed].append(reduced.cpu())
         done += len(block)
-    class_level = {
-        key: _by_label(torch.cat(parts).T, classes.train, len(classes.names), key[0]).T
-        for key, parts in by_test_class.items()
-        if classes is not None
-    }
-    return Summary(torch.cat(means), torch.cat(maxima), torch.cat(effects), top_values, top_positions, class_level)
+    class_level = {}
+    if classes is not None:
+        for (stat, signed), parts in by_test_class.items():
+            class_level[stat, signed] = _by_label(torch.cat(parts).T, classes.train, len(classes.names), stat).T
+    return Summary(torch.cat(means), torch.cat(maxima), torch.cat(effects), *leading, class_level)
+
+
+class _Leading(NamedTuple):
+    """The values of largest size so far, largest first, with their positions in the flattened matrix."""
+
+    values: Tensor
+    positions: Tensor
+
+    def joined(self, block: Tensor, row_maxima: Tensor, first_row: int, top: int) -> "_Leading":
+        """The `top` largest of these and of the block's."""
+        width = block.shape[1]
+        rows = row_maxima.topk(min(top, len(block))).indices  # the largest values lie in these
+        if len(self.values) == top:
+            rows = rows[row_maxima[rows] > self.values[-1].abs()]
+        best = block[rows].abs().flatten().topk(min(top, len(rows) * width)).indices
+        row, column = rows[best // width], best % width
+        values = torch.cat([self.values, block[row, column].cpu()])
+        positions = torch.cat([self.positions, ((first_row + row) * width + column).cpu()])
+        kept = values.abs().argsort(descending=True, stable=True)[:top]
+        return _Leading(values[kept], positions[kept])
 
 
 def _by_label(values: Tensor, labels: Tensor, count: int, stat: str) -> Tensor:
