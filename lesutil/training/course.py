@@ -25,10 +25,16 @@ def epoch_order(m: int, seed: int, epoch: int) -> Tensor:
     return torch.randperm(m, generator=generator(seed, f"epoch {epoch}"))
 
 
+class Batch(NamedTuple):
+    rows: Tensor  # on the CPU
+    rows_on_device: Tensor
+    inputs: Inputs
+
+
 class Step(NamedTuple):
     number: int
     rows: Tensor  # on the CPU
-    rows_there: Tensor  # on the device, where they were sent with the whole epoch's
+    rows_on_device: Tensor  # sent there with the whole epoch's
     rate: float
     shift: list[int] | None  # of the images, if they are augmented
 
@@ -63,30 +69,34 @@ class Course:
         return self.recipe.rate((epoch + place / self.steps_an_epoch) / self.recipe.epochs)
 
     def shifts(self, epoch: int) -> list[list[int]] | list[None]:
+        """For each step of the epoch, the top and left of the crop that `flip_and_shift` takes."""
         if not self.recipe.augment:
             return [None] * self.steps_an_epoch
         draws = generator(self.seed, f"augment {epoch}")
         return [torch.randint(5, (2,), generator=draws).tolist() for _ in range(self.steps_an_epoch)]
 
     def steps(self, start: int, end: int) -> Iterator[Step]:
-        """Each with the global generators seeded for it, so that a run can be taken up at any step."""
-        count, size, base = self.steps_an_epoch, self.recipe.batch_size, derived_seed(self.seed, "steps")
+        """The steps from `start` to `end`. Each seeds the global generators, so a run can be taken up at any step."""
+        count, size = self.steps_an_epoch, self.recipe.batch_size
+        first_seed = derived_seed(self.seed, "steps")
         for epoch in range(start // count, math.ceil(end / count)):
             order = epoch_order(len(self.inputs), self.seed, epoch)
-            parts = order.split(size), order.to(self.targets.device).split(size), self.shifts(epoch)
-            for number, (rows, rows_there, shift) in enumerate(zip(*parts, strict=True), epoch * count):
+            batches = zip(order.split(size), order.to(self.targets.device).split(size), self.shifts(epoch), strict=True)
+            for number, (rows, rows_on_device, shift) in enumerate(batches, epoch * count):
                 if start <= number < end:
-                    reseed(base + number, self.targets.device)
-                    yield Step(number, rows, rows_there, self.rate(number), shift)
+                    reseed(first_seed + number, self.targets.device)
+                    yield Step(number, rows, rows_on_device, self.rate(number), shift)
 
-    def batches(self, step: Step) -> Iterator[tuple[Tensor, Tensor, Inputs]]:
-        """The step's rows, on the CPU and on the device, and their inputs: one batch for each shape."""
+    def batches(self, step: Step) -> Iterator[Batch]:
+        """The step's examples, in one batch for each shape."""
         if self.inputs.is_one_batch:
-            yield step.rows, step.rows_there, flip_and_shift(self.inputs.groups[0][step.rows_there], step.shift)
+            inputs = self.inputs.groups[0][step.rows_on_device]
+            yield Batch(step.rows, step.rows_on_device, flip_and_shift(inputs, step.shift))
             return
         for places, inputs in self.inputs.batches(len(step.rows), step.rows):
-            inputs = inputs.map(torch.clone) if inputs.is_opaque else inputs  # a model may write on them
-            yield step.rows[places], step.rows_there[places], flip_and_shift(inputs, step.shift)
+            if inputs.is_opaque:  # these are no copy, and a model may write on them
+                inputs = inputs.map(torch.clone)
+            yield Batch(step.rows[places], step.rows_on_device[places], flip_and_shift(inputs, step.shift))
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -21,14 +21,21 @@ def staying_in_eval_mode(model: nn.Module) -> frozenset[str]:
     found: set[str] = set()
     for prefix, parent in model.named_modules():
         for name, layer in parent.named_children():
-            learns = [weight.requires_grad for weight in layer.parameters()]
-            is_frozen = not any(learns) and (bool(learns) or parent.training or prefix in found)
-            if not layer.training and (is_frozen or (parent.training and isinstance(layer, _BatchNorm))):
+            if layer.training:
+                continue
+            weights = list(layer.parameters())
+            if weights:
+                is_frozen = not any(weight.requires_grad for weight in weights)
+            else:  # such as dropout, which is singled out, or lies inside a frozen layer
+                is_frozen = parent.training or prefix in found
+            is_singled_out = parent.training and isinstance(layer, _BatchNorm)
+            if is_frozen or is_singled_out:
                 found.add(f"{prefix}.{name}".removeprefix("."))
     return frozenset(found)
 
 
 def in_train_mode(model: nn.Module, but: Collection[str]) -> nn.Module:
+    """Put the model in train mode, but for the layers with these names, and return it."""
     model.train()
     for name in but:
         layer = model.get_submodule(name)
@@ -54,22 +61,34 @@ class MaskedBatchNorm(Mode):
         self._keep, self.was_used = keep, False
 
     def call(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if func is not functional.batch_norm or not kwargs["training"] or len(args[0]) % len(self._keep):
+        if func is not functional.batch_norm or not kwargs["training"]:
             return func(*args, **kwargs)
-        self.was_used, (batch, *running) = True, args[:3]
+        batch, running_mean, running_variance = args[:3]
+        # A model may fold several positions of each example into the batch's axis.
+        lines_a_row, left_over = divmod(len(batch), len(self._keep))
+        if left_over:
+            return func(*args, **kwargs)
+        self.was_used = True
+
         maps = batch.reshape(len(batch), batch.shape[1], -1)
-        keep = self._keep.to(batch)[:, None].expand(-1, len(batch) // len(self._keep)).reshape(-1, 1)
+        keep = self._keep.to(batch)[:, None].expand(-1, lines_a_row).reshape(-1, 1)
         count = keep.sum() * maps.shape[2]
         mean = (keep * maps.sum(2)).sum(0) / count.clamp(min=1)
         variance = (keep * (maps - mean[:, None]).square().sum(2)).sum(0) / count.clamp(min=1)
-        if running[0] is not None:
-            has_spread = count > 1  # else only the running statistics can serve
-            seen = mean.detach(), variance.detach() * count / (count - 1).clamp(min=1)
-            mean, variance = (torch.where(has_spread, *pair) for pair in zip((mean, variance), running, strict=True))
-            for old, new in zip(running, seen, strict=True):
-                old.add_(kwargs["momentum"] * has_spread.to(old.dtype) * (new - old))
-        scale = (variance + kwargs["eps"]).rsqrt() * (1 if kwargs["weight"] is None else kwargs["weight"])
-        offset = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * scale
+
+        if running_mean is not None:
+            has_spread = count > 1  # else only the running statistics can serve, and they do not move
+            seen_mean = mean.detach()
+            seen_variance = variance.detach() * count / (count - 1).clamp(min=1)
+            mean = torch.where(has_spread, mean, running_mean)
+            variance = torch.where(has_spread, variance, running_variance)
+            for running, seen in ((running_mean, seen_mean), (running_variance, seen_variance)):
+                running.add_(kwargs["momentum"] * has_spread.to(running.dtype) * (seen - running))
+
+        weight = 1 if kwargs["weight"] is None else kwargs["weight"]
+        bias = 0 if kwargs["bias"] is None else kwargs["bias"]
+        scale = (variance + kwargs["eps"]).rsqrt() * weight
+        offset = bias - mean * scale
         return torch.addcmul(offset[:, None], maps, scale[:, None]).reshape(batch.shape)
 
 

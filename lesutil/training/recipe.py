@@ -70,9 +70,11 @@ class Recipe:
             checked_name(self.loss, "loss", LOSS_NAMES)
         checked_count(self.epochs, "epochs", 0)
         checked_count(self.batch_size, "batch_size")
-        for name in ("lr", "l2", "momentum", "smoothing", "clip_weights", "clip_gradient"):
-            if not (name.startswith("clip") and getattr(self, name) is None):
-                checked_number(getattr(self, name), name, zero_allowed=not name.startswith("clip"))
+        for name in ("lr", "l2", "momentum", "smoothing"):
+            checked_number(getattr(self, name), name, zero_allowed=True)
+        for name in ("clip_weights", "clip_gradient"):
+            if getattr(self, name) is not None:
+                checked_number(getattr(self, name), name)
         if self.augment not in (True, False):
             raise InputError(f"augment must be True or False, not {self.augment!r}.")
         if self.smoothing > 1 or (self.smoothing and self.loss != "cross_entropy"):

@@ -40,25 +40,33 @@ def train_snapshots(
     cache: Cache = NO_CACHE,
 ) -> dict[int, nn.Module]:
     """Copies of the model after each of these numbers of epochs. Training stops at the last of them."""
-    device = examples[0].device
+    inputs, _ = examples
+    device = inputs.device
     key = cache.key(model, staying_in_eval_mode(model), examples, recipe, sorted(epochs), seed, device.type)
     cache = cache if key else NO_CACHE
     checkpoint = cache.entry("checkpoints", key, __name__)
 
     def run() -> dict[int, dict[str, Tensor]]:
-        course, start = _course(model, examples, recipe, seed), copy_to_train(model).to(device)
-        state, kept, count = State(start), {0: copy.deepcopy(start.state_dict())}, course.steps_an_epoch
+        course = _course(model, examples, recipe, seed)
+        start = copy_to_train(model).to(device)
+        state = State(start)
+        kept = {0: copy.deepcopy(start.state_dict())}
         if (saved := checkpoint.read()) is not None:
             start.load_state_dict(saved["model"])
-            state, kept = State(start, saved["moments"], saved["done"]), saved["kept"]
+            state = State(start, saved["moments"], saved["done"])
+            kept = saved["kept"]
         saved_at = time.perf_counter()
-        for epoch in track(range(state.done // count + 1, max(epochs) + 1), "training"):
-            for end in track(range(epoch * count, state.done, -_STEPS_BETWEEN_BARS)[::-1], f"epoch {epoch}"):
+        epochs_done = state.done // course.steps_an_epoch
+        for epoch in track(range(epochs_done + 1, max(epochs) + 1), "training"):
+            # Counted back from the epoch's end, so that the last stop is exactly there.
+            stops = sorted(range(epoch * course.steps_an_epoch, state.done, -_STEPS_BETWEEN_BARS))
+            for end in track(stops, f"epoch {epoch}"):
                 state = advance(state, course, end)
             if epoch in epochs:
                 kept[epoch] = state.model.state_dict()
             if time.perf_counter() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                checkpoint.write(state._asdict() | {"model": state.model.state_dict(), "kept": kept})
+                weights = state.model.state_dict()
+                checkpoint.write({"model": weights, "moments": state.moments, "done": state.done, "kept": kept})
                 saved_at = time.perf_counter()
         return {epoch: kept[epoch] for epoch in sorted(epochs)}
 

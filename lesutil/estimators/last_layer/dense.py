@@ -20,26 +20,16 @@ class DenseFactor:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._features = features = problem.train.features
-        m, outputs, d = problem.shape
-        identity = torch.eye(outputs, dtype=features.dtype, device=features.device)
-        self._basis = basis = torch.linalg.qr((identity - 1 / outputs)[:, :-1]).Q if problem.is_softmax else identity
-        w, count = problem.curvatures, basis.shape[1]
-        self.size = count * d
-        hessian, mean = features.new_zeros(count, d, count, d), problem.train.logits.softmax(1) @ basis
-        pairs = [(a, b) for a in range(count) for b in range(a + 1) if problem.is_softmax or a == b]
-        scaled = features.new_empty(min(m, _ROWS_AT_ONCE), d)  # reused, as fresh pages cost more than the product
-        for a, b in track(pairs, "Hessian"):
-            if problem.is_softmax:  # a covariance under w, taken about its mean so that nothing cancels
-                scale = (w * (basis[:, a] - mean[:, a, None]) * (basis[:, b] - mean[:, b, None])).sum(1)
-            else:
-                scale = w[:, a]
-            for x, s in zip(features.split(_ROWS_AT_ONCE), (scale / m).split(_ROWS_AT_ONCE), strict=True):
-                add_lower_product(hessian[a, :, b], torch.mul(x, s[:, None], out=scaled[: len(x)]).T, x.T)
-            mirror(hessian[a, :, b])
-        hessian = hessian.view(self.size, self.size)
-        hessian.diagonal().add_(problem.l2)
-        self._lower = cholesky(hessian, problem.l2)
+        self._features = problem.train.features
+        _, outputs, d = problem.shape
+        identity = torch.eye(outputs, dtype=self._features.dtype, device=self._features.device)
+        if problem.is_softmax:
+            centring = identity - 1 / outputs
+            self._basis = torch.linalg.qr(centring[:, :-1]).Q
+        else:
+            self._basis = identity
+        self.size = self._basis.shape[1] * d
+        self._lower = cholesky(_hessian(problem, self._basis), problem.l2)
 
     def whiten(self, vectors: Tensor) -> Tensor:
         return whitened(self._lower, (self._basis.T @ vectors).flatten(1))
@@ -62,3 +52,29 @@ class DenseFactor:
     @cached_property
     def _inverse(self) -> Tensor:
         return whitened(self._lower, torch.eye(self.size, dtype=self._lower.dtype, device=self._lower.device)).T
+
+
+def _hessian(problem: Problem, basis: Tensor) -> Tensor:
+    """The Hessian's lower blocks in this basis. The block of directions a and b is X^T diag(curvature) X / m."""
+    features, w = problem.train.features, problem.curvatures
+    (m, d), count = features.shape, basis.shape[1]
+    mean = problem.train.logits.softmax(1) @ basis
+    if problem.is_softmax:
+        pairs = [(a, b) for a in range(count) for b in range(a + 1)]
+    else:  # the outputs do not interact
+        pairs = [(a, a) for a in range(count)]
+
+    blocks = features.new_zeros(count, d, count, d)
+    buffer = features.new_empty(min(m, _ROWS_AT_ONCE), d)  # reused, as fresh pages cost more than the product
+    for a, b in track(pairs, "Hessian"):
+        if problem.is_softmax:  # a covariance under w, taken about its mean so that nothing cancels
+            curvature = (w * (basis[:, a] - mean[:, a, None]) * (basis[:, b] - mean[:, b, None])).sum(1)
+        else:
+            curvature = w[:, a]
+        for x, scale in zip(features.split(_ROWS_AT_ONCE), (curvature / m).split(_ROWS_AT_ONCE), strict=True):
+            scaled = torch.mul(x, scale[:, None], out=buffer[: len(x)])
+            add_lower_product(blocks[a, :, b], scaled.T, x.T)
+        mirror(blocks[a, :, b])
+    hessian = blocks.view(count * d, count * d)
+    hessian.diagonal().add_(problem.l2)
+    return hessian

@@ -31,10 +31,12 @@ class Downdate:
         roots = problem.curvature_roots(rows)
         curvature = roots @ roots.mT
         kept = torch.eye(outputs, dtype=coupling.dtype, device=coupling.device) - curvature @ coupling
+        # One solve gives N_i and, from the last column, the Newton step's weights on the rows of W_i.
         solved = torch.linalg.solve(kept, torch.cat([curvature, problem.residuals[rows, :, None]], 2)) / m
         self.corrections, self._pushes = solved[..., :-1], solved[..., -1:]
 
     def only(self, places: Tensor) -> "Downdate":
+        """The same for some of the block's rows."""
         some = copy.copy(self)
         for name in ("rows", "jacobians", "leverages", "corrections", "_pushes"):
             setattr(some, name, getattr(self, name)[places])

@@ -36,9 +36,11 @@ class Factor(Protocol):
 
 
 def choose_route(problem: Problem, *, is_influence: bool = False) -> str:
+    """The fastest route that keeps enough digits and fits in memory."""
     features = problem.train.features
     routes = problem.sizes(is_influence).route_bytes()
-    if float(torch.linalg.norm(features)) ** 2 / len(features) >= _WOODBURY_CONDITION * problem.l2:
+    mean_square_norm = float(torch.linalg.norm(features)) ** 2 / len(features)
+    if mean_square_norm >= _WOODBURY_CONDITION * problem.l2:
         routes.pop("woodbury", None)
     for route, need in routes.items():
         if need <= free_memory(features.device):
@@ -49,17 +51,22 @@ def choose_route(problem: Problem, *, is_influence: bool = False) -> str:
 
 
 def factorise(problem: Problem, route: str | None = None) -> Factor:
-    return WoodburyFactor(problem) if (route or choose_route(problem)) == "woodbury" else DenseFactor(problem)
+    if route is None:
+        route = choose_route(problem)
+    return WoodburyFactor(problem) if route == "woodbury" else DenseFactor(problem)
 
 
 def block_rows(bytes_each: float, device: torch.device, cpu_budget: float = 64e6, promised: float = 0) -> int:
-    """A power of two, which the kernels prefer, and which seldom changes as the free memory does."""
-    return 1 << (min(block_size(bytes_each, device, cpu_budget, promised=promised), _MOST_ROWS).bit_length() - 1)
+    """How many rows to take at once: a power of two, which kernels prefer, and which free memory seldom changes."""
+    most = min(block_size(bytes_each, device, cpu_budget, promised=promised), _MOST_ROWS)
+    return 2 ** (most.bit_length() - 1)
 
 
 def couplings(problem: Problem, factor: Factor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Blocks of the rows, with M_i = J_i H^-1 J_i^T / m for each, C x C: how a push on its logits comes back."""
-    for block in track(rows.split(block_rows(8 * problem.shape[1] * factor.size, rows.device)), "leverage"):
+    _, outputs, _ = problem.shape
+    size = block_rows(8 * outputs * factor.size, rows.device)
+    for block in track(rows.split(size), "leverage"):
         jacobians = factor.jacobians(block)
         yield block, jacobians @ jacobians.mT / len(problem.train)
 

@@ -4,6 +4,8 @@ Each runs L-BFGS from its Newton step, with its own leave-one-out Hessian as the
 problems share their features, so the work of an iteration is a few matrix products for the whole block.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,17 @@ TOLERANCE = 1e-6  # a refit ends when its next step would move the logits by les
 _NOISE = 1e-12  # of the largest logit
 _MEMORY = 8
 _MOST_ITERATIONS = 2000
+_MOST_HALVINGS = 60
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
+_ROUNDING = 1e-14  # of an objective
+
+
+class _Pair(NamedTuple):
+    """What L-BFGS remembers of one iteration: s, y and 1 / (s . y), for each refit."""
+
+    step: Tensor
+    change: Tensor  # of the gradient
+    scale: Tensor
 
 
 def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
@@ -54,31 +67,35 @@ def _dots(left: Tensor, right: Tensor) -> Tensor:
 class _Refits:
     """The refits still running. Objectives and gradients are measured from the full problem's minimiser."""
 
+    # The attributes that have an entry for each refit.
     _EACH = ("places", "rows", "steps", "logits", "objectives", "gradients", "jacobians", "corrections")
 
     def __init__(self, downdate: Downdate) -> None:
-        self.problem, self.factor = problem, _ = downdate.problem, downdate.factor
+        problem = downdate.problem
+        self.problem, self.factor = problem, downdate.factor
         self.rows, self.jacobians, self.corrections = downdate.rows, downdate.jacobians, downdate.corrections
         self.places = torch.arange(len(self.rows), device=self.rows.device)
-        self.start, self.start_residuals = problem.train.logits.T.contiguous(), problem.residuals.T.contiguous()
+        self.start = problem.train.logits.T.contiguous()
+        self.start_residuals = problem.residuals.T.contiguous()
         self.steps = problem.weights.new_zeros(len(self.rows), *problem.weights.shape)
         self.logits = self.start.expand(len(self.rows), -1, -1)
         self.objectives, residuals = self._evaluate(self.rows, self.steps, self.logits)
         self.gradients = self._gradients(residuals)
-        self.history: list[tuple[Tensor, Tensor, Tensor]] = []
+        self.history: list[_Pair] = []
 
     def keep(self, going: Tensor) -> None:
+        """Drop every refit but those at these places."""
         for name in self._EACH:
             setattr(self, name, getattr(self, name)[going])
-        self.history = [(step[going], change[going], scale[going]) for step, change, scale in self.history]
+        self.history = [_Pair(step[going], change[going], scale[going]) for step, change, scale in self.history]
 
     def advance(self, direction: Tensor, moves: Tensor) -> None:
         """Take each step, halved until it lowers its objective. `moves` is what the step does to the logits."""
         slopes = _dots(self.gradients, direction)[:, 0, 0]
         logits = self.logits + moves
         objectives, residuals = self._evaluate(self.rows, self.steps + direction, logits)
-        for _ in range(60):
-            allowed = self.objectives + 1e-4 * slopes + 1e-14 * (1 + self.objectives.abs())
+        for _ in range(_MOST_HALVINGS):
+            allowed = self.objectives + _SUFFICIENT_DECREASE * slopes + _ROUNDING * (1 + self.objectives.abs())
             long = (objectives > allowed).nonzero()[:, 0]
             if not len(long):
                 break
@@ -91,16 +108,18 @@ class _Refits:
         gradients = self._gradients(residuals)
         change = gradients - self.gradients
         curvature = _dots(direction, change)
-        pair = (direction, change, torch.where(curvature > 0, 1 / curvature, 0))
+        pair = _Pair(direction, change, torch.where(curvature > 0, 1 / curvature, 0))
         self.history = [*self.history, pair][-_MEMORY:]
         self.logits, self.objectives, self.gradients = logits, objectives, gradients
 
     def next_direction(self) -> Tensor:
-        """L-BFGS's two loops."""
-        direction, shares = -self.gradients, []
+        """The next step of each refit, by L-BFGS's two loops."""
+        direction = -self.gradients
+        shares = []
         for step, change, scale in reversed(self.history):
             shares.append(scale * _dots(step, direction))
             direction.addcmul_(change, shares[-1], value=-1)
+        # Between the loops, apply the inverse of each refit's own Hessian, as `Downdate` writes it.
         whitened = self.factor.whiten(direction)[:, None]
         whitened = torch.baddbmm(whitened, whitened @ self.jacobians.mT @ self.corrections, self.jacobians)
         direction = self.factor.unwhiten(whitened[:, 0]).contiguous()
@@ -111,6 +130,7 @@ class _Refits:
         return direction
 
     def _evaluate(self, rows: Tensor, steps: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each refit's objective, and its residuals, with its own row left out of both."""
         problem, each = self.problem, torch.arange(len(rows), device=rows.device)
         losses, residuals = losses_and_residuals(problem.loss, logits, problem.train.labels)
         losses[each, rows] = 0
@@ -120,8 +140,8 @@ class _Refits:
 
     def _gradients(self, residuals: Tensor) -> Tensor:
         features = self.problem.train.features
-        pulls = residuals.sub_(self.start_residuals).flatten(0, 1)
+        changes = residuals.sub_(self.start_residuals).flatten(0, 1)
         gradients = torch.addmm(
-            self.steps.flatten(0, 1), pulls, features, beta=self.problem.l2, alpha=1 / len(features)
+            self.steps.flatten(0, 1), changes, features, beta=self.problem.l2, alpha=1 / len(features)
         )
         return gradients.view_as(self.steps)

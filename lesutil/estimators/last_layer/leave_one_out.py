@@ -88,16 +88,14 @@ def leave_one_out(
         network = sources.network(model)
         warn_of_gradient_hooks(model)
         head = Head(network, sources.cache)
-        sources.try_losses(losses := _losses(head, loss, eval_loss, loss_bound))
-        if (selection := sources.selection()) is not None:
-            counts, (outputs, features) = (sources.train.count or 0, sources.test.count or 0), head.weights.shape
-            sizes = Sizes(*counts, outputs, features, losses.loss.kind == "cross_entropy", method == "influence")
-            sizes.require(sources.device)
-            forecast("leave_one_out", sizes.operations(len(selection.rows), method), sources.device)
+        losses = _losses(head, loss, eval_loss, loss_bound)
+        sources.try_losses(losses)
+        _check_the_cost(sources, head, losses.loss, method)
         setup = sources.read(network, losses, head.features)
         given = read_problem(setup, head, l2)
         del sources
-        if l2 == 0 and given.shape[2] > given.shape[0]:
+        m, _, d = given.shape
+        if l2 == 0 and d > m:
             raise singular_hessian(l2)
         problem = given.in_span()
         evaluation = Evaluation(setup.measured, setup.train.targets(setup.measured), eval_loss is None)
@@ -113,8 +111,26 @@ def leave_one_out(
     return measure(setup, estimator)
 
 
+def _check_the_cost(sources: Sources, head: Head, loss: Loss, method: str) -> None:
+    """Before any row is read, refuse work that would not fit in memory, and tell of work that would be slow."""
+    selection = sources.selection()
+    if selection is None:  # a stream, whose length is not known yet
+        return
+    outputs, features = head.weights.shape
+    sizes = Sizes(
+        m=sources.train.count or 0,
+        tests=sources.test.count or 0,
+        outputs=outputs,
+        features=features,
+        is_softmax=loss.kind == "cross_entropy",
+        is_influence=method == "influence",
+    )
+    sizes.require(sources.device)
+    forecast("leave_one_out", sizes.operations(len(selection.rows), method), sources.device)
+
+
 def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
-    """From a setup that holds features, which move out of it. The test points get the measured loss's targets."""
+    """Move a setup's features out of it, into a problem. The test points get the measured loss's targets."""
 
     def points(side: Side, loss: Loss) -> Points:
         features = workspace(len(side), head.weights.shape[1], device=setup.device)
@@ -124,9 +140,8 @@ def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
         require_finite(features, f"The {side.name} features that reach the last layer")
         return Points(features, side.targets(loss), features @ head.weights.T)
 
-    return Problem(
-        points(setup.train, setup.loss), points(setup.test, setup.measured), head.weights, setup.loss.kind, l2
-    )
+    train, test = points(setup.train, setup.loss), points(setup.test, setup.measured)
+    return Problem(train, test, head.weights, setup.loss.kind, l2)
 
 
 def describe_trained(setup: Setup, head: Head) -> str:
@@ -187,7 +202,8 @@ def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, flo
 
 def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: torch.device) -> tuple[Setup, Problem]:
     sources = Sources.open(train, test, device=device)
-    found = Head(network := sources.network(head), NO_CACHE)
+    network = sources.network(head)
+    found = Head(network, NO_CACHE)
     setup = sources.read(network, _losses(found, "cross_entropy"), found.features)
     return setup, read_problem(setup, found, l2)
 
@@ -195,14 +211,19 @@ def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: t
 def finished_head(head: nn.Linear, train: tuple[Tensor, Tensor], l2: float, cache: Cache = NO_CACHE) -> nn.Linear:
     """A float64 copy of a softmax head with a bias, at the minimiser of `leave_one_out`'s objective."""
 
+    inputs, labels = train
+
     @measuring()
     def compute() -> Tensor:
-        given = softmax_problem(head, train, [part[:1] for part in train], l2, train[0].device)[1]
-        weights = minimise(given.in_span())[0].weights
-        is_projected = weights.shape != given.weights.shape
-        return weights @ torch.linalg.qr(given.train.features.T).Q.T if is_projected else weights
+        one_test_point = [inputs[:1], labels[:1]]
+        _, given = softmax_problem(head, train, one_test_point, l2, inputs.device)
+        fitted, _ = minimise(given.in_span())
+        if fitted.weights.shape == given.weights.shape:
+            return fitted.weights
+        basis = torch.linalg.qr(given.train.features.T).Q  # the one that `in_span` took
+        return fitted.weights @ basis.T
 
-    weights = cache.get("minimisers", ("head", train, l2), compute).to(train[0].device)
+    weights = cache.get("minimisers", ("head", train, l2), compute).to(inputs.device)
     finished = copy.deepcopy(head).to(weights)
     finished.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
     return finished

@@ -1,5 +1,6 @@
 """The linear algebra that both routes to the Hessian's inverse use."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -14,7 +15,8 @@ _SMALLEST_PIVOT = 1e-14  # of its diagonal entry: below this a pivot is rounding
 
 
 def _strips(size: int) -> Iterator[tuple[int, int]]:
-    width = _TILE * max(4, -(-size // (_STRIPS * _TILE)))
+    """The start and end of each strip of columns."""
+    width = _TILE * max(4, math.ceil(size / (_STRIPS * _TILE)))
     return pairwise([*range(0, size, width), size])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from lesutil.estimators.last_layer.downdate import Downdate
 from lesutil.estimators.last_layer.hessian import Factor, block_rows, choose_route, couplings, factorise, leverages
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
 from lesutil.estimators.last_layer.minimise import minimise
-from lesutil.estimators.last_layer.problem import Problem, losses_and_residuals
+from lesutil.estimators.last_layer.problem import Problem
 from lesutil.estimators.last_layer.woodbury_products import gradient_products
 from lesutil.inputs.objective import Loss
 from lesutil.inputs.setup import Setup, measuring
@@ -31,6 +31,18 @@ class Evaluation:
     loss: Loss
     train_targets: Tensor
     is_training_loss: bool
+
+
+class Changes(NamedTuple):
+    """What a step of the weights does, for each of some removed rows."""
+
+    values: Tensor  # rows x test points
+    own: Tensor  # the change in the row's own loss
+    distances: Tensor  # how far its own logits move
+
+    @staticmethod
+    def join(blocks: "list[Changes]") -> "Changes":
+        return Changes(*(torch.cat(parts) for parts in zip(*blocks, strict=True)))
 
 
 class Method(Estimator):
@@ -72,7 +84,8 @@ class Method(Estimator):
 
     def estimates(self, rows: Tensor) -> Tensor:
         key = self._cache.key(self.key(None), rows)
-        return torch.cat([block.values.cpu() for block in blocks(self, rows, self._cache if key else Cache(None), key)])
+        cache = self._cache if key else Cache(None)
+        return torch.cat([block.values.cpu() for block in blocks(self, rows, cache, key)])
 
     @measuring()
     def refits(self, rows: Tensor) -> Tensor:
@@ -92,37 +105,46 @@ class Influence(Method):
         super().__init__(problem, evaluation, cache, choose_route(problem, is_influence=True))
         test, loss, sizes = problem.test, evaluation.loss, problem.sizes(is_influence=True)
         if evaluation.is_training_loss:
-            self._test_residuals = losses_and_residuals(problem.loss, test.logits.T, test.labels)[1].T
+            self._test_residuals = test.residuals(problem.loss)
         else:
             self._test_residuals = _usable_gradients(loss, test.logits, test.labels)
         self._in_one_piece = self._route == "woodbury" and sizes.is_one_piece
-        each = 8 * (sizes.outputs * sizes.features + sizes.tests)
-        peak = sizes.route_bytes()[self._route]
-        self.block_rows = sizes.m if self._in_one_piece else block_rows(each, self._device, 128e6, peak)
+        if self._in_one_piece:
+            self.block_rows = sizes.m
+        else:
+            bytes_a_row = 8 * (sizes.outputs * sizes.features + sizes.tests)
+            self.block_rows = block_rows(bytes_a_row, self._device, 128e6, sizes.route_bytes()[self._route])
 
     def block(self, rows: Tensor) -> Block:
-        problem, m, rows = self.problem, len(self.problem.train), rows.to(self._device)
+        problem, m = self.problem, len(self.problem.train)
+        rows = rows.to(self._device)
         residuals = problem.residuals[rows]
         if self._in_one_piece:
             products, own = gradient_products(problem, rows, self._test_residuals)
         else:
             whitened = self.factor.whiten_gradients(residuals, problem.train.features[rows])
-            products, own = whitened @ self._whitened_tests.T, torch.linalg.vecdot(whitened, whitened)
+            products = whitened @ self._whitened_tests.T
+            own = torch.linalg.vecdot(whitened, whitened)
         # A Rayleigh quotient, R.MR / R.A^+R, bounds the leverage from below at no cost.
         spread = (residuals.square() / problem.curvatures[rows]).nansum(1)
         floor = torch.where(spread > 0, own / m / spread, 0)
         if not self.evaluation.is_training_loss:
-            pulls = self.evaluation.loss.gradients(problem.train.logits[rows], self.evaluation.train_targets[rows])
-            parts = couplings(problem, self.factor, rows)
-            pushes = torch.cat([coupling @ problem.residuals[part, :, None] for part, coupling in parts])
-            own = m * torch.linalg.vecdot(pulls, pushes[:, :, 0])
+            own = self._own_products_in_the_measured_loss(rows)
         return Block(products.div_(-m), -own / m, {"leverages": floor})
+
+    def _own_products_in_the_measured_loss(self, rows: Tensor) -> Tensor:
+        """g'_i . H^-1 g_i, where g'_i is the gradient of the measured loss at row i."""
+        problem = self.problem
+        measured = self.evaluation.loss.gradients(problem.train.logits[rows], self.evaluation.train_targets[rows])
+        parts = couplings(problem, self.factor, rows)
+        moves = torch.cat([coupling @ problem.residuals[part, :, None] for part, coupling in parts])
+        return len(problem.train) * torch.linalg.vecdot(measured, moves[:, :, 0])
 
     @measuring()
     def _largest_leverage(self, rows: Tensor, by_row: Callable[[], Any]) -> float:
         """The exact one costs about as much as the values did, so it waits to be asked for."""
         parts = couplings(self.problem, self.factor, rows.to(self._device))
-        largest = float(torch.cat([leverages(self.problem, *part) for part in parts]).max())
+        largest = float(torch.cat([leverages(self.problem, part, coupling) for part, coupling in parts]).max())
         self.release()
         return largest
 
@@ -130,9 +152,8 @@ class Influence(Method):
     def _whitened_tests(self) -> Tensor:
         features = self.problem.test.features
         whitened = features.new_empty(len(features), self.factor.size)
-        for block in torch.arange(len(features), device=self._device).split(
-            block_rows(8 * self.factor.size, self._device)
-        ):
+        size = block_rows(8 * self.factor.size, self._device)
+        for block in torch.arange(len(features), device=self._device).split(size):
             whitened[block] = self.factor.whiten_gradients(self._test_residuals[block], features[block])
         return whitened
 
@@ -140,7 +161,8 @@ class Influence(Method):
 def _usable_gradients(loss: Loss, logits: Tensor, targets: Tensor) -> Tensor:
     loss.checked(logits, targets)
     gradients = torch.func.grad(lambda outputs: loss(outputs, targets).sum())(logits)
-    if not gradients.isfinite().all() or (loss.kind in ("custom", "zero_one") and not gradients.any()):
+    is_flat = loss.kind in ("custom", "zero_one") and not gradients.any()
+    if is_flat or not gradients.isfinite().all():
         raise InputError("eval_loss has no usable gradient here, which method='influence' needs. Use 'newton'.")
     return gradients
 
@@ -154,27 +176,28 @@ class Refit(Method):
             return fitted.weights
 
         route, sizes, device = choose_route(problem), problem.sizes(), problem.weights.device
-        each = 32 * sizes.outputs * (sizes.outputs * sizes.features + sizes.m + sizes.tests)
-        self.block_rows = block_rows(each, device, 160e6, sizes.route_bytes()[route])
+        bytes_a_row = 32 * sizes.outputs * (sizes.outputs * sizes.features + sizes.m + sizes.tests)
+        self.block_rows = block_rows(bytes_a_row, device, 160e6, sizes.route_bytes()[route])
         weights = cache.get("minimisers", (problem.train, problem.loss, problem.l2), finish)
         super().__init__(problem.at(weights.to(device)), evaluation, cache, route)
-        self._tolerance, self.is_cheap = tolerance, tolerance is None  # refits cost too much to do twice
+        self._tolerance = tolerance
+        self.is_cheap = tolerance is None  # refits cost too much to do twice
 
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
         steps = downdate.newton_steps() if self._tolerance is None else refit_steps(downdate, self._tolerance)
-        values, own, _ = self.changes(rows, steps)
-        return Block(values, own, {"leverages": downdate.leverages})
+        changes = self.changes(rows, steps)
+        return Block(changes.values, changes.own, {"leverages": downdate.leverages})
 
-    def changes(self, rows: Tensor, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For each row's step: the values, the change in its own loss, and how far it moves its own logits."""
+    def changes(self, rows: Tensor, steps: Tensor) -> Changes:
+        """Evaluate the losses after each row's step."""
         test, own = self.problem.test, self.problem.train[rows]
         moves = (steps.flatten(0, 1) @ test.features.T).view(len(rows), -1, len(test))
         own_moves = (steps @ own.features[:, :, None])[:, :, 0]
         distances = own_moves.norm(dim=1)
         own_changes = self._changes(own.logits, own_moves, self.evaluation.train_targets[rows])
-        return self._changes(test.logits, moves.mT, test.labels), own_changes, distances
+        return Changes(self._changes(test.logits, moves.mT, test.labels), own_changes, distances)
 
     def _changes(self, logits: Tensor, moves: Tensor, targets: Tensor) -> Tensor:
         losses = self.evaluation.loss.checked

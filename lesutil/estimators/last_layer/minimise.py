@@ -1,5 +1,7 @@
 """Finishing the fit: damped Newton steps to the exact minimiser."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,9 @@ from lesutil.inputs.losses import example_losses
 _MOST_STEPS = 200
 _TOLERANCE = 1e-11  # on a step's largest change of a logit, relative to the largest logit
 _QUADRATIC = 1e-6  # below this, Newton's steps shrink fast, so one that does not is rounding noise
+_SAFE_MOVE = 0.1  # of a logit. A longer step gets a line search
+_SHRINKINGS = [1, 0.3, 0.1, 0.01, 0]
+_STEP_LENGTHS = [2 ** (-power / 2) for power in range(-4, 60)]
 
 
 def minimise(problem: Problem, route: str | None = None) -> tuple[Problem, Factor]:
@@ -19,7 +24,8 @@ def minimise(problem: Problem, route: str | None = None) -> tuple[Problem, Facto
     weights = problem.weights - problem.weights.mean(0) if problem.is_softmax else problem.weights
     problem = problem.at(weights)
     # Large, badly wrong weights saturate the loss, and Newton's method crawls there: shrink them if that helps.
-    problem = problem.at(weights * _best_multiple(problem.at(0 * weights), weights, [1, 0.3, 0.1, 0.01, 0]))
+    shrinking = _best_multiple(problem.at(0 * weights), weights, _SHRINKINGS)
+    problem = problem.at(weights * shrinking)
     previous = torch.inf
     for _ in track(range(_MOST_STEPS), "finishing the fit"):
         factor = factorise(problem, route)
@@ -27,18 +33,20 @@ def minimise(problem: Problem, route: str | None = None) -> tuple[Problem, Facto
         if problem.is_softmax:
             step -= step.mean(0)
         move = float((problem.train.features @ step.T).abs().max())
-        scale = float(problem.train.logits.abs().max())
-        size = move / (max(scale, 1e-300) if problem.loss == "squared" else max(scale, 1))
-        if size <= _TOLERANCE or _QUADRATIC > size > previous / 2:
+        largest_logit = float(problem.train.logits.abs().max())
+        # A regression's outputs may be in any unit. Logits have a natural scale of 1.
+        size = move / max(largest_logit, 1e-300 if problem.loss == "squared" else 1)
+        is_rounding = previous / 2 < size < _QUADRATIC
+        if size <= _TOLERANCE or is_rounding:
             return problem, factor
-        del factor
-        if move > 0.1 and problem.loss != "squared":
-            step *= _best_multiple(problem, step, [2 ** (-power / 2) for power in range(-4, 60)])
+        del factor  # before the next one is made
+        if move > _SAFE_MOVE and problem.loss != "squared":
+            step *= _best_multiple(problem, step, _STEP_LENGTHS)
         problem, previous = problem.at(problem.weights + step), size
     raise InputError(f"The fit reaches no minimiser at l2={problem.l2:g}: the classes may be separable. Raise l2.")
 
 
-def _best_multiple(problem: Problem, step: Tensor, multiples: list[float]) -> float:
+def _best_multiple(problem: Problem, step: Tensor, multiples: Sequence[float]) -> float:
     """The multiple of the step, out of these falling ones, with the lowest objective; it is convex along the way."""
     train, moves = problem.train, problem.train.features @ step.T
     best, lowest = multiples[0], torch.inf

@@ -5,6 +5,7 @@ Shapes: m training points, d features (with a column of ones for the bias), C ou
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,23 +14,34 @@ from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.inputs.losses import example_losses
 
 
-def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each example's loss, and its gradient in the logits, which are (..., C, n): classes first vectorises best."""
-    if loss != "cross_entropy":
-        losses, (first, second) = example_losses(loss, logits.mT, targets), targets.permute(1, 2, 0)
-        if loss == "binary":
-            return losses, second * logits.sigmoid() - first * (-logits).sigmoid()
-        return losses, 2 * second * (logits - first)
+class Scored(NamedTuple):
+    losses: Tensor  # of each example
+    residuals: Tensor  # each loss's gradient in its logits
+
+
+def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> Scored:
+    """Each example's loss and residual. Logits and residuals are (..., C, n): classes first vectorises best."""
+    if loss == "binary":
+        positive, negative = targets.permute(1, 2, 0)  # the weights of -log p and of -log (1 - p)
+        residuals = negative * logits.sigmoid() - positive * (-logits).sigmoid()
+        return Scored(example_losses(loss, logits.mT, targets), residuals)
+    if loss == "squared":
+        labels, weights = targets.permute(1, 2, 0)
+        return Scored(example_losses(loss, logits.mT, targets), 2 * weights * (logits - labels))
+
     log_p = logits.log_softmax(-2)
     if targets.ndim == 1:
         own = targets.expand(*logits.shape[:-2], 1, -1)
-        losses, residuals = -log_p.gather(-2, own).squeeze(-2), log_p.exp_()
+        losses = -log_p.gather(-2, own).squeeze(-2)
+        residuals = log_p.exp_()
     else:
         own = targets.argmax(1).expand(*logits.shape[:-2], 1, -1)
-        losses, residuals = -(targets.T * log_p).sum(-2), log_p.exp_().mul_(targets.sum(1)).sub_(targets.T)
+        losses = -(targets.T * log_p).sum(-2)
+        residuals = log_p.exp_().mul_(targets.sum(1)).sub_(targets.T)
     # p - 1 is taken as minus the sum of the other probabilities, which keeps its digits when p is near 1.
     residuals.scatter_(-2, own, 0.0)
-    return losses, residuals.scatter_(-2, own, -residuals.sum(-2, keepdim=True))
+    residuals.scatter_(-2, own, -residuals.sum(-2, keepdim=True))
+    return Scored(losses, residuals)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,10 @@ class Points:
 
     def at(self, weights: Tensor) -> "Points":
         return replace(self, logits=self.features @ weights.T)
+
+    def residuals(self, loss: str) -> Tensor:
+        """Each point's gradient in its logits, n x C."""
+        return losses_and_residuals(loss, self.logits.T, self.labels).residuals.T
 
 
 @dataclass(frozen=True)
@@ -68,7 +84,8 @@ class Problem:
 
     def sizes(self, is_influence: bool = False) -> Sizes:
         m, outputs, d = self.shape
-        return Sizes(m, len(self.test), outputs, d, self.is_softmax, is_influence, self.train.labels.ndim == 1)
+        is_plain = self.train.labels.ndim == 1
+        return Sizes(m, len(self.test), outputs, d, self.is_softmax, is_influence, is_plain)
 
     @property
     def is_softmax(self) -> bool:
@@ -77,21 +94,28 @@ class Problem:
     @cached_property
     def residuals(self) -> Tensor:
         """m x C. Example i's gradient is the outer product of its residual and its features."""
-        return losses_and_residuals(self.loss, self.train.logits.T, self.train.labels)[1].T.contiguous()
+        return self.train.residuals(self.loss).contiguous()
 
     @cached_property
     def curvatures(self) -> Tensor:
         """w, m x C. A loss's second derivative in its logits is diag(w), less w p^T for a softmax."""
         logits, targets = self.train.logits, self.train.labels
-        if self.is_softmax:
-            return logits.softmax(1) * (1 if targets.ndim == 1 else targets.sum(1, keepdim=True))
-        return targets.sum(1) * logits.sigmoid() * (-logits).sigmoid() if self.loss == "binary" else 2 * targets[:, 1]
+        if self.loss == "binary":
+            return targets.sum(1) * logits.sigmoid() * (-logits).sigmoid()
+        if self.loss == "squared":
+            _, weights = targets.unbind(1)
+            return 2 * weights
+        if targets.ndim == 1:
+            return logits.softmax(1)
+        return logits.softmax(1) * targets.sum(1, keepdim=True)
 
     def curvature_roots(self, rows: Tensor) -> Tensor:
         """A C x C matrix Q for each row, with Q Q^T its loss's second derivative in its logits."""
         roots = self.curvatures[rows].sqrt()
-        shares = self.train.logits[rows].softmax(1)[:, :, None] if self.is_softmax else 0
-        return torch.diag_embed(roots) - shares * roots[:, None, :]
+        if not self.is_softmax:
+            return torch.diag_embed(roots)
+        probabilities = self.train.logits[rows].softmax(1)
+        return torch.diag_embed(roots) - probabilities[:, :, None] * roots[:, None, :]
 
     def gradient(self) -> Tensor:
         return self.residuals.T @ self.train.features / len(self.train) + self.l2 * self.weights

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lesutil.base.device import require_memory
 from lesutil.estimators.core import Estimator, measure
 from lesutil.estimators.last_layer.leave_one_out import softmax_problem
-from lesutil.estimators.last_layer.problem import Problem, losses_and_residuals, outer_rows
+from lesutil.estimators.last_layer.problem import Points, Problem, outer_rows
 from lesutil.inputs.setup import Setup, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Block
@@ -17,7 +17,8 @@ _MOST_WEIGHTS = 12_000  # a dense solve of this size takes seconds, and about a 
 
 
 class _InFloat32(Estimator):
-    trained, block_rows = "the last linear layer only", 4096
+    trained = "the last linear layer only"
+    block_rows = 4096
 
     def __init__(self, problem: Problem) -> None:
         m, classes, d = problem.shape
@@ -26,14 +27,15 @@ class _InFloat32(Estimator):
         features = problem.train.features.float()
         weighted = outer_rows(problem.curvatures.float(), features)
         hessian = torch.block_diag(*(weighted.permute(1, 2, 0) @ features))
-        hessian.addmm_(weighted.flatten(1).T, weighted.flatten(1), beta=1 / m, alpha=-1 / m).diagonal().add_(problem.l2)
-        self._left, right = (
-            outer_rows(losses_and_residuals(problem.loss, side.logits.T, side.labels)[1].T, side.features)
-            .flatten(1)
-            .float()
-            for side in (problem.train, problem.test)
-        )
-        self._solved, self._l2 = torch.linalg.solve_ex(hessian, right.T).result, problem.l2
+        hessian.addmm_(weighted.flatten(1).T, weighted.flatten(1), beta=1 / m, alpha=-1 / m)
+        hessian.diagonal().add_(problem.l2)
+
+        def gradients(points: Points) -> Tensor:
+            return outer_rows(points.residuals(problem.loss), points.features).flatten(1).float()
+
+        self._left = gradients(problem.train)
+        self._solved = torch.linalg.solve_ex(hessian, gradients(problem.test).T).result
+        self._l2 = problem.l2
 
     def block(self, rows: Tensor) -> Block:
         return Block(self._left[rows] @ self._solved / -len(self._left))

@@ -25,23 +25,28 @@ class Sizes(NamedTuple):
     def route_bytes(self) -> dict[str, float]:
         """For each route that serves this loss, the faster first: its peak beyond the features and the blocks."""
         m, n, outputs, d = self.m, self.tests, self.outputs, min(self.features, self.m)
-        whitened = n * self.is_influence
-        size = (outputs - self.is_softmax) * d
+        whitened_tests = n if self.is_influence else 0
+        size = (outputs - 1) * d if self.is_softmax else outputs * d
         # The factor, and its inverse with the identity that it is solved from; then one row's work at the least.
-        dense = 3 * size**2 + whitened * size + min(m, 4096) * d
+        dense = 3 * size**2 + whitened_tests * size + min(m, 4096) * d
         one_row = 32 * outputs * (outputs * d + m + n) + 8 * (m + n) * outputs
-        routes = {"dense": dense}
-        if self.is_softmax:
-            factor = 2 * m**2 + outputs * d * (4 * m + d)
-            at_once = 4 * m * (m + n) + (2 * m + n + d) * d
-            woodbury = max(factor, at_once) if self.is_one_piece else factor + whitened * (outputs * d + m)
-            routes = {"woodbury": woodbury} | routes if m < size / 2 else routes | {"woodbury": woodbury}
-        return {route: 8.0 * (numbers + one_row) for route, numbers in routes.items()}
+        if not self.is_softmax:
+            return {"dense": 8.0 * (dense + one_row)}
+
+        factor = 2 * m**2 + outputs * d * (4 * m + d)
+        if self.is_one_piece:
+            woodbury = max(factor, 4 * m * (m + n) + (2 * m + n + d) * d)
+        else:
+            woodbury = factor + whitened_tests * (outputs * d + m)
+        numbers = {"woodbury": woodbury, "dense": dense}
+        by_speed = ("woodbury", "dense") if m < size / 2 else ("dense", "woodbury")
+        return {route: 8.0 * (numbers[route] + one_row) for route in by_speed}
 
     def feature_bytes(self) -> float:
         """The features and their batches; with more features than rows, also the projection on the rows' span."""
         m, n, d = self.m, self.tests, self.features
-        return 8.0 * (2 * (m + n) * d + (m * (2 * d + 2 * m + n) if d > m else 0))
+        projection = m * (2 * d + 2 * m + n) if d > m else 0
+        return 8.0 * (2 * (m + n) * d + projection)
 
     def require(self, device: torch.device, held: float = 0) -> None:
         """Refuse a problem that fits neither route, beside `held` bytes that the caller is yet to take."""
@@ -53,12 +58,15 @@ class Sizes(NamedTuple):
         require_memory(need, device, work, "Use fewer examples, or fewer features (by PCA, for one).")
 
     def operations(self, rows: int, method: str) -> float:
-        """Roughly: a fit takes some 15 factorisations, and a refit some 20 iterations."""
+        """A rough count of the operations: a fit takes some 15 factorisations, and a refit some 20 iterations."""
         m, n, outputs, d = self.m, self.tests, self.outputs, min(self.features, self.m)
         size = outputs * d
-        factor = min(m * size**2 + size**3 / 3, outputs * d * (2 * m * (m + d) + d * d / 3) + m**3 / 3)
+        dense = m * size**2 + size**3 / 3
+        woodbury = outputs * d * (2 * m * (m + d) + d * d / 3) + m**3 / 3
+        factor = min(dense, woodbury)
         solve = min(size**2, size * (d + 2 * m))
         if method == "influence":
             return factor + (rows + n) * solve + 2.0 * rows * n * size
-        each = 2 * solve + 2 * size * n + (20 * (2 * solve + 4 * size * m) if method == "retrain" else 0)
-        return 15 * factor + rows * each
+        newton_step = 2 * solve + 2 * size * n
+        refit = 20 * (2 * solve + 4 * size * m) if method == "retrain" else 0
+        return 15 * factor + rows * (newton_step + refit)

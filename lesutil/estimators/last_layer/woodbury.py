@@ -23,12 +23,15 @@ class WoodburyFactor:
     """F = [I; V] L^-1, where V is U whitened by S's Cholesky factor. It has C d + m rows."""
 
     def __init__(self, problem: Problem) -> None:
-        features, (m, classes, d) = problem.train.features, problem.shape
+        features = problem.train.features
+        m, classes, d = problem.shape
         self.size = classes * d + m
-        self._lowers, self._z = features.new_empty(classes, d, d), features.new_empty(m, classes, d)
+        self._lowers = features.new_empty(classes, d, d)
+        self._z = features.new_empty(m, classes, d)
         q = problem.curvatures[:, :, None] / m**0.5
         for c in track(range(classes), "class blocks"):
-            self._z[:, c] = whitened(class_factor(problem, features * q[:, c], self._lowers[c]), features)
+            lower = class_factor(problem, features * q[:, c], out=self._lowers[c])
+            self._z[:, c] = whitened(lower, features)
         # A class weight s scales a row's curvature, so B_c takes s p and U takes its root times p.
         scales = problem.curvatures.sum(1).clamp(min=1e-300)[:, None, None]
         u = (self._z * (q / scales.sqrt())).flatten(1)

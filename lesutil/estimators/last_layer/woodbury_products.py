@@ -36,7 +36,8 @@ class _Sum(NamedTuple):
 def gradient_products(problem: Problem, rows: Tensor, test_residuals: Tensor) -> tuple[Tensor, Tensor]:
     """g_i . H^-1 g_j for these training rows i and every test point j, and g_i . H^-1 g_i."""
     order = problem.train.labels.argsort(stable=True)
-    problem, rows = replace(problem, train=problem.train[order]), order.argsort()[rows]
+    problem = replace(problem, train=problem.train[order])
+    rows = order.argsort()[rows]  # their places in that order
     labels, m = problem.train.labels[:, None], len(problem.train)
     own_probabilities = problem.curvatures.gather(1, labels).clamp(min=_SMALLEST_PROBABILITY)
     probabilities = problem.curvatures.scatter(1, labels, own_probabilities)
@@ -45,22 +46,29 @@ def gradient_products(problem: Problem, rows: Tensor, test_residuals: Tensor) ->
     train, test = _sums_over_classes(problem, probabilities, test_residuals)
 
     direct_self = (train.others.diagonal() + ratios[:, 0].square() * train.own.diagonal())[rows]
-    (schur, left), (right, direct) = train.combined(ratios, rows), test.combined(ratios, rows)
+    schur, left = train.combined(ratios, rows)
+    right, direct = test.combined(ratios, rows)
     schur.neg_().diagonal().add_(1)
     lower = cholesky(schur, problem.l2)
-    left, right = whitened(lower, left, in_place=True), whitened(lower, right.T, in_place=True)
-    return direct.addmm_(left, right.T, beta=m**0.5, alpha=m**0.5), m * (direct_self + left.norm(dim=1).square())
+    left = whitened(lower, left, in_place=True)
+    right = whitened(lower, right.T, in_place=True)
+    products = direct.addmm_(left, right.T, beta=m**0.5, alpha=m**0.5)
+    own_products = m * (direct_self + left.norm(dim=1).square())
+    return products, own_products
 
 
 def _sums_over_classes(problem: Problem, probabilities: Tensor, test_residuals: Tensor) -> tuple[_Sum, _Sum]:
     """The sums of U_c U_c^T and of U_c T_c^T, for training rows that are sorted by class."""
     features, tests = problem.train.features, problem.test.features
-    (m, classes, d), n, device = problem.shape, len(tests), features.device
-    train, test = (_Sum(workspace(m, k, device=device).zero_(), workspace(m, k, device=device)) for k in (m, n))
+    m, classes, d = problem.shape
+    n, device = len(tests), features.device
+    train = _Sum(others=workspace(m, m, device=device).zero_(), own=workspace(m, m, device=device))
+    test = _Sum(others=workspace(m, n, device=device).zero_(), own=workspace(m, n, device=device))
     # Reused for every class: fresh pages would cost as much as the arithmetic on them.
     both, block = workspace(m + n + d, d, device=device).split([m + n, d])
     u, t = both[:m], both[m:]
-    spans = list(pairwise([0, *problem.train.labels.bincount(minlength=classes).cumsum(0).tolist()]))
+    class_ends = problem.train.labels.bincount(minlength=classes).cumsum(0).tolist()
+    spans = list(pairwise([0, *class_ends]))
     for c, (start, end) in enumerate(track(spans, "class blocks")):
         torch.mul(features, probabilities[:, c, None] / m**0.5, out=u)
         torch.mul(tests, test_residuals[:, c, None], out=t)

@@ -16,27 +16,29 @@ _LOOKUP_COST = 30  # adding one number from memory takes about as long as this m
 
 
 def inner_products(left: Sequence[Gradients], right: Sequence[Gradients]) -> Tensor:
-    """Between the examples of two lists of batches, in float64."""
-    sides = (left, right)
+    """The inner product of every gradient on the left with every one on the right, in float64."""
     total = torch.cat([torch.cat([ours.flat @ theirs.flat.T for theirs in right], 1) for ours in left]).double()
     # Fresh memory costs more than filling it, so every layer writes its pieces in the same two buffers.
     buffers = [left[0].flat.new_empty(count * PIECE) for count in total.shape]
     for name in track(list(left[0].factored), "layers"):
-        ours, theirs = ([batch.factored[name] for batch in side] for side in sides)
-        if len({layer.inputs.shape[1] for layer in (*ours, *theirs)}) > 1:
-            longest = max((*ours, *theirs), key=lambda layer: layer.inputs.shape[1])
-            ours, theirs = ([_lengthened(layer, longest) for layer in side] for side in (ours, theirs))
+        ours = [batch.factored[name] for batch in left]
+        theirs = [batch.factored[name] for batch in right]
+        longest = max((*ours, *theirs), key=lambda layer: layer.input_positions)
+        if any(layer.input_positions < longest.input_positions for layer in (*ours, *theirs)):
+            ours = [_lengthened(layer, longest) for layer in ours]
+            theirs = [_lengthened(layer, longest) for layer in theirs]
         if cost_by_positions(ours[0]) < cost_by_entries(ours[0]):
             total += by_positions(ours, theirs)
         else:
             total += by_entries(ours, theirs, buffers)
-    row_scale, column_scale = (torch.cat([batch.scale for batch in side]) for side in sides)
-    return total.mul_(row_scale[:, None]).mul_(column_scale)
+    left_scale = torch.cat([batch.scale for batch in left])
+    right_scale = torch.cat([batch.scale for batch in right])
+    return total.mul_(left_scale[:, None]).mul_(right_scale)
 
 
 def _lengthened(layer: Factors, longest: Factors) -> Factors:
     """A linear layer's factors for shorter rows, with positions added whose gradient is zero."""
-    more = (0, 0, 0, longest.inputs.shape[1] - layer.inputs.shape[1])
+    more = (0, 0, 0, longest.input_positions - layer.input_positions)
     return Factors(functional.pad(layer.inputs, more), functional.pad(layer.slopes, more), longest.reads)
 
 
@@ -46,32 +48,40 @@ def live_taps(layer: Factors) -> Tensor:
 
 
 def cost_by_entries(layer: Factors) -> int:
-    """Multiply-adds for one pair of examples."""
-    return len(live_taps(layer)) * layer.inputs.shape[2] * layer.slopes.shape[2]
+    """The multiply-adds that `by_entries` takes for one pair of examples."""
+    return len(live_taps(layer)) * layer.input_channels * layer.output_channels
 
 
 def cost_by_positions(layer: Factors, lookup_cost: int = _LOOKUP_COST) -> int:
+    """The same for `by_positions`."""
+    of_inputs = layer.input_positions**2 * layer.input_channels
+    of_slopes = layer.output_positions**2 * layer.output_channels
     lookups = int((layer.reads >= 0).sum(1).square().sum())
-    return sum(part.shape[1] ** 2 * part.shape[2] for part in (layer.inputs, layer.slopes)) + lookup_cost * lookups
+    return of_inputs + of_slopes + lookup_cost * lookups
 
 
 def by_entries(left: Sequence[Factors], right: Sequence[Factors], buffers: Sequence[Tensor]) -> Tensor:
     """Write the gradients out, a piece of the weight at a time, and multiply them."""
-    reads, inputs, outputs = live_taps(left[0]), left[0].inputs.shape[2], left[0].slopes.shape[2]
-    total = buffers[0].new_zeros([len(buffer) // PIECE for buffer in buffers])
+    layer = left[0]  # every batch has the same geometry
+    inputs, outputs = layer.input_channels, layer.output_channels
+    left_buffer, right_buffer = buffers
+    total = left_buffer.new_zeros(len(left_buffer) // PIECE, len(right_buffer) // PIECE)
+    # A piece is as near to a square as the weight allows, and takes as many taps as then fit.
     columns = min(inputs, PIECE // min(outputs, math.isqrt(PIECE)))
     rows = min(outputs, PIECE // columns)
-    for taps in reads.split(PIECE // (rows * columns)):
+    for taps in live_taps(layer).split(PIECE // (rows * columns)):
         for row in range(0, outputs, rows):
             for column in range(0, inputs, columns):
                 piece = (taps, slice(row, row + rows), slice(column, column + columns))
-                total.addmm_(_write_piece(left, *piece, buffers[0]), _write_piece(right, *piece, buffers[1]).T)
+                total.addmm_(_write_piece(left, *piece, left_buffer), _write_piece(right, *piece, right_buffer).T)
     return total
 
 
 def _write_piece(batches: Sequence[Factors], taps: Tensor, rows: slice, columns: slice, buffer: Tensor) -> Tensor:
+    """Write one piece of every example's gradient into the buffer, and return it as examples x entries."""
     count, device = len(buffer) // PIECE, buffer.device
-    height, width = batches[0].slopes[..., rows].shape[2], len(taps) * batches[0].inputs[..., columns].shape[2]
+    height = batches[0].slopes[..., rows].shape[2]
+    width = len(taps) * batches[0].inputs[..., columns].shape[2]
     written = buffer[: count * height * width].view(count, height, width)
     under_taps = (taps.T.flatten() + 1).to(device)  # position 0 will be the padding
     step = block_size(buffer.element_size() * taps.shape[1] * width, device, cpu_budget=1e6)
@@ -79,17 +89,17 @@ def _write_piece(batches: Sequence[Factors], taps: Tensor, rows: slice, columns:
     for batch in batches:
         for inputs, slopes in zip(batch.inputs.split(step), batch.slopes.split(step), strict=True):
             patches = functional.pad(inputs[..., columns], (0, 0, 1, 0)).index_select(1, under_taps)
-            torch.bmm(
-                slopes[..., rows].mT, patches.view(len(inputs), -1, width), out=written[done : done + len(inputs)]
-            )
+            patches = patches.view(len(inputs), -1, width)
+            torch.bmm(slopes[..., rows].mT, patches, out=written[done : done + len(inputs)])
             done += len(inputs)
     return written.flatten(1)
 
 
 def by_positions(left: Sequence[Factors], right: Sequence[Factors]) -> Tensor:
     """Multiply the inputs at every two positions, and the slopes too; then add up the products that share a tap."""
-    reads, sources, positions = left[0].reads, left[0].inputs.shape[1], left[0].slopes.shape[1]
-    device = left[0].inputs.device
+    layer = left[0]  # every batch has the same geometry
+    reads, device = layer.reads, layer.inputs.device
+    sources, positions = layer.input_positions, layer.output_positions
     # For each two output positions, the pairs of input positions that lie under the same tap.
     both_inside = (reads.T[:, None] >= 0) & (reads.T >= 0)
     pairs = (reads.T[:, None] * sources + reads.T)[both_inside].to(device)
@@ -103,6 +113,7 @@ def by_positions(left: Sequence[Factors], right: Sequence[Factors]) -> Tensor:
         for inputs, slopes in zip(batch.inputs.split(step), batch.slopes.split(step), strict=True):
             of_inputs = (inputs.flatten(0, 1) @ their_inputs.flatten(0, 1).T).view(-1, count)
             of_slopes = (slopes.flatten(0, 1) @ their_slopes.flatten(0, 1).T).view(-1, count)
+            # embedding_bag adds up each run of `lengths` rows, with no copy of them.
             index = (torch.arange(len(inputs), device=device)[:, None] * sources**2 + pairs).flatten()
             lengths = sizes.repeat(len(inputs))
             of_patches = functional.embedding_bag(index, of_inputs, lengths.cumsum(0) - lengths, mode="sum")

@@ -77,9 +77,11 @@ class _Step(Estimator):
     kind, result = "sgd_step", Sensitivity
 
     def __init__(self, setup: Setup, method: str, lr: float) -> None:
-        self._setup, self._method, self._lr, self.trained = setup, method, lr, setup.network.describe_trainable()
+        self._setup, self._method, self._lr = setup, method, lr
+        self.trained = setup.network.describe_trainable()
         setup.network(setup.network.samples[:1])  # a step is on a batch of one
-        held = 8 * (3 * sum(p.numel() for p in setup.network.model.parameters()) + setup.test.inputs.numel)
+        parameters = sum(weight.numel() for weight in setup.network.model.parameters())
+        held = 8 * (3 * parameters + setup.test.inputs.numel)  # the weights, their gradient and the moved weights
         require_memory(held, setup.device, "A moved copy of the model with the test inputs", "Use fewer test points.")
 
     @cached_property

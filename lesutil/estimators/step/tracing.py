@@ -28,12 +28,16 @@ class Call:
     follows_trainable: bool  # whether its input depends on a trainable parameter
 
     @property
+    def is_convolution(self) -> bool:
+        return self.channel_axis == 1
+
+    @property
     def names(self) -> set[str]:
         return {name for name in (self.weight, self.bias) if name is not None}
 
 
 def by_position(values: Tensor, channel_axis: int) -> Tensor:
-    """As batch x positions x channels."""
+    """The values as batch x positions x channels."""
     return values.movedim(channel_axis, -1).reshape(len(values), -1, values.shape[channel_axis])
 
 
@@ -51,34 +55,43 @@ class Tracer(Mode):
     def call(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if kwargs or not torch.is_grad_enabled() or not _has_rule(func, args):
             return func(*args, **kwargs)
-        inputs, settings = args[0], args[3:]
-        parameters: list[Any] = [*args[1:3], None][:2]  # weight and bias
-        names = [self._names.get(id(parameter)) for parameter in parameters]
-        if not any(names):
+        inputs, weight = args[:2]
+        bias = args[2] if len(args) > 2 else None
+        settings = args[3:]  # a convolution's stride, padding, dilation and groups
+        weight_name, bias_name = self._names.get(id(weight)), self._names.get(id(bias))
+        if weight_name is None and bias_name is None:
             return func(*args)
-        output = func(
-            inputs, *(p.detach() if name else p for p, name in zip(parameters, names, strict=True)), *settings
-        )
+        output = func(inputs, self._cut_out(weight), self._cut_out(bias), *settings)
         passed_on = output.requires_grad_().clone()
-        channel_axis = 1 if settings else -1
-        seen = by_position(inputs.detach(), channel_axis)
-        if settings:
-            geometry = (setting if isinstance(setting, int | str) else tuple(setting) for setting in settings)
-            used, reads = _reads(func, inputs.shape[2:], args[1].shape[2:], *geometry)
-            seen = seen.index_select(1, used.to(seen.device))
+
+        if func in _CONVOLUTIONS:
+            channel_axis = 1
+            hashable = (setting if isinstance(setting, int | str) else tuple(setting) for setting in settings)
+            used, reads = _reads(func, inputs.shape[2:], weight.shape[2:], *hashable)
+            seen = by_position(inputs.detach(), channel_axis).index_select(1, used.to(inputs.device))
         else:
-            seen, reads = seen.clone(memory_format=torch.contiguous_format), torch.arange(seen.shape[1])[None]
-        self.calls.append(Call(names[0], names[1], seen, reads, output, passed_on, channel_axis, inputs.requires_grad))
+            channel_axis = -1
+            seen = by_position(inputs.detach(), channel_axis).clone(memory_format=torch.contiguous_format)
+            reads = torch.arange(seen.shape[1])[None]  # one tap, which lies on the output's own position
+        call = Call(weight_name, bias_name, seen, reads, output, passed_on, channel_axis, inputs.requires_grad)
+        self.calls.append(call)
         return passed_on
+
+    def _cut_out(self, parameter: Any) -> Any:
+        return parameter.detach() if id(parameter) in self._names else parameter
 
 
 def _has_rule(func: Function, args: Sequence[Any]) -> bool:
+    """Whether this is a linear layer or an ungrouped convolution, on a batch, called as torch's modules call it."""
     if func is functional.linear:
-        bias_is_plain = len(args) == 2 or args[2] is None or args[2].shape == args[1].shape[:1]
-        return args[0].ndim >= 2 and args[1].ndim == 2 and args[0].numel() > 0 and bias_is_plain
-    return (
-        func in _CONVOLUTIONS and len(args) == 7 and args[6] == 1 and args[0].ndim == args[1].ndim and len(args[0]) > 0
-    )
+        inputs, weight = args[:2]
+        bias = args[2] if len(args) > 2 else None
+        bias_is_plain = bias is None or bias.shape == weight.shape[:1]
+        return inputs.ndim >= 2 and inputs.numel() > 0 and weight.ndim == 2 and bias_is_plain
+    if func in _CONVOLUTIONS and len(args) == 7:
+        inputs, weight, *_, groups = args
+        return groups == 1 and inputs.ndim == weight.ndim and len(inputs) > 0
+    return False
 
 
 @functools.lru_cache(256)
