@@ -30,7 +30,7 @@ from lesutil.inputs.metrics import metric_name, require_outputs_first
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.sensitivity import WHOLE_MODEL
+from lesutil.results.words import WHOLE_MODEL
 
 METHODS = ("auto", "influence", "newton", "retrain")
 _LOSS_AFTER = {Ending.LOG: "cross_entropy", Ending.SOFTMAX: "cross_entropy", Ending.SIGMOID: "binary"}
@@ -106,6 +106,7 @@ def leave_one_out(
         else:
             estimator = Refit(problem, evaluation, setup.cache, TOLERANCE if method == "retrain" else None)
         estimator.trained = describe_trained(setup, head)
+        estimator.is_whole_linear_model = _count_weights(setup) <= head.weights.numel()
         estimator.known = {"method": method, "l2": l2, **_facts(given, problem, estimator.problem)}
         del given
     return measure(setup, estimator)
@@ -144,8 +145,12 @@ def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
     return Problem(train, test, head.weights, setup.loss.kind, l2)
 
 
+def _count_weights(setup: Setup) -> int:
+    return sum(weight.numel() for weight in setup.network.model.parameters())
+
+
 def describe_trained(setup: Setup, head: Head) -> str:
-    total = sum(weight.numel() for weight in setup.network.model.parameters())
+    total = _count_weights(setup)
     if total <= head.weights.numel():
         return WHOLE_MODEL
     return f"the last linear layer only ({head.weights.numel():,} of {total:,} parameters)"
