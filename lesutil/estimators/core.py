@@ -48,6 +48,10 @@ class Estimator:
         """The measured loss of each of the m rows, which `gap` and the report's likely wrong labels need."""
         return None
 
+    def test_losses(self) -> Tensor | None:
+        """The measured loss of each test point, whose spread tells `gap` how far the observed gap may stray."""
+        return None
+
     def key(self, setup: Setup) -> object:
         """All that the values depend on, its own code and attributes included. None keeps them out of the cache."""
         return setup, self
@@ -82,6 +86,9 @@ def measure(setup: Setup, estimator: Estimator) -> Any:
     if losses is not None:
         by_row = ByRow(train_losses=losses.cpu()[setup.rows])
         details = replace(details, train_variance=float(losses.var(correction=0)))
+    test_losses = estimator.test_losses()
+    if test_losses is not None:
+        details = replace(details, test_variance=float(test_losses.var(correction=0)))
     facts = Facts.from_plain(estimator.kind, plain)
     contents = Contents(
         matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions

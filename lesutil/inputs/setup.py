@@ -214,8 +214,8 @@ class Sources:
         labels, names = numbered(given, self.class_names or known)
         sides = []
         for source, rows, numbers, digested in zip(sources, inputs, labels, halves, strict=True):
-            # Only a data set that makes its own items can augment them.
-            may_vary = self.may_augment and source is self.train and source.labels is None
+            # Only a data set that makes its own items can augment them, or take a script's own transform.
+            may_vary = self.may_augment and source.labels is None
             digests = Digests.of(digested, numbers, names if has_names else None, may_vary)
             sides.append(Side(source.name, rows, numbers, self.device, digests, source.index))
         train, test = sides

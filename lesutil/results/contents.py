@@ -63,6 +63,7 @@ class Details:
     evidence: Mapping[str, Evidence] | None = None  # on "M_beta", "B" and "own", for a random algorithm
     shared_error: tuple[float, float] | None = None  # of the mean own change, from shared runs, with its degrees
     train_variance: float | None = None  # of the training rows' losses
+    test_variance: float | None = None  # of the test points' losses
     mean_square: float | None = None  # of the values, less their noise
     start: str | None = None  # a digest of the first weights, if every run has the same
     origin: str | None = None  # a digest of two training rows, in files that have no identity

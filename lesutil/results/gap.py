@@ -111,9 +111,10 @@ def _is_contradicted(gap: Reading, variance: float, contents: Contents) -> bool:
     fit, (_, tests) = contents.facts.fit, contents.matrix.shape
     if fit.train_loss is None or fit.test_loss is None:
         return False
-    # Losses have a long tail, so test points with a higher mean than was expected also vary more.
-    expected = fit.train_loss + gap.value
-    growth = max(1.0, fit.test_loss / expected) if expected > 0 else 1.0
-    error, degrees = combined((gap.error**2, gap.degrees), (growth * variance / tests, gap.degrees))
+    test_variance = contents.details.test_variance
+    if test_variance is None:  # losses with a higher mean than was expected are taken to spread as much further
+        expected = fit.train_loss + gap.value
+        test_variance = variance * (fit.test_loss / expected) ** 2 if expected > 0 else variance
+    error, degrees = combined((gap.error**2, gap.degrees), (max(variance, test_variance) / tests, gap.degrees))
     both = Reading(gap.value, error, degrees, gap.skew)
     return not both.low(_ALARM_LEVEL) <= fit.gap <= both.high(_ALARM_LEVEL) and not math.isclose(fit.gap, gap.value)

@@ -21,6 +21,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1d2733; background: #fff; m
 .scrolls { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-size: .9rem }
 th, td { text-align: left; padding: .3rem .4rem; border-bottom: 1px solid #d8dee6; overflow-wrap: break-word }
+@media (max-width: 30rem) { table { font-size: .8rem } th, td { padding: .3rem .25rem } }
 img { max-width: 100% } td img { width: 64px; image-rendering: pixelated; vertical-align: middle }
 """
 

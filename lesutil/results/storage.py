@@ -160,6 +160,7 @@ def _details(stored: Mapping[str, Any], plain: Mapping[str, Any]) -> Details:
         evidence={name: Evidence.from_json(each) for name, each in evidence.items()} if evidence else None,
         shared_error=stored.get("shared_error"),
         train_variance=stored.get("train_variance"),
+        test_variance=stored.get("test_variance"),
         mean_square=stored.get("mean_square"),
         start=stored.get("start"),
         origin=stored.get("origin"),

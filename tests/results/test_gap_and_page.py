@@ -58,6 +58,14 @@ def test_independent_rows_raise_no_alarm(tests):
             assert not result.gap().is_contradicted
 
 
+def test_one_wild_test_point_raises_no_alarm():
+    train, (x, y) = sides(tests=300)
+    y[0] += 100
+    result = lesutil.leave_one_out(torch.nn.Linear(3, 1), train, (x, y), l2=0.1, loss="squared", method="newton")
+    gap = result.gap()
+    assert gap.observed > gap.high and not gap.is_contradicted
+
+
 def test_no_change_is_not_called_stable(page):
     with pytest.warns(lesutil.UnsafeEstimateWarning, match="No loss changed"):
         result = lesutil.rerun(DummyRegressor(strategy="constant", constant=0), *sides())
