@@ -1,5 +1,5 @@
 from . import bounds as bounds
-from .algorithms.loop import Loop as Loop
+from .algorithms.loop.loop import Loop as Loop
 from .base.errors import InputError as InputError
 from .base.errors import UnsafeEstimateWarning as UnsafeEstimateWarning
 from .estimators.last_layer.leave_one_out import leave_one_out as leave_one_out

@@ -1,49 +1,54 @@
-"""The first layer of reruns: an algorithm turns a change to the data, and a seed, into outputs.
+"""An algorithm turns a change to the data, and a seed, into outputs.
 
 It knows nothing of caches, workers or statistics. This module does without torch, as a worker may.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
+
+from lesutil.algorithms.change import WHOLE, Change
 from lesutil.base.errors import InputError, raise_if_out_of_memory
 
-Outputs = tuple[
-    Any, Any
-]  # of one run, as arrays: at the training rows that its change asks for, and at every test point
-KEPT_SHARE = 0.9  # of the rows, in a random subset
 
+class Outputs(NamedTuple):
+    """What the model of one run gives."""
 
-class Change(NamedTuple):
-    """The rows that a run lacks: none, one, a group, or a random tenth."""
-
-    removed: tuple[int, ...] = ()
-    is_subset: bool = False
-    group: str | None = None  # its name, for messages
-
-    @property
-    def asked(self) -> list[int] | None:
-        """The training rows at which the run gives its outputs. None is all of them."""
-        return list(self.removed) if self.removed and not self.is_subset else None
-
-    def __str__(self) -> str:
-        if self.group is not None:
-            return f"without the group {self.group}"
-        if self.is_subset:
-            return "on a random subset of the rows"
-        return f"without training row {self.removed[0]}" if self.removed else "on all the rows"
-
-
-WHOLE = Change()
+    train: np.ndarray  # at the training rows that the run asks for
+    test: np.ndarray  # at every test point
 
 
 class Run(NamedTuple):
     change: Change
     seed: int
+    # A run on a random subset is compared with its fellows. Any other is compared with its seed's run on all the rows.
+    is_subset: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.change == WHOLE and not self.is_subset
+
+    @property
+    def asked_rows(self) -> list[int] | None:
+        """The training rows at which the run gives its outputs. None is all of them."""
+        return None if self.is_whole or self.is_subset else self.change.rows
+
+    @property
+    def name(self) -> str:
+        """Under which it is counted and cached."""
+        return f"{self.seed} {'subset' if self.is_subset else 'change'} {self.change.digest}"
 
     def __str__(self) -> str:
-        return f"run {self.change} (seed {self.seed})"
+        return f"run {self.change.description} (seed {self.seed})"
+
+
+class Reference(NamedTuple):
+    """The first run: on all the rows, as the user would make it. Every other run is held against it."""
+
+    outputs: Outputs
+    doubts: Sequence[str] = ()  # what it shows to be wrong with the training
 
 
 class Algorithm:
@@ -51,16 +56,31 @@ class Algorithm:
 
     trained: str  # in words
     gives_probabilities: bool | None = False  # in place of logits. None leaves it to be seen from the first run
+    removes_at_random = False  # whether a removal draws from the seed, even if the run on all the rows does not
+    wraps_the_data = False  # whether `run` trains on something else than `reference` does, which must be shown alike
     if_noisy = ""  # advice for when a pair of runs is mostly noise
-    if_seedless = "make no difference"
+    if_seedless = "make no difference"  # follows "seeds"
 
     def run(self, run: Run) -> Outputs:
-        """From a fresh start, whatever ran before. The global generators are its own while it runs."""
+        """Train from a fresh start, whatever ran before. The global generators are its own while it runs."""
         raise NotImplementedError
 
     def key(self) -> object:
         """All that the runs depend on, apart from the examples. None keeps them out of the cache."""
         raise NotImplementedError
+
+    def reference(self, seed: int) -> Reference:
+        """Make the first run, and look at what it shows."""
+        return Reference(self.run(Run(WHOLE, seed)))
+
+    def unwrapped(self, seed: int) -> Outputs:
+        """Make the reference run again, if the algorithm `wraps_the_data`."""
+        raise NotImplementedError
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether it still needs to watch a run in this process, before any goes to a worker."""
+        return False
 
     def width(self, *, one_seed: bool) -> int:
         """How many runs `run_together` takes at most: of one seed, or of several."""
@@ -81,28 +101,30 @@ class Algorithm:
         """The first weights, if every run has the same."""
         return None
 
-    def doubts(self, whole: Outputs) -> list[str]:
-        """What the run on all the rows shows to be wrong with the training."""
-        return []
-
-    def require_fresh_starts(self) -> None:
-        """Called when two runs with one seed differ. Refuses if that is because the second built on the first."""
-
     def advice(self, run: Run, error: Exception) -> str:
         """What to do about a run that failed so."""
         return ""
 
 
+class Refusal(InputError):
+    """lesutil's own objection to an algorithm. It says all, so it is not passed off as the failure of a run."""
+
+
 @contextmanager
-def naming(runs: Sequence[Run], algorithm: Algorithm) -> Iterator[None]:
-    """A failure inside names its run. A ValueError becomes an InputError, which is one. Others keep their type."""
+def naming(runs: Sequence[Run], algorithm: Algorithm | None = None) -> Iterator[None]:
+    """Add the run to a failure inside. A ValueError becomes an InputError, which is one. Others keep their type."""
     try:
         yield
+    except Refusal:
+        raise
     except Exception as error:
-        which = f"The {runs[-1]}" + f", or one of the {len(runs) - 1} beside it," * (len(runs) > 1)
+        which = f"The {runs[-1]}"
+        if len(runs) > 1:
+            which += f", or one of the {len(runs) - 1} beside it,"
+        advice = algorithm.advice(runs[-1], error) if algorithm else ""
         if not isinstance(error, ValueError):
-            error.add_note(f"{which} failed. {algorithm.advice(runs[-1], error)}".strip())
+            error.add_note(f"{which} failed. {advice}".strip())
             raise
         raise_if_out_of_memory(error)
         cause = str(error).strip().removesuffix(".")
-        raise InputError(f"{which} failed: {cause}. {algorithm.advice(runs[-1], error)}".strip()) from error
+        raise InputError(f"{which} failed: {cause}. {advice}".strip()) from error

@@ -10,8 +10,12 @@ from torch import Tensor, nn
 
 from lesutil.algorithms import scikit
 from lesutil.algorithms.algorithm import Algorithm
-from lesutil.algorithms.functions import FunctionRuns, takes
-from lesutil.algorithms.loop import Loop, LoopRuns, dataset_of
+from lesutil.algorithms.functions import FunctionRuns
+from lesutil.algorithms.loop.loop import Loop
+from lesutil.algorithms.loop.opening import open_loop
+from lesutil.algorithms.own_code import takes
+from lesutil.algorithms.scikit_settings import WRITE_A_FUNCTION
+from lesutil.algorithms.surroundings import Surroundings
 from lesutil.algorithms.torch_runs import TorchRuns
 from lesutil.base.errors import InputError
 from lesutil.inputs.as_given import read_as_given
@@ -23,6 +27,21 @@ from lesutil.training.recipe import Training
 _BY_CLASS_NUMBER = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss, nn.BCEWithLogitsLoss)
 
 
+class LossArguments(NamedTuple):
+    """As the caller gave them."""
+
+    loss: Any = None
+    eval_loss: Any = None
+    loss_bound: Any = None
+
+    def for_shape(self, shape: torch.Size) -> Losses:
+        return Losses.of(shape, self.loss, self.eval_loss, self.loss_bound, RERUN_LOSS_NAMES)
+
+    def for_any_shape(self) -> Losses:
+        """What can be checked before a run has shown the outputs' shape."""
+        return self.for_shape(torch.Size([2]))
+
+
 class Prepared(NamedTuple):
     algorithm: Algorithm
     data: Data
@@ -32,53 +51,55 @@ class Prepared(NamedTuple):
     drops_classes: bool = False  # whether a run that lacks a class gives no outputs for it
 
 
-def prepared(algorithm: Any, train: Any, test: Any, losses: tuple[Any, Any, Any], options: dict[str, Any]) -> Prepared:
-    """`losses` are `loss`, `eval_loss` and `loss_bound`. The options are those of `prepare`."""
-    if isinstance(algorithm, Training):
-        loss = algorithm.recipe.loss if losses[0] is None else losses[0]
-        named = {"loss": loss, "eval_loss": losses[1], "loss_bound": losses[2], "loss_names": RERUN_LOSS_NAMES}
-        return of_training(algorithm, prepare(algorithm.model, train, test, dtype=None, **named, **options))
+def prepared(
+    algorithm: Any, train: Any, test: Any, losses: LossArguments, seed: int, surroundings: Surroundings, **options: Any
+) -> Prepared:
+    """Check and read the arguments. `seed` is the reference run's, and the options are those of `prepare`."""
     _require_an_algorithm(algorithm)
-
-    default = "squared" if scikit.says_it_regresses(algorithm) else "cross_entropy"
-
-    def losses_for(shape: torch.Size) -> Losses:
-        return Losses.of(shape, default if losses[0] is None else losses[0], *losses[1:], RERUN_LOSS_NAMES)
-
-    loss = losses_for(torch.Size([2])).loss  # what can be checked before the outputs' shape is known
+    if losses.loss is None:
+        losses = losses._replace(loss=_usual_loss(algorithm))
+    if isinstance(algorithm, Training):
+        return _of_training(algorithm, train, test, losses, options)
     if hasattr(algorithm, "get_params"):
-        return _of_estimator(algorithm, train, test, loss, losses_for, options)
+        return _of_estimator(algorithm, train, test, losses, options)
+
+    loss = losses.for_any_shape().loss
+    has_classes = not loss.is_regression and loss.kind != "custom"
     runs: Algorithm
     if isinstance(algorithm, Loop):
-        dataset_of(train)
-        data = Sources.open(train, test, may_augment=True, **options).read_data()
-        runs = LoopRuns(algorithm, train, data, None if options["device"] == "auto" else data.device)
+        runs, data = open_loop(algorithm, train, test, seed, surroundings, has_classes=has_classes, **options)
     else:
-        data, *sides, _ = read_as_given(train, test, **options)
-        runs = FunctionRuns(algorithm, sides[0], sides[1], data, None if options["device"] == "auto" else data.device)
-    has_classes = not loss.is_regression and loss.kind != "custom" and data.train.labels.ndim == 1
-    classes = data.train.labels if has_classes and (data.train.labels.double() % 1 == 0).all() else None
-    return Prepared(runs, data, lambda shape: data.with_losses(losses_for(shape)), loss.kind, classes)
+        given = read_as_given(train, test, **options)
+        data = given.data
+        runs = FunctionRuns(algorithm, given.train, given.test, data, None if options["device"] == "auto" else data.device)
+    labels = data.train.labels
+    are_class_numbers = has_classes and labels.ndim == 1 and bool((labels.double() % 1 == 0).all())
+
+    def setup(shape: torch.Size) -> Setup:
+        return data.with_losses(losses.for_shape(shape))
+
+    return Prepared(runs, data, setup, loss.kind, labels if are_class_numbers else None)
 
 
-def of_training(training: Training, setup: Setup, share: float = 1.0) -> Prepared:
+def _usual_loss(algorithm: Any) -> Any:
+    if isinstance(algorithm, Training):
+        return algorithm.recipe.loss
+    return "squared" if scikit.says_it_regresses(algorithm) else "cross_entropy"
+
+
+def _of_training(training: Training, train: Any, test: Any, losses: LossArguments, options: dict[str, Any]) -> Prepared:
+    setup = prepare(training.model, train, test, dtype=None, loss_names=RERUN_LOSS_NAMES, **losses._asdict(), **options)
     classes = setup.classes.train if setup.classes else None
-    return Prepared(TorchRuns(training, setup, share), setup, lambda shape: setup, setup.loss.kind, classes)
+    return Prepared(TorchRuns(training, setup), setup, lambda shape: setup, setup.loss.kind, classes)
 
 
-def _of_estimator(
-    estimator: Any,
-    train: Any,
-    test: Any,
-    loss: Loss,
-    losses_for: Callable[[torch.Size], Losses],
-    options: dict[str, Any],
-) -> Prepared:
-    scikit.prediction_method(estimator, loss.kind)
+def _of_estimator(estimator: Any, train: Any, test: Any, losses: LossArguments, options: dict[str, Any]) -> Prepared:
+    loss, measured, _ = losses.for_any_shape()
+    scikit.prediction_method(estimator, loss.kind)  # refuses a loss that it cannot serve, before anything is read
     is_classifier = not loss.is_regression and scikit.is_classifier(estimator)
     data, first, second, classes = read_as_given(train, test, any_classes=is_classifier, **options)
     if first.is_several:
-        raise InputError(f"An estimator takes one table of inputs, and no weights. {scikit.WRITE_A_FUNCTION}")
+        raise InputError(f"An estimator takes one table of inputs, and no weights. {WRITE_A_FUNCTION}")
     parts = (first.inputs, first.given_labels, second.inputs)
     x, y, tests = (part.numpy(force=True) if isinstance(part, Tensor) else part for part in parts)
 
@@ -88,10 +109,10 @@ def _of_estimator(
         return replace(used, function=partial(_with_labels, used.function, torch.tensor(classes)))
 
     def setup(shape: torch.Size) -> Setup:
-        found = losses_for(shape)
+        found = losses.for_shape(shape)
         return data.with_losses(found._replace(loss=as_given(found.loss), measured=as_given(found.measured)))
 
-    counts_errors = losses_for(loss.shape).measured.kind == "zero_one"
+    counts_errors = measured.kind == "zero_one"
     runs = scikit.ScikitRuns(estimator, x, y, tests, loss.kind, classes, counts_errors=counts_errors)
     return Prepared(runs, data, setup, loss.kind, data.train.labels if is_classifier else None, drops_classes=True)
 
@@ -108,9 +129,9 @@ def _require_an_algorithm(algorithm: Any) -> None:
     if isinstance(algorithm, type):
         raise InputError(f"algorithm is the class {algorithm.__name__}. Give an instance: {algorithm.__name__}().")
     if hasattr(algorithm, "get_params"):
-        if not any(hasattr(algorithm, name) for name in ("predict", "predict_proba", "decision_function")):
+        if not scikit.methods_of(algorithm):
             raise InputError(f"This {type(algorithm).__name__} predicts nothing. End a Pipeline with a model.")
-    elif not isinstance(algorithm, Loop) and not takes(algorithm, None, None, None, None):
+    elif not isinstance(algorithm, Loop | Training) and not takes(algorithm, None, None, None, None):
         raise InputError(
             "algorithm must be a scikit-learn estimator, a lesutil.Training, a function fit(inputs, labels, keep, "
             f"seed), or lesutil.Loop(fit) for a fit(dataset, seed). This {type(algorithm).__name__} is none of these."

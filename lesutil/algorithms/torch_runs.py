@@ -9,14 +9,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from lesutil.algorithms.algorithm import KEPT_SHARE, WHOLE, Algorithm, Change, Outputs, Run
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Reference, Run
+from lesutil.algorithms.change import WHOLE, Change
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.device import block_size, cache_bytes, require_memory
 from lesutil.base.errors import FAILURES, InputError, blame, raise_if_out_of_memory
 from lesutil.base.seeds import reseed
 from lesutil.inputs.copying import copy_to_train, has_gradient_hooks, private_copy
+from lesutil.inputs.objective import Loss
 from lesutil.inputs.rows import Inputs
-from lesutil.inputs.setup import Setup
+from lesutil.inputs.setup import Setup, measuring
 from lesutil.training.chain import as_chain
 from lesutil.training.course import Course, epoch_order
 from lesutil.training.layers import MaskedBatchNorm, has_batch_norm, in_train_mode, staying_in_eval_mode
@@ -29,22 +31,22 @@ _TRIAL_STEPS = 3
 
 
 class TorchRuns(Algorithm):
-    """`share` is how much of a row's term is left out. Less than all of it shows whether training responds smoothly."""
+    """lesutil runs the loop itself, so a row's weight multiplies its term in the loss."""
 
-    def __init__(self, training: Training, setup: Setup, share: float = 1.0) -> None:
+    def __init__(self, training: Training, setup: Setup) -> None:
         network, recipe = setup.network, training.recipe
-        self.trained, self._network, self._share = network.describe_trainable(), network, share
+        self.trained, self._network = network.describe_trainable(), network
         self._model = copy_to_train(training.model).to(setup.device).to(network.dtype)
         frozen = staying_in_eval_mode(self._model)
-        self._key = setup.cache.key(self._model, frozen, recipe, share)
+        self._key = setup.cache.key(self._model, frozen, recipe)
         weights = sum(weight.numel() for weight in self._model.parameters())
         batch = min(recipe.batch_size, len(setup.train))
         bytes_a_run = 4 * network.dtype.itemsize * weights + network.bytes_a_row * batch
         held = network.dtype.itemsize * (setup.train.inputs.numel + setup.test.inputs.numel) + 3 * bytes_a_run
         require_memory(held, setup.device, "Training with every example at hand", "Use fewer, or smaller batches.")
         loss, self._test = recipe.make_loss(network.output_shape), setup.test.inputs
-        targets = setup.train.targets(loss)
-        targets = targets.to(network.dtype) if targets.is_floating_point() else targets
+        self._labels = setup.train.labels
+        targets = self._targets(loss, self._labels)
         widens = network.dtype == torch.float64 and next(training.model.parameters()).dtype != torch.float64
         inputs = setup.train.inputs.map(network.prepared)
         course = Course(inputs, targets, loss, recipe, 0, widens, in_eval_mode=frozen)
@@ -79,9 +81,14 @@ class TorchRuns(Algorithm):
             "side_by_side": self.width(one_seed=True),
         }
 
-    def doubts(self, whole: Outputs) -> list[str]:
+    @measuring()
+    def reference(self, seed: int) -> Reference:
+        outputs = self.run(Run(WHOLE, seed))
+        return Reference(outputs, self._doubts(outputs))
+
+    def _doubts(self, whole: Outputs) -> list[str]:
         course, found = self._course, []
-        first, last = self._network.outputs(course.inputs), torch.as_tensor(whole[0]).to(course.targets.device)
+        first, last = self._network.outputs(course.inputs), torch.as_tensor(whole.train).to(course.targets.device)
         before, after = (float(course.loss(part.double(), course.targets).mean()) for part in (first, last))
         largest = max(1.0, *(float(part.abs().max()) for part in (first, course.targets)))
         if after > 100 * before > 0 or last.abs().max() > 1e6 * largest:
@@ -107,16 +114,24 @@ class TorchRuns(Algorithm):
             return runs
         return [run for _, run in sorted(zip(self._first_steps(runs), runs, strict=True))]
 
+    @measuring()
     def run(self, run: Run) -> Outputs:
-        start, course = self._start([run]) if run.change != WHOLE else State(self._model), self._with_seed(run.seed)
-        return self._outputs(advance(start, course, course.length, self._shares(run.change)).model, run.change)
+        start = State(self._model) if run.is_whole else self._start([run])
+        course = self._with_seed(run.seed)
+        if run.change.labels:
+            course = replace(course, targets=self._targets(course.loss, run.change.relabelled(self._labels)))
+        trained = advance(start, course, course.length, self._weights(run.change))
+        return self._outputs(trained.model, run)
 
+    @measuring()
     def run_together(self, runs: Sequence[Run]) -> list[Outputs]:
-        seeds, shares = [run.seed for run in runs], torch.stack([self._shares(run.change) for run in runs])
+        if any(run.change.labels for run in runs):  # a stack shares its labels
+            return [self.run(run) for run in runs]
+        seeds, shares = [run.seed for run in runs], torch.stack([self._weights(run.change) for run in runs])
         one_seed, course = len(set(seeds)) == 1, self._with_seed(seeds[0])
         start = self._start(runs) if one_seed else State(self._model)
         stack = train_side_by_side(start, course, seeds, shares, course.length, self._ways[one_seed][0])
-        return [self._outputs(model, run.change) for model, run in zip(stack.models(), runs, strict=True)]
+        return [self._outputs(model, run) for model, run in zip(stack.models(), runs, strict=True)]
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_trunk": None}
@@ -128,8 +143,11 @@ class TorchRuns(Algorithm):
         """For runs of one seed: until which step each is the run on all the rows."""
         course = self._with_seed(runs[0].seed)
         drawn = course.first_steps().tolist()
-        steps = (min((drawn[row] for row in run.change.removed), default=course.length) for run in runs)
-        return [0 if run.change.is_subset else min(step, course.length) for run, step in zip(runs, steps, strict=True)]
+
+        def first_step(change: Change) -> int:
+            return min([course.length, *(drawn[row] for row in change.rows)]) if change.scale == 1 else 0
+
+        return [first_step(run.change) for run in runs]
 
     def _start(self, runs: Sequence[Run]) -> State:
         """The steps that these runs of one seed share, which are made once."""
@@ -140,19 +158,21 @@ class TorchRuns(Algorithm):
         self._trunk = seed, trunk
         return trunk
 
-    def _shares(self, change: Change) -> Tensor:
-        """A subset's rows count for more, so that the loss weighs as much against the penalty."""
-        shares = torch.full((len(self._course.inputs),), 1 / KEPT_SHARE if change.is_subset else 1, dtype=torch.float64)
-        shares.numpy()[list(change.removed)] = 1 - self._share
-        return shares
+    def _weights(self, change: Change) -> Tensor:
+        return torch.from_numpy(change.row_weights(len(self._labels)))
 
-    def _outputs(self, model: nn.Module, change: Change) -> Outputs:
-        network, rows = copy.copy(self._network), None if change.asked is None else torch.tensor(change.asked)
+    def _targets(self, loss: Loss, labels: Tensor) -> Tensor:
+        targets = loss.targets(labels, "train").to(self._network.device)
+        return targets.to(self._network.dtype) if targets.is_floating_point() else targets
+
+    def _outputs(self, model: nn.Module, run: Run) -> Outputs:
+        rows = None if run.asked_rows is None else torch.tensor(run.asked_rows)
+        network = copy.copy(self._network)
         network.model = model
         if model.training:
             model.eval()
         own, test = network.outputs(self._course.inputs, rows), network.outputs(self._test)
-        return own.cpu().numpy(), test.cpu().numpy()
+        return Outputs(own.cpu().numpy(), test.cpu().numpy())
 
     def _matching_way(self, one_seed: bool) -> list[ByHand | None]:
         """By the model's own gradients, or by `vmap`. A way must first match the plain loop for a few steps."""
@@ -167,7 +187,7 @@ class TorchRuns(Algorithm):
             course = replace(course, recipe=replace(course.recipe, optimizer="sgd"))
         start, end, seeds = State(model), min(_TRIAL_STEPS, course.length), [0 if one_seed else 1, 0]
         row = int(epoch_order(len(course.inputs), 0, 0)[0])
-        shares = torch.stack([self._shares(WHOLE), self._shares(Change((row,)))])
+        shares = torch.stack([self._weights(WHOLE), self._weights(Change.of_row(row))])
         plain = advance(start, course, end, shares[1]).model.state_dict()
         for way in (*filter(None, [own and ByHand(own, -1), chain]), *[None] * self._may_map):
             try:

@@ -1,84 +1,78 @@
 """From the bank's outputs to losses, and to their changes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lesutil.algorithms.algorithm import Outputs, Run
-from lesutil.bank.bank import Bank
+from lesutil.bank.bank import Bank, Made
+from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
 from lesutil.inputs.labels import count_right
 from lesutil.inputs.setup import Setup
 
-_NUMBERS_AT_ONCE = 4e6
+_NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
+_SEEDS_AT_ONCE = 256  # at least. The bank holds a run on all the rows for each seed that it is asked for
 
 
 class Losses(NamedTuple):
-    """Of the runs that were made in time, in the order asked."""
+    """Of one run, or with a first axis for several."""
 
-    places: Tensor  # among those asked for
-    own: Tensor  # the mean change at the removed rows
-    held_out: Tensor  # their mean loss in the run without them
-    test: Tensor  # runs x test points: the changes
+    train: Tensor
+    test: Tensor
 
 
-def gives_probabilities(bank: Bank, kind: str) -> bool:
-    """Logits are never all from 0 to 1, with a sum near 1 in every row. Probabilities may have been rounded."""
-    if (said := bank.algorithm.gives_probabilities) is not None:
-        return said
-    outputs = np.concatenate(bank.first)
-    are_shares = outputs.ndim == 2 and outputs.shape[1] > 1 and outputs.min() >= 0
-    return kind in ("cross_entropy", "binary") and are_shares and np.allclose(outputs.sum(1), 1, atol=0.05)
+class Changes(NamedTuple):
+    """A line for each run that was made in time, in the order asked: the losses on all the rows, less the run's."""
 
-
-def as_logits(outputs: np.ndarray, are_probabilities: bool, kind: str) -> Tensor:
-    given = torch.tensor(outputs, dtype=torch.float64)
-    if are_probabilities:
-        given = given.masked_fill(given == 0, torch.finfo(torch.float64).eps).log()  # as scikit-learn's log_loss
-        given = given.diff() if kind == "binary" else given
-    return given[:, None] if given.ndim == 1 else given
+    places: Tensor  # among the runs that were asked for
+    own: Tensor  # the mean change at the changed rows
+    held_out: Tensor  # those rows' mean loss in the run
+    test: Tensor  # runs x test points
 
 
 class Scoring:
-    def __init__(self, bank: Bank, setup: Setup) -> None:
-        self.bank, self.setup = bank, setup
-        self.are_probabilities = gives_probabilities(bank, setup.loss.kind)
-        self.met_a_zero = self.seeds_differ = False
+    """`setup_for` gives the setup from the shape of an example's logits, which the reference run shows."""
+
+    def __init__(self, bank: Bank, setup_for: Callable[[torch.Size], Setup], loss_kind: str, labels: Tensor) -> None:
+        self.bank, reference = bank, bank.sentinels.reference
+        self._kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
+        self.setup = setup = setup_for(self._kind.as_logits(reference.test).shape[1:])
+        self.met_a_zero = False  # whether a loss was as large as the smallest probability allows
+        self.seeds_differ = False  # whether the runs on all the rows do
         self.rounding = 0.0  # the root mean square change in a test loss, from running side by side
-        self._targets = [setup.measured.targets(side.labels, side.name) for side in (setup.train, setup.test)]
-        self._fits: dict[int, dict[str, float]] = {}
-        self._at_once = max(10, int(_NUMBERS_AT_ONCE / sum(part.size for part in bank.first)))
-        self._plain = self._losses(bank.first[1], 1)
-        self.largest_loss = float(self._plain.abs().max())
-        self._note_fit(bank.seed, bank.first)
+        self._train_targets = setup.measured.targets(setup.train.labels, "train")
+        self._test_targets = setup.measured.targets(setup.test.labels, "test")
+        self._fits: dict[int, dict[str, float]] = {}  # by seed
+        self._runs_at_once = max(10, int(_NUMBERS_AT_ONCE / (reference.train.size + reference.test.size)))
+        self._reference_losses = self._note_fit(bank.seed, reference).test
+        self.largest_loss = float(self._reference_losses.abs().max())
 
-    def removals(self, runs: Sequence[Run], until: float = math.inf) -> Losses:
-        """The losses on all the rows, less those in these runs."""
+    def changes(self, runs: Sequence[Run], deadline: float = math.inf) -> Changes:
+        """Compare each of these runs with the run on all the rows that has its seed."""
         places = {run: place for place, run in enumerate(runs)}
-        found = torch.empty(len(runs), 2 + len(self.setup.test), dtype=torch.float64)
+        own, held_out = torch.empty(2, len(runs), dtype=torch.float64)
+        test = torch.empty(len(runs), len(self.setup.test), dtype=torch.float64)
         is_done = torch.zeros(len(runs), dtype=torch.bool)
-        for some, outputs, wholes in self._batches(runs, until):
-            distinct = {id(whole): (run.seed, whole) for run, whole in zip(some, wholes, strict=True)}
-            scored = {key: self._whole_losses(*each) for key, each in distinct.items()}
-            rows = [list(run.change.removed) for run in some]
-            before = np.array([scored[id(whole)][0][own].mean() for whole, own in zip(wholes, rows, strict=True)])
-            after = self._losses(np.concatenate([own for own, _ in outputs]), 0, np.concatenate(rows))
-            held_out = torch.segment_reduce(after, "mean", lengths=torch.tensor([*map(len, rows)]))
-            test = torch.stack([scored[id(whole)][1] for whole in wholes]) - self._of_many(outputs, 1)
-            where = torch.tensor([places[run] for run in some])
-            found[where], is_done[where] = torch.column_stack([torch.tensor(before) - held_out, held_out, test]), True
-        found = found if is_done.all() else found[is_done]
-        return Losses(is_done.nonzero()[:, 0], found[:, 0], found[:, 1], found[:, 2:])
+        for batch in self._batches(runs, deadline):
+            where = torch.tensor([places[made.run] for made in batch])
+            own[where], held_out[where], test[where] = self._changes_in(batch)
+            is_done[where] = True
+        done = is_done.nonzero()[:, 0]
+        return Changes(done, own[done], held_out[done], test if is_done.all() else test[done])
 
-    def subsets(self, runs: Sequence[Run], until: float) -> dict[Run, tuple[Tensor, Tensor]]:
+    def subsets(self, runs: Sequence[Run], deadline: float) -> dict[Run, Losses]:
         """Each run's loss at every training row and test point."""
-        found: dict[Run, tuple[Tensor, Tensor]] = {}
-        for some, outputs, _ in self._batches(runs, until):
-            found |= zip(some, zip(self._of_many(outputs, 0), self._of_many(outputs, 1), strict=True), strict=True)
+        found = {}
+        for batch in self._batches(runs, deadline):
+            train = self._losses(np.stack([made.outputs.train for made in batch]), self._train_targets, stacked=True)
+            test = self._losses(np.stack([made.outputs.test for made in batch]), self._test_targets, stacked=True)
+            for place, made in enumerate(batch):
+                found[made.run] = Losses(train[place], test[place])
         return found
 
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
@@ -86,43 +80,59 @@ class Scoring:
         each = [self._fits[seed] for seed in sorted(seeds or self._fits) if seed in self._fits]
         return {name: math.fsum(facts[name] for facts in each) / len(each) for name in each[0]}
 
-    def _batches(self, runs: Sequence[Run], until: float) -> Iterator[Any]:
-        """The bank holds a whole run for each seed that it is asked for, so it is asked for few at a time."""
-        changes = [place for place, run in enumerate(runs) if not place or run.seed != runs[place - 1].seed]
-        starts = changes[:: max(self._at_once, 256)]
+    def _batches(self, runs: Sequence[Run], deadline: float) -> Iterator[list[Made]]:
+        new_seeds = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
+        starts = new_seeds[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
-            made = self.bank.get(runs[start:end], until)
-            while batch := list(islice(made, self._at_once)):
-                yield zip(*batch, strict=True)
+            made = self.bank.get(runs[start:end], deadline)
+            while batch := list(islice(made, self._runs_at_once)):
+                yield batch
 
-    def _whole_losses(self, seed: int, whole: Outputs) -> tuple[np.ndarray, Tensor]:
-        own, test = self._note_fit(seed, whole)
-        if seed != self.bank.seed:
-            self.seeds_differ |= self.bank.differs(whole)
-        elif self.bank.repeats:
-            self.rounding = max(self.rounding, float((test - self._plain).square().mean().sqrt()))
-        return own.numpy(), test
+    def _changes_in(self, batch: Sequence[Made]) -> tuple[Tensor, Tensor, Tensor]:
+        distinct = {id(made.whole): made for made in batch}  # many runs share one run on all the rows
+        scored = {key: self._whole_losses(made) for key, made in distinct.items()}
+        wholes = [scored[id(made.whole)] for made in batch]
+        rows = [made.run.change.rows for made in batch]
 
-    def _note_fit(self, seed: int, whole: Outputs) -> tuple[Tensor, Tensor]:
-        setup, logits = self.setup, [self._logits(part) for part in whole]
-        own, test = map(setup.measured.checked, logits, self._targets)
-        if seed not in self._fits:
-            facts = self._fits[seed] = {}
-            for name, outputs, losses in zip(("train", "test"), logits, (own, test), strict=True):
-                facts[f"{name}_loss"] = float(losses.mean())
-                if setup.classes is not None and not setup.loss.is_regression:
-                    right = count_right(outputs.reshape(len(losses), -1), getattr(setup.classes, name))
-                    facts[f"{name}_accuracy"] = right / len(losses)
-            facts["train_variance"] = float(own.var(correction=0))
-        return own, test
+        own_before = [whole.train.numpy()[own].mean() for whole, own in zip(wholes, rows, strict=True)]
+        own_outputs = np.concatenate([made.outputs.train for made in batch])
+        own_losses = self._losses(own_outputs, self._train_targets[np.concatenate(rows)])
+        held_out = torch.segment_reduce(own_losses, "mean", lengths=torch.tensor([len(own) for own in rows]))
 
-    def _of_many(self, outputs: Sequence[Outputs], side: int) -> Tensor:
-        logits = self._logits(np.concatenate([each[side] for each in outputs]))
-        return self.setup.measured.checked(logits.unflatten(0, (len(outputs), -1)), self._targets[side])
+        test_before = torch.stack([whole.test for whole in wholes])
+        test_after = self._losses(np.stack([made.outputs.test for made in batch]), self._test_targets, stacked=True)
+        return torch.tensor(own_before) - held_out, held_out, test_before - test_after
 
-    def _losses(self, outputs: np.ndarray, side: int, rows: Any = slice(None)) -> Tensor:
-        return self.setup.measured.checked(self._logits(outputs), self._targets[side][rows])
+    def _whole_losses(self, made: Made) -> Losses:
+        assert made.whole is not None
+        losses, sentinels = self._note_fit(made.run.seed, made.whole), self.bank.sentinels
+        if made.run.seed != self.bank.seed:
+            self.seeds_differ |= sentinels.differs(made.whole)
+        elif sentinels.repeats:
+            self.rounding = max(self.rounding, float((losses.test - self._reference_losses).square().mean().sqrt()))
+        return losses
 
-    def _logits(self, outputs: np.ndarray) -> Tensor:
-        self.met_a_zero |= self.are_probabilities and not outputs.all()
-        return as_logits(outputs, self.are_probabilities, self.setup.loss.kind)
+    def _note_fit(self, seed: int, whole: Outputs) -> Losses:
+        losses = Losses(self._losses(whole.train, self._train_targets), self._losses(whole.test, self._test_targets))
+        if seed in self._fits:
+            return losses
+        facts = self._fits[seed] = {}
+        classes = None if self.setup.loss.is_regression else self.setup.classes
+        for side, outputs, each in zip(Losses._fields, whole, losses, strict=True):
+            facts[f"{side}_loss"] = float(each.mean())
+            if classes is not None:
+                logits = self._kind.as_logits(outputs).reshape(len(each), -1)
+                facts[f"{side}_accuracy"] = count_right(logits, getattr(classes, side)) / len(each)
+        facts["train_variance"] = float(losses.train.var(correction=0))
+        return losses
+
+    def _losses(self, outputs: np.ndarray, targets: Tensor, *, stacked: bool = False) -> Tensor:
+        """`stacked` outputs have a first axis for the runs."""
+        if stacked:
+            logits = self._kind.as_logits(np.concatenate(outputs)).unflatten(0, (len(outputs), -1))
+        else:
+            logits = self._kind.as_logits(outputs)
+        losses = self.setup.measured.checked(logits, targets)
+        if self._kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
+            self.met_a_zero |= float(losses.max()) > -0.999 * math.log(SMALLEST_PROBABILITY)
+        return losses

@@ -4,6 +4,9 @@ An edit that the fingerprint cannot see starts a new *generation* in the same fi
 """
 
 import json
+import math
+import uuid
+from collections.abc import Iterable
 import sqlite3
 import time
 import warnings
@@ -41,9 +44,20 @@ class Store:
             if self._path is not None and self._file is None:
                 self._open(self._path)
 
-    def in_every_generation(self, name: str) -> dict[str, Kept]:
+    def in_every_generation(self, name: str) -> dict[str, Kept | None]:
+        """By generation, the newest first. None stands for an entry that is damaged."""
         found = self._ask("SELECT generation, header, data, sum FROM runs WHERE name = ? ORDER BY rowid DESC", name)
-        return {generation: kept for generation, *row in found if (kept := self._decoded(name, *row))}
+        return {generation: self._decoded(name, *row) for generation, *row in found}
+
+    def begin_generation(self, name: str, kept: Kept, known: int) -> bool:
+        """Begin one with this entry, unless another process has added to the `known` ones that have it."""
+        self.use(uuid.uuid4().hex)
+        insert = "INSERT INTO runs SELECT ?, ?, ?, ?, ? WHERE (SELECT COUNT(*) FROM runs WHERE name = ?) <= ?"
+        return self._change(insert, [(*self._row(name, kept), name, known)]) != 0
+
+    def discard_generation(self) -> None:
+        self._waiting.clear()
+        self._change("DELETE FROM runs WHERE generation = ?", [(self.generation,)])
 
     def use(self, generation: str) -> None:
         self.generation = generation
@@ -60,22 +74,15 @@ class Store:
     def put(self, name: str, kept: Kept) -> None:
         if self._file is None:
             return
-        header = json.dumps([[(part.dtype.str, part.shape) for part in kept.outputs], kept.note, kept.seconds])
-        data = b"".join(part.tobytes() for part in kept.outputs)
-        self._waiting[name] = name, self.generation, header, data, _checksum(name, header, data)
+        self._waiting[name] = self._row(name, kept)
         self._cache.count_as_reused((self._path, self.generation, name), 0)
         if time.perf_counter() - self._written_at > _PATIENCE:
             self.flush()
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, {}
-        if self._file is not None and waiting:
-            try:
-                with self._file:
-                    self._file.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", waiting.values())
-                self._names |= waiting.keys()
-            except sqlite3.Error as error:
-                self._failed(error)
+        if waiting and self._change("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", waiting.values()):
+            self._names |= waiting.keys()
         self._written_at = time.perf_counter()
 
     def close(self) -> None:
@@ -99,13 +106,30 @@ class Store:
             self._failed(error)
             return []
 
+    def _change(self, statement: str, rows: Iterable[tuple[Any, ...]]) -> int | None:
+        """How many rows were changed. None if the file cannot be written."""
+        if self._file is None:
+            return None
+        try:
+            with self._file:
+                return self._file.executemany(statement, rows).rowcount
+        except sqlite3.Error as error:
+            self._failed(error)
+            return None
+
+    def _row(self, name: str, kept: Kept) -> tuple[Any, ...]:
+        header = json.dumps([[(part.dtype.str, part.shape) for part in kept.outputs], kept.note, kept.seconds])
+        data = b"".join(part.tobytes() for part in kept.outputs)
+        return name, self.generation, header, data, _checksum(name, header, data)
+
     def _decoded(self, name: str, header: str, data: bytes, checksum: int) -> Kept | None:
         if not isinstance(header, str) or not isinstance(data, bytes) or checksum != _checksum(name, header, data):
             self._warn(f"The cache file {self._path} is damaged, so some runs are made again.")
             return None
-        (own, test), note, seconds = json.loads(header)
-        first = np.frombuffer(data, own[0], int(np.prod(own[1]))).reshape(own[1])
-        return Kept((first, np.frombuffer(data, test[0], offset=first.nbytes).reshape(test[1])), note, seconds)
+        ((train_type, train_shape), (test_type, test_shape)), note, seconds = json.loads(header)
+        train = np.frombuffer(data, train_type, math.prod(train_shape)).reshape(train_shape)
+        test = np.frombuffer(data, test_type, offset=train.nbytes).reshape(test_shape)
+        return Kept(Outputs(train, test), note, seconds)
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, OSError | sqlite3.OperationalError):  # as on a full or a read-only disk

@@ -1,109 +1,144 @@
-"""Where runs are made: here, or on joblib's workers, each of which must first repeat the run on all the rows.
+"""Where runs are made: here, or on joblib's workers, each of which must first repeat the reference run.
 
 This module does without torch, as a worker may.
 """
 
 import os
-import sys
 import threading
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, contextmanager
-from itertools import takewhile
+from contextlib import contextmanager
+from itertools import count, takewhile
 from pickle import PicklingError
 from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Run, naming
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Refusal, Run
+from lesutil.algorithms.surroundings import Surroundings
+from lesutil.bank.making import distance, make
+from lesutil.bank.schedule import Job
+from lesutil.bank.sentinels import STATE_OUTLIVES_ITS_RUN, Sentinels
 from lesutil.base.errors import InputError
-from lesutil.base.seeds import keeping_randomness
 
-Job = Sequence[Run]  # one run, or several that go side by side
-_VERDICTS: dict[str, bool] = {}  # in a worker: for each call, whether its sentinel matched
-_RESTARTS = [0]  # joblib keeps its workers until the arguments of their initializer change
+_OTHER_THREADS = 100  # times the rounding that float64 outputs are allowed, where a worker has fewer threads
+_OBJECTIONS: dict[str, str] = {}  # in a worker: for each call, why its sentinel failed. Empty if it passed
+_POOLS = count(1)
 
 
-class Sentinel(NamedTuple):
-    """The run that removes nothing, and what it must give."""
+class _Task(NamedTuple):
+    """All that a worker needs, apart from the job."""
 
-    run: Run
-    outputs: np.ndarray  # at the test points
+    call: str
+    algorithm: Algorithm
+    surroundings: Surroundings
+    sentinel: Run
+    expected: np.ndarray  # the sentinel's outputs at the test points
     tolerance: float
 
-    def is_met(self, outputs: np.ndarray) -> bool:
-        return outputs.shape == self.outputs.shape and distance(outputs, self.outputs) <= self.tolerance
 
-
-def distance(some: np.ndarray, others: np.ndarray) -> float:
-    return float(np.abs(np.subtract(some, others, dtype=float)).max())
-
-
-def make(algorithm: Algorithm, job: Job) -> list[Outputs]:
-    with keeping_randomness(), naming(job, algorithm):
-        return algorithm.run_together(job) if len(job) > 1 else [algorithm.run(job[0])]
+class _Unfit(Exception):
+    """A worker failed its sentinel, for this reason."""
 
 
 class Workers:
-    def __init__(self, algorithm: Algorithm, n_jobs: int | None, sentinel: Sentinel) -> None:
-        self._algorithm, self._n_jobs, self._sentinel = algorithm, n_jobs, sentinel
-        self._call, self._has_restarted = uuid.uuid4().hex, False
+    _pool_number = 0  # joblib keeps its workers from call to call, until the arguments of their initializer change
 
-    def map(self, jobs: Sequence[Job], until: float, at_least: int) -> Iterator[tuple[Job, list[Outputs]]]:
-        """In order. After the first `at_least`, no job begins once `time.perf_counter` has passed `until`."""
+    def __init__(self, algorithm: Algorithm, surroundings: Surroundings, sentinels: Sentinels, n_jobs: int | None):
+        self._algorithm, self._surroundings, self._sentinels = algorithm, surroundings, sentinels
+        self._n_jobs = n_jobs
+        self._call = uuid.uuid4().hex
+        self._were_used = self._were_replaced = False
+
+    def map(self, jobs: Sequence[Job], deadline: float, at_least: int) -> Iterator[tuple[Job, list[Outputs]]]:
+        """Yield the jobs in order, with their outputs. After the first `at_least`, none begins past the deadline."""
         done = 0
 
         def waiting() -> Iterator[Job]:
-            places = takewhile(lambda place: place < at_least or time.perf_counter() < until, range(done, len(jobs)))
-            return (jobs[place] for place in places)
+            places = range(done, len(jobs))
+            in_time = takewhile(lambda place: place < at_least or time.perf_counter() < deadline, places)
+            return (jobs[place] for place in in_time)
 
-        while len(jobs) > 1 and joblib.effective_n_jobs(self._n_jobs) > 1:
-            task, settings = joblib.delayed(_make_elsewhere), _settings()
-            tasks = (task(self._algorithm, job, settings, self._call, self._sentinel) for job in waiting())
-            with _quietly_closed(self._pool()(tasks)) as results:
-                try:
-                    for result in results:
-                        if isinstance(result, Exception):  # returned, so that the jobs before it are not lost
-                            raise result
-                        if result is None:
-                            break
-                        yield jobs[done], result
-                        done += 1
-                    else:
-                        return
-                except PicklingError as error:
-                    raise InputError(
-                        "The algorithm cannot be pickled, so no worker can run it. Use n_jobs=1."
-                    ) from error
-                except BrokenExecutor as error:
-                    raise InputError(
-                        f"A worker died in the {jobs[done][-1]}, or in one of the next few: a crash, or too little "
-                        "memory. n_jobs=1 will show which."
-                    ) from error
-            self._distrust()
-        for job in waiting():
-            yield job, make(self._algorithm, job)
+        while (job := next(waiting(), None)) is not None:
+            if len(jobs) == 1 or self._algorithm.is_on_trial or joblib.effective_n_jobs(self._n_jobs) == 1:
+                yield job, make(self._algorithm, self._surroundings, job)
+                done += 1
+                continue
+            try:
+                for outputs in self._elsewhere(waiting()):
+                    yield jobs[done], outputs
+                    done += 1
+                return
+            except _Unfit as objection:
+                self._distrust(str(objection))
+            except BrokenExecutor as error:
+                raise InputError(
+                    f"A worker died in the {jobs[done][-1]}, or in one of the next few: a crash, or too little "
+                    "memory. n_jobs=1 will show which."
+                ) from error
+
+    def check_that_they_repeat(self) -> None:
+        """After the last removal: refuse if a worker's sentinel, which passed at first, now fails."""
+        if not self._were_used or not self._sentinels.repeats or self._n_jobs == 1:
+            return
+        task = self._task()
+        try:
+            results = list(self._elsewhere([[task.sentinel]] * 2))
+        except _Unfit:  # a worker that has made no run
+            return
+        if any(distance(outputs.test, task.expected) > task.tolerance for (outputs,) in results):
+            raise Refusal(STATE_OUTLIVES_ITS_RUN)
+
+    def _task(self) -> _Task:
+        sentinels, expected = self._sentinels, self._sentinels.reference.test
+        tolerance = sentinels.tolerance * (_OTHER_THREADS if expected.dtype == np.float64 else 1)
+        return _Task(self._call, self._algorithm, self._surroundings, sentinels.run, expected, tolerance)
+
+    def _elsewhere(self, jobs: Iterable[Job]) -> Iterator[list[Outputs]]:
+        task = self._task()
+        results = self._pool()(joblib.delayed(_make_in_a_worker)(task, job) for job in jobs)
+        try:
+            for result in results:
+                if isinstance(result, Exception):  # it was returned, so that the jobs before it are not lost
+                    raise result
+                self._were_used = True
+                yield result
+        except PicklingError as error:
+            raise InputError("The algorithm cannot be pickled, so no worker can run it. Use n_jobs=1.") from error
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # joblib would tell of the tasks that it cancels
+                results.close()
 
     def _pool(self) -> joblib.Parallel:
-        initial = {"initializer": _end_with, "initargs": (os.getpid(), _RESTARTS[0])}
-        return joblib.Parallel(self._n_jobs, return_as="generator", **initial)
+        backend, _ = joblib.parallel.get_active_backend()
+        return joblib.Parallel(
+            self._n_jobs,
+            backend=None if backend.supports_return_generator else "loky",  # each run is kept as soon as it is made
+            return_as="generator",
+            initializer=_end_with,
+            initargs=(os.getpid(), Workers._pool_number),
+        )
 
-    def _distrust(self) -> None:
-        """A worker that was kept from an earlier call may hold old code, so new ones get one try."""
-        _RESTARTS[0] += 1
+    def _distrust(self, objection: str) -> None:
+        """Try new workers once, since those of an earlier call may hold old code. After that, work here."""
         self._call = uuid.uuid4().hex
-        if self._has_restarted:
+        repeated = self._sentinels.repeats
+        if not self._were_replaced:
+            self._sentinels.check_that_it_repeats()
+        if repeated and not self._sentinels.repeats:  # the algorithm is at fault, and its noise is now allowed for
+            return
+        Workers._pool_number = next(_POOLS)
+        if self._were_replaced:
             self._n_jobs = 1
             warnings.warn(
-                "A worker does not repeat this process's run on all the rows, so the runs are made here. It may lack a "
-                "setting that was changed after import, or round otherwise with its share of the threads.",
+                f"A worker does not repeat this process's run on all the rows, so the runs are made here. {objection}",
                 stacklevel=2,
             )
-        self._has_restarted = True
+        self._were_replaced = True
 
 
 @contextmanager
@@ -117,44 +152,31 @@ def quiet_replacements() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _quietly_closed(results: Any) -> Iterator[Any]:
-    try:
-        yield results
-    finally:
-        with warnings.catch_warnings(action="ignore"):  # joblib would tell of the tasks that it cancels
-            results.close()
-
-
-def _settings() -> dict[str, Any]:
-    """What a new process or thread would lack."""
-    torch, sklearn = sys.modules["torch"], sys.modules.get("sklearn")
-    return {"dtype": str(torch.get_default_dtype()).removeprefix("torch."), "sklearn": sklearn and sklearn.get_config()}
-
-
-def _make_elsewhere(
-    algorithm: Algorithm, job: Job, settings: dict[str, Any], call: str, sentinel: Sentinel
-) -> list[Outputs] | Exception | None:
-    """None if this worker fails the sentinel."""
-    with keeping_randomness(), ExitStack() as modes:
-        if torch := sys.modules.get("torch"):
-            from lesutil.inputs.setup import measuring
-
-            modes.enter_context(measuring())
-            modes.callback(torch.set_default_dtype, torch.get_default_dtype())
-            torch.set_default_dtype(getattr(torch, settings["dtype"]))
-        if settings["sklearn"] and (sklearn := sys.modules.get("sklearn")):
-            modes.enter_context(sklearn.config_context(**settings["sklearn"]))
+def _make_in_a_worker(task: _Task, job: Job) -> list[Outputs] | Exception:
+    with task.surroundings.in_a_worker() as surroundings:
+        if task.call not in _OBJECTIONS:
+            _OBJECTIONS[task.call] = _objection(task, surroundings)
+        if _OBJECTIONS[task.call]:
+            return _Unfit(_OBJECTIONS[task.call])
         try:
-            if call not in _VERDICTS:
-                _VERDICTS[call] = False
-                _VERDICTS[call] = sentinel.is_met(make(algorithm, [sentinel.run])[0][1])
-            return make(algorithm, job) if _VERDICTS[call] else None
+            return make(task.algorithm, surroundings, job)
         except Exception as error:
-            return error if _VERDICTS[call] else None
+            return error
 
 
-def _end_with(parent: int, restarts: int) -> None:
+def _objection(task: _Task, surroundings: Surroundings) -> str:
+    """Make the sentinel, and say what is wrong with it."""
+    try:
+        (outputs,) = make(task.algorithm, surroundings, [task.sentinel])
+    except Exception as error:
+        advice = " Give the script's loader num_workers=0." if "daemonic" in str(error) else ""
+        return f"There it fails with {error!r}.{advice}"
+    if distance(outputs.test, task.expected) <= task.tolerance:
+        return ""
+    return "It may lack a setting that was changed after import, or round otherwise with its share of the threads."
+
+
+def _end_with(parent: int, pool_number: int) -> None:
     def watch() -> None:
         import psutil
 

@@ -44,6 +44,11 @@ def fingerprint(*values: object) -> str:
     return digest.hexdigest()
 
 
+def is_library(module: str) -> bool:
+    """Whether a module is Python's, a known library's or lesutil's, and so not the user's own."""
+    return module.partition(".")[0] == "lesutil" or bool(_release(module))
+
+
 class _Reader:
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, object]] = {}  # holds each object, so that its id is not used again

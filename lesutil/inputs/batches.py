@@ -22,8 +22,7 @@ _MOST_INPUTS = 4
 def split_batch(batch: Any, name: str, *, is_whole: bool = False) -> tuple[Inputs, Any]:
     """The arguments and the labels, both as they were given. `is_whole` says that this is all of `name`."""
     if isinstance(batch, Mapping):
-        if (key := next((key for key in ("labels", "label") if key in batch), None)) is None:
-            raise InputError(f"{name} has no key 'labels' or 'label', only {first_few(list(batch), 6)}.")
+        key = label_key_of(batch, name)
         return Inputs((), {other: batch[other] for other in batch if other != key}), batch[key]
     if not isinstance(batch, tuple | list) or len(batch) < 2:
         given = f"a {type(batch).__name__}" if is_whole else f"batches that are each a {type(batch).__name__}"
@@ -34,6 +33,13 @@ def split_batch(batch: Any, name: str, *, is_whole: bool = False) -> tuple[Input
     if len(inputs) == 1 and type(inputs[0]) in (tuple, list) and (not is_whole or _are_several(inputs[0], labels)):
         inputs = inputs[0]
     return Inputs(tuple(inputs)), labels
+
+
+def label_key_of(batch: Mapping[str, Any], name: str) -> str:
+    for key in ("labels", "label"):
+        if key in batch:
+            return key
+    raise InputError(f"{name} has no key 'labels' or 'label', only {first_few(list(batch), 6)}.")
 
 
 def _are_several(parts: Any, labels: Any) -> bool:

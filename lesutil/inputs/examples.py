@@ -98,7 +98,12 @@ def is_data_set(given: Any) -> bool:
     if isinstance(given, list):  # of examples, each with a single label; two of them would read as a pair
         last = given[0][-1] if given and isinstance(given[0], tuple) and given[0] else ()
         return bool(given) and (isinstance(given[0], Mapping) or (len(given) > 2 and count_rows(last) is None))
-    return isinstance(given, DataLoader | Dataset) or hasattr(given, "__getitems__")  # as Hugging Face's has
+    kind = type(given)
+    if isinstance(given, DataLoader | Dataset) or hasattr(kind, "__getitems__"):  # as Hugging Face's has
+        return True
+    # A DataLoader takes anything with a length and items. Pairs, mappings, arrays and tables are read otherwise.
+    is_other_form = isinstance(given, tuple | Mapping | str | bytes | range) or hasattr(given, "shape")
+    return hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not is_other_form
 
 
 def _is_sparse(part: Any) -> bool:

@@ -31,6 +31,13 @@ def read_loader(source: Any, name: str, *, may_augment: bool = False) -> tuple[I
     return _seeded(windows, name, may_augment), length
 
 
+def item_of(dataset: Any, row: Any) -> Any:
+    """One row of a map-style data set, which may only know how to give several."""
+    if getattr(type(dataset), "__getitem__", None) in (None, data.Dataset.__getitem__):
+        return dataset.__getitems__([row])[0]
+    return dataset[row]
+
+
 def _seeded(windows: Iterator[Window], name: str, may_augment: bool) -> Iterator[Window]:
     """So that a data set which augments its rows gives the same ones in every call."""
     with keeping_randomness():

@@ -1,0 +1,157 @@
+"""What a Dataset holds: a private copy of it, and its attributes that have an entry for each row."""
+
+import copy
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from numbers import Integral
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import data
+from torch.utils._pytree import tree_flatten
+
+from lesutil.base.errors import raise_if_out_of_memory
+from lesutil.base.seeds import undoing_draws
+from lesutil.inputs.examples import is_data_set
+from lesutil.inputs.loaders import item_of
+
+_DEEPEST = 4  # attributes within attributes
+_LONGEST_OPENED = 100  # entries of a container
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+
+
+class Copy(NamedTuple):
+    dataset: Any
+    generators: list[Any]  # the random generators that it holds
+
+
+def private_copy(dataset: Any) -> Copy:
+    """Copy a Dataset, so that a script may change it. Files, mapped arrays and what cannot be copied are shared."""
+    shared = {id(part): part for part in _parts(dataset) if isinstance(part, np.memmap)}
+    try:
+        copied = copy.deepcopy(dataset, copies := dict(shared))
+    except Exception as error:  # whatever an attribute's own __reduce__ raises
+        raise_if_out_of_memory(error)
+        for part in reversed(list(_parts(dataset))):  # innermost first, so that no more than need be is shared
+            if not _can_be_copied(part, shared):
+                shared[id(part)] = part
+        copied = copy.deepcopy(dataset, copies := dict(shared))
+    return Copy(copied, [part for part in copies.values() if isinstance(part, _GENERATORS)])
+
+
+@contextmanager
+def undoing_all_draws(generators: list[Any]) -> Iterator[None]:
+    """Afterwards these generators, and the global ones, are as they were."""
+    with undoing_draws(), ExitStack() as undo:
+        for generator in generators:
+            if isinstance(generator, random.Random):
+                undo.callback(generator.setstate, generator.getstate())
+            elif isinstance(generator, np.random.Generator):
+                undo.callback(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+            else:
+                undo.callback(generator.set_state, generator.get_state())
+        yield
+
+
+def holds_rows(value: Any, m: int) -> bool:
+    """Whether this attribute could tell a script about single rows."""
+    return holds_a_data_set(value) or any(_has_an_entry_a_row(part, m) for part in _parts(value))
+
+
+def rearranged(value: Any, order: np.ndarray, depth: int = 0) -> Any:
+    """A copy in which all that has an entry for each row has them in this order."""
+    if depth and _has_an_entry_a_row(value, len(order)):
+        return _in_order(value, order)
+    if depth > _DEEPEST or not holds_rows(value, len(order)):
+        return value
+    if isinstance(value, dict):
+        changed = copy.copy(value)
+        changed.update({key: rearranged(part, order, depth + 1) for key, part in value.items()})
+        return changed
+    if type(value) in (list, tuple):
+        return type(value)(rearranged(part, order, depth + 1) for part in value)
+    if depth and _is_a_data_set(value) and len(value) != len(order):  # its rows are numbered otherwise
+        return value
+    changed, attributes = copy.copy(value), _attributes(value)
+    picks_rows = any(_are_row_numbers(part, len(order)) for part in attributes.values())
+    for name, part in attributes.items():
+        if not (picks_rows and _is_a_data_set(part)):  # as a Subset's own Dataset
+            vars(changed)[name] = rearranged(part, order, depth + 1)
+    return changed
+
+
+def holds_a_data_set(value: Any) -> bool:
+    return any(_is_a_data_set(part) for part in _parts(value))
+
+
+def read_alike(one: Any, row: int, other: Any, other_row: int, generators: list[Any]) -> bool:
+    """Whether two Datasets give the same item at these rows, from the same random draws."""
+    leaves = []
+    for dataset, place in ((one, row), (other, other_row)):
+        with undoing_all_draws(generators):
+            leaves.append(tree_flatten(item_of(dataset, place))[0])
+    return len(leaves[0]) == len(leaves[1]) and all(map(_are_equal, *leaves))
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, Tensor) and isinstance(other, Tensor):
+        return one.shape == other.shape and bool(((one == other) | (one != one)).all())
+    return np.array_equal(np.asarray(one), np.asarray(other))
+
+
+def _is_a_data_set(value: Any) -> bool:
+    return is_data_set(value) and not isinstance(value, list) and not callable(value)
+
+
+def _has_an_entry_a_row(value: Any, m: int) -> bool:
+    if hasattr(value, "shape") and not _is_a_data_set(value):
+        return tuple(value.shape[:1]) == (m,)
+    return isinstance(value, list | tuple | range) and len(value) == m
+
+
+def _are_row_numbers(value: Any, m: int) -> bool:
+    if not _has_an_entry_a_row(value, m) or getattr(value, "ndim", 1) != 1:
+        return False
+    numbers = value.tolist() if hasattr(value, "tolist") else value
+    return all(isinstance(number, Integral) for number in numbers) and len(set(numbers)) == m
+
+
+def _in_order(entries: Any, order: np.ndarray) -> Any:
+    if hasattr(entries, "iloc"):
+        return entries.iloc[order].set_axis(entries.index)
+    if hasattr(entries, "shape"):
+        return entries[order]
+    picked = [entries[row] for row in order]
+    return tuple(picked) if isinstance(entries, tuple) else picked
+
+
+def _attributes(value: Any) -> Mapping[str, Any]:
+    is_code = callable(value) or isinstance(value, ModuleType)
+    return {} if is_code else getattr(value, "__dict__", {})
+
+
+def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
+    """A value and what it holds, outermost first. A long container is data, and is not opened."""
+    yield value
+    if depth > _DEEPEST or (hasattr(value, "shape") and not _is_a_data_set(value)):
+        return
+    if isinstance(value, dict | list | tuple):
+        inner = value.values() if isinstance(value, dict) else value
+        inner = inner if len(inner) <= _LONGEST_OPENED else ()
+    else:
+        inner = _attributes(value).values()
+    for part in inner:
+        yield from _parts(part, depth + 1)
+
+
+def _can_be_copied(part: Any, shared: dict[int, Any]) -> bool:
+    try:
+        copy.deepcopy(part, dict(shared))
+    except Exception as error:
+        raise_if_out_of_memory(error)
+        return False
+    return True

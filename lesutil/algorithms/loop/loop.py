@@ -1,0 +1,108 @@
+"""`Loop`, and its runs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import data
+
+from lesutil.algorithms.algorithm import Outputs, Run
+from lesutil.algorithms.change import WHOLE
+from lesutil.algorithms.loop.contents import private_copy
+from lesutil.algorithms.loop.reads import call_script
+from lesutil.algorithms.loop.served import serve
+from lesutil.algorithms.loop.stand_ins import Roles, StandIns
+from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes
+from lesutil.base.code_fingerprint import code_fingerprint
+from lesutil.base.errors import InputError
+from lesutil.base.seeds import derived_seed, keeping_randomness, reseed
+from lesutil.inputs.rows import Inputs, Rows
+from lesutil.inputs.setup import Data
+
+_BATCH = 256  # rows at which a model is asked at once
+
+
+@dataclass(frozen=True)
+class Loop:
+    """An algorithm for `rerun`: a training script that already exists.
+
+    Args:
+        fit: `fit(dataset, seed)` trains on a map-style Dataset, and returns a module or a function of inputs. torch,
+            NumPy and `random` have been seeded. The Dataset is a copy of your own, of full length. Wherever a removed
+            row would be read, a kept row is read. So the batches and every other random draw stay as they were.
+    """
+
+    fit: Callable[[data.Dataset, int], Any]
+
+    def __post_init__(self) -> None:
+        if not takes(self.fit, None, None):
+            raise InputError("Loop needs a function fit(dataset, seed), which returns the trained model.")
+
+
+class LoopRuns(OwnCode):
+    """The `first` run has been made already, since the examples are read as the script sets them up."""
+
+    removes_at_random = True
+    wraps_the_data = True
+
+    def __init__(self, loop: Loop, dataset: Any, first: FirstRun, read: Data, device: torch.device | None) -> None:
+        super().__init__(loop.fit, read, device)
+        self._dataset, self._train, self._test = dataset, read.train.inputs, read.test.inputs
+        self._first: FirstRun | None = first
+        self._roles: np.ndarray | None = None
+        self._knows_roles = False
+        if len(dataset) != len(self._train):
+            raise InputError("The DataLoader reads only some rows of its Dataset. Give Loop a Subset of it.")
+
+    def key(self) -> object:
+        return code_fingerprint(__name__), self.fit, self.label_names, self._roles
+
+    def first_run(self, seed: int) -> FirstRun:
+        first, self._first = self._first, None
+        assert first is not None, "the reference run is asked for once"
+        return first
+
+    def unwrapped(self, seed: int) -> Outputs:
+        return self.outputs_of(lambda: self.fit(private_copy(self._dataset).dataset, seed), Run(WHOLE, seed))
+
+    def train(self, run: Run) -> Any:
+        if run.change.labels:
+            raise InputError("A Loop cannot be given new labels. Change them in the Dataset")
+        if self._knows_roles:
+            return self._call_script(run)
+        predict = self._call_script(run, roles := Roles(len(self._dataset)))
+        self._roles, self._knows_roles = self._lasting(roles.by_row()), True
+        return predict
+
+    def outputs(self, predict: Predict, rows: list[int] | None) -> Outputs:
+        def on(batch: Inputs) -> Tensor:
+            is_lone = len(batch) == 1 and not batch.is_opaque  # asked twice, since a model may squeeze a single row
+            given = batch[torch.zeros(2).long()] if is_lone else batch
+            given = given.map(lambda part: moved_to(predict, part.to(self.device or part.device, copy=True)))
+            with torch.set_grad_enabled(not isinstance(predict, nn.Module)):
+                outputs = self.as_outputs(predict, predict(*given.args, **given.kwargs))
+            return outputs[:1] if is_lone else outputs
+
+        def at(side: Rows, chosen: list[int] | None) -> np.ndarray:
+            return side.apply(on, _BATCH, None if chosen is None else torch.tensor(chosen)).numpy()
+
+        return Outputs(at(self._train, rows), at(self._test, None))
+
+    def _call_script(self, run: Run, roles: Roles | None = None) -> Any:
+        m = len(self._dataset)
+        removed = np.flatnonzero(run.change.copies(m, at_most=1) == 0).tolist()
+        return call_script(self.fit, serve(self._dataset, StandIns(m, removed, run.seed, self._roles), roles), run.seed)
+
+    def _lasting(self, roles: np.ndarray | None) -> np.ndarray | None:
+        """These roles, if another seed gives the same. A split that the seed draws says nothing of other runs."""
+        if roles is None:
+            return None
+        seed, again = derived_seed(0, "rows that are read") % 2**30, Roles(len(self._dataset))
+        with keeping_randomness():
+            reseed(seed, self.device)
+            self._call_script(Run(WHOLE, seed), again)
+        other = again.by_row()
+        return roles if other is not None and np.array_equal(roles, other) else None

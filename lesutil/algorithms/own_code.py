@@ -1,0 +1,183 @@
+"""What a `fit` function and a `Loop` share: the caller's own code trains, and returns something to ask for outputs."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Reference, Refusal, Run
+from lesutil.algorithms.change import WHOLE
+from lesutil.algorithms.memos import State, find_memos, hiding, state_of
+from lesutil.base.errors import InputError
+from lesutil.base.seeds import keeping_randomness, reseed
+from lesutil.inputs.batches import as_tensor
+from lesutil.inputs.setup import Data
+
+Predict = Callable[..., Any]
+_ROUNDING = 0.05  # of the outputs' spread: half precision can round a row so, in another batch
+
+
+class FirstRun(NamedTuple):
+    """The model of the reference run, and the state that `fit` could reach before and after it."""
+
+    predict: Predict
+    state_before: State
+    state_after: State
+
+    @staticmethod
+    def of(fit: object, train: Callable[[], Any], seed: int, device: torch.device | None) -> "FirstRun":
+        before = state_of(fit)
+        predict = _trained(train, seed, device)
+        return FirstRun(predict, before, state_of(fit))
+
+
+class OwnCode(Algorithm):
+    """Each kind says how to `train`, and how to ask the result for `outputs`."""
+
+    gives_probabilities = None
+    if_seedless = "make no difference: fit is deterministic, or it ignores its seed"
+
+    def __init__(self, fit: Callable[..., Any], data: Data, device: torch.device | None) -> None:
+        self.trained = f"whatever {getattr(fit, '__name__', type(fit).__name__)} trains"
+        self.fit, self.device = fit, device
+        self.label_names = data.class_names if data.has_names else None
+        self._labels = data.train.labels
+        self._memos: State = {}
+        self._trial: tuple[FirstRun, Outputs] | None = None  # from the reference run until the next
+
+    def train(self, run: Run) -> Any:
+        raise NotImplementedError
+
+    def outputs(self, predict: Predict, rows: list[int] | None) -> Outputs:
+        """At these training rows, or all, and at the test points."""
+        raise NotImplementedError
+
+    def first_run(self, seed: int) -> FirstRun:
+        return FirstRun.of(self.fit, lambda: self.train(Run(WHOLE, seed)), seed, self.device)
+
+    def reference(self, seed: int) -> Reference:
+        first = self.first_run(seed)
+        outputs = self.outputs(first.predict, None)
+        self._trial = first, outputs
+        if self.label_names and outputs.train.shape[1:] == (len(self.label_names),):
+            _require_our_order(outputs.train.argmax(1), self._labels.numpy().ravel(), self.label_names)
+        return Reference(outputs, self._doubts_of_asking_again(first.predict, outputs))
+
+    @property
+    def is_on_trial(self) -> bool:
+        return self._trial is not None
+
+    def run(self, run: Run) -> Outputs:
+        outputs = self.outputs_of(lambda: self.train(run), run)
+        if self._trial is None:
+            return outputs
+        # This was the second run, which shows what `fit` keeps from one run to the next.
+        (first, first_outputs), self._trial = self._trial, None
+        self._require_untouched(first.predict, first_outputs)
+        self._memos = find_memos(first.state_before, first.state_after, state_of(self.fit))
+        return self.run(run) if self._memos else outputs
+
+    def outputs_of(self, train: Callable[[], Any], run: Run) -> Outputs:
+        with hiding(self.fit, self._memos):
+            return self.outputs(_trained(train, run.seed, self.device), run.asked_rows)
+
+    def label_as_given(self, label: Any) -> Any:
+        return self.label_names[label] if self.label_names else label
+
+    def as_outputs(self, predict: Predict, given: Any) -> Tensor:
+        """Copy what `predict` gave to the CPU, in a type that NumPy has. Named columns are put in our order."""
+        estimator = getattr(predict, "__self__", None)
+        theirs = [str(name) for name in getattr(given, "columns", getattr(estimator, "classes_", ()))]
+        ours = self.label_names or [str(number) for number in range(len(theirs))]
+        outputs = as_tensor(_logits_in(given), "fit's outputs").to("cpu", copy=True)
+        if theirs and sorted(theirs) == sorted(ours):
+            if outputs.shape[1:] == (len(ours),):
+                outputs = outputs[:, [theirs.index(name) for name in ours]]
+            elif theirs[0] != ours[0] and getattr(predict, "__name__", "") == "decision_function":
+                outputs = -outputs  # one score, which is for the second class
+        return outputs.float() if outputs.dtype == torch.bfloat16 else outputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trial": None}
+
+    def _doubts_of_asking_again(self, predict: Predict, first: Outputs) -> list[str]:
+        """Ask the first model again, at the test points and at only two of its training rows."""
+        modes = set()
+        with register_module_forward_pre_hook(lambda layer, _: modes.add(layer.training)):
+            again = self.outputs(predict, [0, 1])
+        allowed = _ROUNDING * first.train.std() + 1e-6 * np.abs(first.train).max()
+        is_random = not np.allclose(again.test, first.test, rtol=0, atol=allowed, equal_nan=True)
+        mixes_rows = not np.allclose(again.train, first.train[:2], rtol=0, atol=allowed, equal_nan=True)
+        if True in modes and (is_random or mixes_rows):
+            raise Refusal(
+                "The function that fit returns calls a network in train mode, whose outputs are random or depend on "
+                "the batch. Return the network itself, or call its eval() first."
+            )
+        if mixes_rows and not is_random:
+            return [
+                "The outputs at a row depend on the other rows that are asked with it. Take statistics in fit alone."
+            ]
+        return []
+
+    def _require_untouched(self, predict: Predict, first: Outputs) -> None:
+        with keeping_randomness():
+            now = self.outputs(predict, [0, 1]).test
+            if np.allclose(now, first.test) or not np.array_equal(now, self.outputs(predict, [0, 1]).test):
+                return  # it is as it was, or it never answers twice alike
+        raise Refusal(
+            "The second run changed the model that the first returned. So each run would build on the last. "
+            "Make the model inside fit, or train a copy.deepcopy of it."
+        )
+
+
+def moved_to(predict: Predict, part: Any) -> Any:
+    """Move a tensor to where a module's weights are, and to their type."""
+    weight = next(predict.parameters(), None) if isinstance(predict, nn.Module) else None
+    if weight is None or not isinstance(part, Tensor):
+        return part
+    return part.to(weight.device, weight.dtype if part.is_floating_point() else None)
+
+
+def takes(function: Any, /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _trained(train: Callable[[], Any], seed: int, device: torch.device | None) -> Predict:
+    reseed(seed, device)
+    predict = train()
+    if not callable(predict):
+        raise InputError(
+            f"fit must return a function from inputs to outputs, or a module, not a {type(predict).__name__}"
+        )
+    if isinstance(predict, nn.Module):
+        predict.eval()
+    return predict
+
+
+def _logits_in(given: Any) -> Any:
+    if isinstance(given, Mapping) and "logits" in given:
+        return given["logits"]
+    return getattr(given, "logits", given)
+
+
+def _require_our_order(chosen: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> None:
+    """Refuse outputs that follow another order: `fit` may number the names as sorted, or as they first appear."""
+    as_sorted = np.argsort(names)
+    as_they_appear = np.array(list(dict.fromkeys([*labels, *range(len(names))])))
+    is_right = chosen == labels
+    for order in (as_sorted, as_they_appear):
+        would_be_right = order[chosen] == labels
+        gained, lost = (would_be_right & ~is_right).sum(), (is_right & ~would_be_right).sum()
+        if gained - lost > max(2 * (gained + lost) ** 0.5, len(labels) / 5):  # beyond chance, and a fifth of the rows
+            raise Refusal(
+                f"fit's outputs are read in the order {list(names)}, but they match the training labels far better in "
+                f"the order {[names[place] for place in order]}. Give that as class_names."
+            )
