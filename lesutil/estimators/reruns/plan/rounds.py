@@ -1,0 +1,133 @@
+"""Rounds of folds. A round puts each row into one of ten folds, and trains once without each fold, with one seed.
+
+A row's value is the mean loss of the nine runs with it, less that of the one without. That is Feldman and Zhang's
+estimate (2020). Rounds are independent, and give the standard errors.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from lesutil.algorithms.algorithm import Refusal, Run
+from lesutil.algorithms.change import Change
+from lesutil.base.errors import raise_if_out_of_memory
+from lesutil.base.seeds import generator
+from lesutil.estimators.reruns.plan.sampler import Sampler, seed_for
+from lesutil.estimators.reruns.plan.tally import NUMBERS_AT_ONCE, TESTS, Pool, Tally
+
+FOLDS = 10
+KEPT_SHARE = 0.9  # of the rows, in each run
+_ROUNDS_AT_ONCE, _ROWS_AT_ONCE = 25, 4e5  # the second in the sum over those rounds
+
+
+def folds_of_round(number: int, m: int, classes: Tensor | None) -> Tensor:
+    """Each row's fold. Rows are drawn independently, or a row's value would depend on its fellows'."""
+    draws = generator(number, "subsets")
+    folds = torch.randint(FOLDS, (m,), generator=draws)
+    while classes is not None:  # a class that lies in one fold is drawn again, or a run would lack it
+        sizes = (classes * FOLDS + folds).bincount(minlength=(int(classes.max()) + 1) * FOLDS).view(-1, FOLDS)
+        is_in_one_fold = (sizes.amax(1) == sizes.sum(1)) & (sizes.sum(1) > 1)
+        lost = is_in_one_fold[classes]
+        if not lost.any():
+            break
+        folds[lost] = torch.randint(FOLDS, (int(lost.sum()),), generator=draws)
+    return folds
+
+
+def runs_of_round(folds: Tensor, seed: int) -> list[Run]:
+    """A subset's rows count for more, so that the loss weighs as much against a penalty."""
+    members = [(folds == fold).nonzero()[:, 0].tolist() for fold in range(FOLDS)]
+    changes = [Change.without(rows, "on a random subset of the rows", scale=1 / KEPT_SHARE) for rows in members]
+    return [Run(change, seed, is_subset=True) for change in changes]
+
+
+class Rounds:
+    """What the rounds so far say of these training rows, which are the units.
+
+    The rows of a fold share their values, so only the folds' are held. A unit's line is made when it is asked for.
+    """
+
+    def __init__(self, rows: Tensor) -> None:
+        self._rows = rows
+        self._folds: list[Tensor] = []  # for each round: each unit's fold
+        self._own: list[Tensor] = []  # units x 2: the held-out loss, and the change in the own loss
+        self._values: list[Tensor] = []  # folds x test points
+
+    def __len__(self) -> int:
+        return len(self._folds)
+
+    @property
+    def variances(self) -> Tensor:
+        """Of one round's value at each test point. Nearly all of it is noise."""
+        return torch.cat(self._values).square().mean(0)
+
+    @property
+    def own_changes(self) -> Tensor:
+        _, changes = torch.stack(self._own).mean(0).T
+        return changes
+
+    def add(self, folds: Tensor, train_losses: Tensor, test_losses: Tensor) -> None:
+        """Add a round, from its runs' losses at every training row and test point."""
+        held_out = train_losses[folds[self._rows], self._rows]
+        own_changes = (train_losses.mean(0)[self._rows] - held_out) / KEPT_SHARE
+        self._folds.append(folds[self._rows].to(torch.uint8))
+        self._own.append(torch.stack([held_out, own_changes], 1))
+        self._values.append((test_losses.mean(0) - test_losses) / KEPT_SHARE)
+
+    def tally(self, units: Tensor) -> Tally:
+        rounds, by_run = len(self), torch.cat(self._values)
+        runs = torch.stack([folds[units] for folds in self._folds], 1).long() + FOLDS * torch.arange(rounds)
+        lacks = by_run.new_zeros(len(units), len(by_run)).scatter_(1, runs, 1.0)  # units x runs
+        values = lacks @ by_run / rounds
+        squares = (lacks @ by_run.square() - rounds * values.square()).clamp_(min=0)
+
+        effects = by_run.mean(1)[runs]
+        sizes = (values.sign() @ by_run.T).gather(1, runs) / by_run.shape[1]
+        own = torch.stack([each[units] for each in self._own], 1)
+        singles = torch.cat([own, torch.stack([effects, sizes], 2)], 2)  # units x rounds x the first columns
+        return Tally(
+            units,
+            counts=torch.full((len(units),), float(rounds), dtype=torch.float64),
+            means=torch.cat([singles.mean(1), values], 1),
+            squares=torch.cat([rounds * singles.var(1, correction=0), squares], 1),
+        )
+
+    def tallies(self) -> Iterator[Tally]:
+        """Those of all the units, a block at a time."""
+        widest = max(FOLDS * len(self), TESTS.start + self._values[0].shape[1])
+        return map(self.tally, torch.arange(len(self._rows)).split(max(1, NUMBERS_AT_ONCE // widest)))
+
+    def pool(self) -> Pool:
+        squares, degrees = zip(*(tally.pool for tally in self.tallies()), strict=True)
+        return Pool(torch.stack(squares).sum(0), sum(degrees))
+
+
+def add_rounds(sampler: Sampler, rounds: Rounds, share: float, until_there_are: float = float("inf")) -> bool:
+    """Add as many as fit into this share of the budget. Returns False if there is none, or if a run failed.
+
+    A subset may fail where no single removal does, as when it loses a category.
+    """
+    setup = sampler.scoring.setup
+    m, classes = len(setup.train), setup.classes.train if setup.classes else None
+    end = int(min(until_there_are, len(rounds) + sampler.runs_left(share) // FOLDS))
+    at_once = max(1, min(_ROUNDS_AT_ONCE, int(_ROWS_AT_ONCE / m)))
+    while len(rounds) < end and sampler.budget.has_time(share):
+        numbers = range(len(rounds), min(end, len(rounds) + at_once))
+        folds = {number: folds_of_round(number, m, classes) for number in numbers}
+        runs = {number: runs_of_round(folds[number], seed_for("subsets", number)) for number in numbers}
+        try:
+            every_run = [run for number in numbers for run in runs[number]]
+            losses = sampler.scoring.subsets(every_run, sampler.budget.deadline(share))
+        except Refusal:
+            raise
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            sampler.bank.count_a_failure()
+            return False
+        for number in numbers:
+            if not all(run in losses for run in runs[number]):  # the time ran out
+                return len(rounds) > 0
+            made = [losses[run] for run in runs[number]]
+            rounds.add(folds[number], torch.stack([each.train for each in made]), torch.stack([each.test for each in made]))
+    return len(rounds) > 0

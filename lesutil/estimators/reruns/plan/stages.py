@@ -1,0 +1,72 @@
+"""The plan for `seeds="auto"`: which stage follows which. It never sees how a run is made.
+
+| Stage            | When                                                     | File       |
+|------------------|----------------------------------------------------------|------------|
+| first look       | always                                                   | probe.py   |
+| each unit once   | seeds make no difference. This ends the plan             | here       |
+| look at noise    | seeds matter                                             | probe.py   |
+| subsets          | a pair is mostly noise, and subsets save enough runs.    | subsets.py |
+|                  | This ends the plan, unless true removals disagree early  |            |
+| one round        | the budget cannot give every row a pair                  | tenths.py  |
+| pairs            | with whatever budget is left                             | pairs.py   |
+
+Without a limit of time, the runs follow from the inputs and the budget alone, so serial, parallel and resumed calls
+agree. Each seed is named for its purpose, and each stage goes through a fixed list, so a larger budget asks again for
+the runs of a smaller one. The bank counts the reference run and its last sentinel before any stage begins.
+"""
+
+from dataclasses import replace
+
+import torch
+
+from lesutil.estimators.reruns.plan import pairs, probe, subsets, tenths
+from lesutil.estimators.reruns.plan.findings import Findings
+from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, add_rounds
+from lesutil.estimators.reruns.plan.sampler import Pair, Sampler
+from lesutil.estimators.reruns.plan.tally import Removals
+from lesutil.results.facts import Randomness
+
+MOSTLY_NOISE = 0.5  # a pair's signal over its noise, below which subsets are tried
+
+
+def with_planned_seeds(sampler: Sampler) -> Findings:
+    if sampler.has_groups or sampler.runs_left() < probe.PROBE_RUNS + FOLDS:  # then no round can come to the rescue
+        sampler.warn_unless_it_covers(runs_a_unit=1, other_runs=probe.SPARE_RUNS)
+    found, randomness = probe.first_look(sampler)
+    if randomness is not Randomness.SEEDS_MATTER:
+        return _each_unit_once(sampler, found, randomness)
+
+    sampler.bank.bar.total = int(sampler.budget.runs)
+    found = probe.look_at_the_noise(sampler, found)
+    signal = found.tally().signal_over_noise()
+    if sampler.has_groups:
+        return replace(pairs.by_pairs(sampler, found), signal=signal)
+    return replace(_random_rows(sampler, found, is_mostly_noise=signal < MOSTLY_NOISE), signal=signal)
+
+
+def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -> Findings:
+    seed = sampler.bank.seed
+    found = found.where(found.seeds == seed)
+    sampler.warn_unless_it_covers(runs_a_unit=1, other_runs=-found.count)
+    others = sampler.remove(Pair(unit, seed) for unit in sampler.order[found.count :])
+    estimates = Removals.joined(found, others).tally().plain_estimates()
+    return Findings(
+        units=estimates.units, estimates_of=estimates.of, randomness=randomness, has_errors=False, seeds=[seed]
+    )
+
+
+def _random_rows(sampler: Sampler, found: Removals, *, is_mostly_noise: bool) -> Findings:
+    rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
+    if is_mostly_noise and subsets.are_worth_their_bias(sampler, found, rounds):
+        findings = subsets.by_subsets(sampler, found, rounds)
+        if findings is not None:
+            return findings
+
+    reaches_every_row = pairs.runs_to_reach_every_unit(sampler) <= min(sampler.runs_left(), sampler.runs_in_time())
+    has_a_round = not reaches_every_row and add_rounds(sampler, rounds, share=1, until_there_are=1)
+    if not reaches_every_row and not has_a_round:
+        sampler.warn_unless_it_covers(runs_a_unit=1 / pairs.SCREEN)
+    findings = pairs.by_pairs(sampler, found)
+    if has_a_round and len(findings.units) < sampler.count:
+        return tenths.with_every_row(findings, rounds, sampler.count)
+    return findings

@@ -1,0 +1,47 @@
+"""For a budget that cannot remove every row: one round of folds still gives each row a held-out loss.
+
+That is ten-fold cross-validation, which finds wrong labels well. Its values at the test points are nearly all noise.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lesutil.estimators.reruns.plan.findings import Findings
+from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds
+from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, OWN, SIZE, TESTS, Estimates
+from lesutil.results.facts import Design
+
+
+def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
+    """Add the units that the pairs did not reach. The constants still rest on the pairs alone."""
+    removed = pairs.removed
+    assert removed is not None and pairs.evidence is not None
+    errors = _errors(rounds)
+
+    def estimates_of(units: Tensor) -> Estimates:
+        tally = rounds.tally(units)
+        degrees, variances = torch.full_like(tally.counts, FOLDS - 1), torch.full_like(tally.counts, torch.nan)
+        folds = Estimates(units, tally.counts, tally.means, errors.expand_as(tally.means), degrees, variances)
+        return folds.overridden_by(removed)
+
+    return replace(
+        pairs,
+        units=torch.arange(count),
+        estimates_of=estimates_of,
+        design=Design.FOLDS,
+        evidence={name: each._replace(upper=[]) for name, each in pairs.evidence.items()},
+        shared_error=None,
+        drawn=removed,
+        subsets_own=rounds.own_changes,
+    )
+
+
+def _errors(rounds: Rounds) -> Tensor:
+    """One round cannot tell a row's noise from its effect, so the whole spread between folds is taken as noise."""
+    errors = torch.empty(TESTS.start + len(rounds.variances), dtype=torch.float64)
+    errors[TESTS] = rounds.variances.sqrt()
+    errors[[EFFECT, SIZE]] = errors[TESTS].mean()  # as if a row's values all erred together
+    errors[[HELD_OUT, OWN]] = rounds.own_changes.std()
+    return errors
