@@ -11,7 +11,7 @@ import torch
 import lesutil
 from benchmarks.calibration import problems
 from benchmarks.calibration.problems import Problem
-from lesutil.estimators.reruns import plan, tally
+from lesutil.estimators.reruns.plan import rounds, sampler
 
 Lines = list[dict[str, Any]]
 
@@ -74,8 +74,8 @@ def other_draws(trial: int) -> Iterator[None]:
         return lambda seed, purpose: draw(seed, f"{purpose}, trial {trial}")
 
     with (
-        patch.multiple(plan, derived_seed=salted(plan.derived_seed), generator=salted(plan.generator)),
-        patch.multiple(tally, generator=salted(tally.generator)),
+        patch.multiple(sampler, derived_seed=salted(sampler.derived_seed), generator=salted(sampler.generator)),
+        patch.multiple(rounds, generator=salted(rounds.generator)),
     ):
         yield
 

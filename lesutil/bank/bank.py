@@ -3,8 +3,9 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,9 +18,10 @@ from lesutil.bank.schedule import Job, schedule
 from lesutil.bank.sentinels import Sentinels
 from lesutil.bank.store import Kept, Store
 from lesutil.bank.workers import Workers, quiet_replacements
-from lesutil.base.progress import row_bar
+from lesutil.base.progress import forecast_runs, row_bar
 from lesutil.inputs.setup import Data
 
+_SLOW_SECONDS = 10
 _NARROWEST_IN_A_HURRY = 4  # runs in a stack, however little time is left
 
 
@@ -49,15 +51,29 @@ class Bank:
         self._asked = {self.sentinels.run.name}  # the names of the runs that count
         self._wholes: dict[str, Outputs] = {}  # runs on all the rows that are at hand, by name
         self._has_delivered = self._has_made_any = self._has_witness = False
+        self._forecast: Callable[[float], None] | None = None  # until it has been given
+        self.seconds_a_run = self.sentinels.seconds_a_run  # or the next job's time, if that is shorter
 
     @property
     def spent(self) -> int:
         """The runs that count against the budget. One that was cached counts too, so a resumed call plans alike."""
         return len(self._asked) + runs_for_checks(self.algorithm)
 
+    @property
+    def most_at_once(self) -> int:
+        return self._workers.count * self.algorithm.width(one_seed=True)
+
     @contextmanager
-    def open(self) -> Iterator[None]:
-        """Find the cached runs. If the block succeeds, end with the last sentinel."""
+    def open(self, fewest: int, most: int, seconds: float = math.inf) -> Iterator[None]:
+        """Find the cached runs. If the block succeeds, end with the last sentinel.
+
+        The block will ask for from `fewest` to `most` runs, within so many `seconds`. That is only for the forecast.
+        """
+        self.bar.total = fewest
+        sizes = {"at_once": self._workers.count, "width": self.algorithm.width(one_seed=True)}
+        self._forecast = partial(forecast_runs, fewest=fewest, most=most, limit=seconds, **sizes)
+        if self.seconds_a_run > _SLOW_SECONDS:  # else it waits for a second run, since the first is mostly imports
+            self._give_forecast()
         self._store = Store(self._data.cache, self._key())
         try:
             choose_generation(self._store, self.sentinels)
@@ -112,6 +128,11 @@ class Bank:
         finally:
             self._store.flush()
 
+    def _give_forecast(self) -> None:
+        forecast, self._forecast = self._forecast, None
+        if forecast is not None:
+            forecast(self.seconds_a_run)
+
     def _key(self) -> str | None:
         data = self._data
         identity = self.algorithm.key() if data.cache.folder else None
@@ -142,8 +163,12 @@ class Bank:
         started = time.perf_counter()
         for job, results in self._workers.map(jobs, deadline, at_least):
             self._has_made_any = True
+            seconds = time.perf_counter() - started
+            if self._forecast is not None:
+                self.seconds_a_run = min(self.seconds_a_run, seconds)
+                self._give_forecast()
             checked = [self._check(run, outputs) for run, outputs in zip(job, results, strict=True)]
-            yield from self._kept(job, checked, seconds=(time.perf_counter() - started) / len(job))
+            yield from self._kept(job, checked, seconds=seconds / len(job))
             started = time.perf_counter()
 
     def _jobs(self, runs: Sequence[Run], deadline: float) -> list[Job]:
@@ -152,7 +177,7 @@ class Bank:
             by_seed = groupby(runs, lambda run: run.seed)
             runs = [run for _, same in by_seed for run in algorithm.in_order(list(same))]
         else:  # the plan's order decides who is left out, and a stack must not run far past the deadline
-            runs_left = (deadline - time.perf_counter()) / self.sentinels.seconds_a_run
+            runs_left = (deadline - time.perf_counter()) / self.seconds_a_run
             width = min(width, max(_NARROWEST_IN_A_HURRY, int(2 * runs_left)))
         seeds = {run.seed for run in runs}
         return schedule(

@@ -43,6 +43,7 @@ class Scoring:
         self._kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
         self.setup = setup = setup_for(self._kind.as_logits(reference.test).shape[1:])
         self.met_a_zero = False  # whether a loss was as large as the smallest probability allows
+        self.saw_a_change = False  # in any test loss
         self.seeds_differ = False  # whether the runs on all the rows do
         self.rounding = 0.0  # the root mean square change in a test loss, from running side by side
         self._train_targets = setup.measured.targets(setup.train.labels, "train")
@@ -71,6 +72,7 @@ class Scoring:
         for batch in self._batches(runs, deadline):
             train = self._losses(np.stack([made.outputs.train for made in batch]), self._train_targets, stacked=True)
             test = self._losses(np.stack([made.outputs.test for made in batch]), self._test_targets, stacked=True)
+            self.saw_a_change |= bool((test != test[0]).any())
             for place, made in enumerate(batch):
                 found[made.run] = Losses(train[place], test[place])
         return found
@@ -101,6 +103,7 @@ class Scoring:
 
         test_before = torch.stack([whole.test for whole in wholes])
         test_after = self._losses(np.stack([made.outputs.test for made in batch]), self._test_targets, stacked=True)
+        self.saw_a_change |= not torch.equal(test_before, test_after)
         return torch.tensor(own_before) - held_out, held_out, test_before - test_after
 
     def _whole_losses(self, made: Made) -> Losses:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from itertools import count, takewhile
+from numbers import Integral
 from pickle import PicklingError
 from typing import Any, NamedTuple
 
@@ -45,6 +46,12 @@ class _Unfit(Exception):
     """A worker failed its sentinel, for this reason."""
 
 
+def checked_jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be a number of processes, or -1 for all cores, not {n_jobs!r}.")
+    return n_jobs
+
+
 class Workers:
     _pool_number = 0  # joblib keeps its workers from call to call, until the arguments of their initializer change
 
@@ -53,6 +60,10 @@ class Workers:
         self._n_jobs = n_jobs
         self._call = uuid.uuid4().hex
         self._were_used = self._were_replaced = False
+
+    @property
+    def count(self) -> int:
+        return joblib.effective_n_jobs(self._n_jobs)
 
     def map(self, jobs: Sequence[Job], deadline: float, at_least: int) -> Iterator[tuple[Job, list[Outputs]]]:
         """Yield the jobs in order, with their outputs. After the first `at_least`, none begins past the deadline."""
@@ -64,7 +75,7 @@ class Workers:
             return (jobs[place] for place in in_time)
 
         while (job := next(waiting(), None)) is not None:
-            if len(jobs) == 1 or self._algorithm.is_on_trial or joblib.effective_n_jobs(self._n_jobs) == 1:
+            if len(jobs) == 1 or self._algorithm.is_on_trial or self.count == 1:
                 yield job, make(self._algorithm, self._surroundings, job)
                 done += 1
                 continue

@@ -1,6 +1,7 @@
 """The measurements and figures of the chapter that holds the estimates against true refits."""
 
 import copy
+from functools import partial
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,8 @@ from lesutil.base.cache import Cache
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import finished_head as finished_head
 from lesutil.estimators.reruns.plan import Budget
-from lesutil.estimators.reruns.rerun import measure_reruns
+from lesutil.estimators.reruns.rerun import Request, measure_reruns
+from lesutil.algorithms.change import Change
 from lesutil.estimators.reruns.units import units_of
 from lesutil.inputs.setup import measuring, prepare
 from lesutil.models import plans
@@ -94,13 +96,12 @@ def describe(values: Tensor, trained: TrainedHead, rows: Tensor, *, at_minimiser
     return {"rows": len(rows), "M_beta": constants.M_beta, "B": constants.B, **named, "is_conclusive": at_minimiser}
 
 
-@measuring()
 def rerun_head(trained: TrainedHead, rows: Tensor, cache: Cache, share: float = 1.0) -> LeaveOneOut:
     """`lesutil.rerun` on a head's own training, in float64, with only this share of each row's weight removed."""
-    start, device = copy.deepcopy(trained.start).double(), trained.train[0].device
-    setup = prepare(start, trained.train, trained.test, rows=rows, device=device, cache=cache)
-    given = of_training(Training(start, trained.recipe), setup, share)
-    return measure_reruns(given, units_of(given), [trained.seed], Budget(), 1)
+    training = Training(copy.deepcopy(trained.start).double(), trained.recipe)
+    request = Request(seeds=[trained.seed], change_of_row=partial(Change.of_row, weight=1 - share))
+    device = trained.train[0].device
+    return measure_reruns(training, trained.train, trained.test, request, rows=rows, device=device, cache=cache)
 
 
 def error_figure(record: Record) -> Figure:

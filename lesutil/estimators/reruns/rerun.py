@@ -1,38 +1,52 @@
 """`rerun`: the whole algorithm, with and without each row."""
 
 import math
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor
 
-from lesutil.algorithms.kinds import Prepared, prepared
-from lesutil.bank.bank import Bank
-from lesutil.bank.scoring import Scoring, as_logits, gives_probabilities
-from lesutil.bank.workers import quiet_replacements
+from lesutil.algorithms.change import Change
+from lesutil.algorithms.kinds import LossArguments, prepared
+from lesutil.algorithms.surroundings import Surroundings
+from lesutil.bank.bank import Bank, runs_for_checks
+from lesutil.bank.scoring import Scoring
+from lesutil.bank.workers import checked_jobs
 from lesutil.base.device import require_memory
-from lesutil.base.errors import InputError, collecting_doubts
-from lesutil.base.progress import forecast_runs
-from lesutil.estimators.reruns.plan import FEWEST_RUNS, PROBE_RUNS, Budget, Findings, Plan
+from lesutil.base.errors import InputError, collecting_doubts, warn_of_doubt
+from lesutil.estimators.reruns.plan.budget import FEWEST_BY_DEFAULT, RUNS_A_UNIT, Budget
+from lesutil.estimators.reruns.plan.findings import Findings
+from lesutil.estimators.reruns.plan.given_seeds import with_given_seeds
+from lesutil.estimators.reruns.plan.probe import FEWEST_RUNS, SPARE_RUNS
+from lesutil.estimators.reruns.plan.sampler import Sampler
+from lesutil.estimators.reruns.plan.stages import with_planned_seeds
 from lesutil.estimators.reruns.result import result_from
-from lesutil.estimators.reruns.tally import TESTS
-from lesutil.estimators.reruns.units import Units, units_of
+from lesutil.estimators.reruns.units import units_of
 from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
 
 _MOST_SEEDS = 10**6
-_RUNS_A_ROW, _FEWEST_BY_DEFAULT = 5, 300
 
 
-@collecting_doubts()
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to measure, checked as far as it can be without the data."""
+
+    losses: LossArguments = LossArguments()
+    seeds: list[int] | None = None  # None leaves them to the plan
+    budget: Budget = Budget()
+    n_jobs: int | None = 1
+    groups: Any = None
+    change_of_row: Callable[[int], Change] = Change.of_row
+
+
 def rerun(
     algorithm: Any,
     train: Any,
@@ -85,50 +99,42 @@ def rerun(
         UnsafeEstimateWarning: if training diverges, two runs with one seed differ, or a row is the only one of its
             class; and with given seeds, if noise or rounding outweighs the values. The result keeps each.
     """
-    started, chosen = time.perf_counter(), _checked_seeds(seeds)
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise InputError(f"n_jobs must be a number of processes, or -1 for all cores, not {n_jobs!r}.")
+    chosen = _checked_seeds(seeds)
     fewest = FEWEST_RUNS if chosen is None else 2 * len(chosen) + 1
     budget = Budget(
-        math.inf if max_runs is None else checked_count(max_runs, "max_runs", fewest),
-        math.inf if max_seconds is None else checked_number(max_seconds, "max_seconds"),
-        started,
+        runs=math.inf if max_runs is None else checked_count(max_runs, "max_runs", fewest),
+        seconds=math.inf if max_seconds is None else checked_number(max_seconds, "max_seconds"),
     )
     if groups is not None and rows is not None:
         raise InputError("Give groups or rows, not both: with groups, every group is removed in turn.")
-    options: dict[str, Any] = {"rows": rows, "class_names": class_names, "device": device, "cache": cache}
+    losses = LossArguments(loss, eval_loss, loss_bound)
+    request = Request(losses=losses, seeds=chosen, budget=budget, n_jobs=checked_jobs(n_jobs), groups=groups)
+    return measure_reruns(algorithm, train, test, request, rows=rows, class_names=class_names, device=device, cache=cache)
+
+
+@collecting_doubts()
+def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **options: Any) -> Any:
+    """As `rerun`, for any change to a row. The options are `rows`, `class_names`, `device` and `cache`."""
+    surroundings, seed = Surroundings.current(), request.seeds[0] if request.seeds else 0
     with measuring():
-        given = prepared(algorithm, train, test, (loss, eval_loss, loss_bound), options)
-        return measure_reruns(given, units_of(given, groups, train), chosen, budget, n_jobs)
+        given = prepared(algorithm, train, test, request.losses, seed, surroundings, **options)
+        units = units_of(given, request.change_of_row, request.groups, train)
+        count, budget = len(units.changes), request.budget
+        if request.seeds is None and math.isinf(budget.runs):
+            budget = replace(budget, runs=max(RUNS_A_UNIT * count, FEWEST_BY_DEFAULT))
+        fewest, most = _range_of_runs(count, request.seeds, budget, runs_for_checks(given.algorithm))
+        if not budget.is_timed:
+            _require_memory_for(most, count, len(given.data.test))
 
-
-def measure_reruns(given: Prepared, units: Units, seeds: list[int] | None, budget: Budget, n_jobs: int | None) -> Any:
-    count, tests = len(units.changes), len(given.data.test)
-    if seeds is None and math.isinf(budget.runs):
-        budget = budget._replace(runs=max(_RUNS_A_ROW * count, _FEWEST_BY_DEFAULT))
-    fewest = int(min(budget.runs, count + PROBE_RUNS if seeds is None else (count + 1) * len(seeds) + 1))
-    most = int(budget.runs) if seeds is None else fewest
-    advice = "Give fewer test points, rows or seeds, or a smaller max_runs."
-    require_memory(
-        16 * tests * (most + min(count, most)), torch.device("cpu"), f"Holding {most:,} runs' losses", advice
-    )
-    bank = Bank(given.algorithm, given.data, seeds[0] if seeds else 0)
-    try:
-        bank.bar.total = fewest
-        shape = as_logits(bank.first[1], gives_probabilities(bank, given.loss_kind), given.loss_kind).shape[1:]
-        scoring = Scoring(bank, given.setup(shape))
-        bank.doubts += units.doubts
-        at_once = joblib.effective_n_jobs(n_jobs)
-        sizes = {"fewest": fewest, "most": most, "at_once": at_once, "width": given.algorithm.width(one_seed=True)}
-        bank.open(n_jobs, partial(forecast_runs, limit=budget.seconds, **sizes))
-        plan = Plan(scoring, units.changes, budget)
-        with quiet_replacements():
-            findings = plan.automatically() if seeds is None else plan.with_seeds(seeds)
-    finally:
-        bank.close()
-    for doubt in (*findings.doubts, *_doubts(scoring, findings)):
-        bank.doubt(doubt)
-    return result_from(scoring, findings, units)
+        bank = Bank(given.algorithm, surroundings, given.data, seed, request.n_jobs)
+        scoring = Scoring(bank, given.setup, given.loss_kind, given.data.train.labels)
+        sampler = Sampler(scoring, units.changes, budget, has_groups=units.groups is not None)
+        if budget.is_timed:
+            _require_memory_for(int(min(most, sampler.runs_in_time())), count, len(given.data.test))
+        with bank.open(fewest, most, budget.seconds):
+            findings = with_given_seeds(sampler, request.seeds) if request.seeds else with_planned_seeds(sampler)
+        _raise_doubts(scoring)
+        return result_from(scoring, findings, units)
 
 
 def _checked_seeds(seeds: Any) -> list[int] | None:
@@ -146,20 +152,29 @@ def _checked_seeds(seeds: Any) -> list[int] | None:
     return chosen
 
 
-def _doubts(scoring: Scoring, findings: Findings) -> list[str]:
-    found, setup = [], scoring.setup
-    if not findings.tally.means[:, TESTS].any():
-        found.append("No loss changed at all. The algorithm may ignore which rows it is told to keep.")
-    if scoring.met_a_zero and setup.measured.bound is None:
-        found.append(
-            "The estimator gives some classes a probability of 0, whose loss is infinite, and is taken as 36. "
+def _range_of_runs(units: int, seeds: list[int] | None, budget: Budget, checks: int) -> tuple[int, int]:
+    """The fewest runs that the call will make, and the most."""
+    if seeds is None:
+        return int(min(budget.runs, units + 1 + SPARE_RUNS + checks)), int(budget.runs)
+    runs = int(min(budget.runs, (units + 1) * len(seeds) + checks))
+    return runs, runs
+
+
+def _require_memory_for(runs: int, units: int, tests: int) -> None:
+    """A run's losses are held twice at times, and so are a measured unit's: as means, and as their errors."""
+    needed = 2 * 8 * tests * (runs + min(units, runs))
+    advice = "Give fewer test points, rows or seeds, or a smaller max_runs."
+    require_memory(needed, torch.device("cpu"), f"Holding {runs:,} runs' losses", advice)
+
+
+def _raise_doubts(scoring: Scoring) -> None:
+    if not scoring.saw_a_change:
+        warn_of_doubt(
+            "No loss changed at all. The algorithm may ignore which rows it is told to keep, or return a model that "
+            "an earlier run saved."
+        )
+    if scoring.met_a_zero and scoring.setup.measured.bound is None:
+        warn_of_doubt(
+            "The estimator gives some classes a probability of 0, or nearly, whose loss is taken as 36. "
             "Measure in a bounded loss: eval_loss='clipped'."
         )
-    outputs = np.concatenate(scoring.bank.first)
-    is_open = scoring.bank.algorithm.gives_probabilities is None and not scoring.are_probabilities
-    if is_open and setup.loss.kind == "binary" and outputs.min() >= 0 and outputs.max() <= 1:
-        found.append(
-            "Every output lies from 0 to 1, as probabilities do, but loss='binary' takes it as a logit. "
-            "Return probabilities as two columns, one for each class."
-        )
-    return found

@@ -1,46 +1,63 @@
 """From a plan's findings to the result that the caller gets."""
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lesutil.bank.scoring import Scoring
 from lesutil.estimators.core import facts_of, with_setup
-from lesutil.estimators.reruns.plan import MOSTLY_NOISE, Findings
-from lesutil.estimators.reruns.tally import EFFECT, HELD_OUT, OWN, TESTS
+from lesutil.estimators.reruns.plan.findings import Findings
+from lesutil.estimators.reruns.plan.stages import MOSTLY_NOISE
+from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Estimates
 from lesutil.estimators.reruns.units import Units
 from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.rows import Rows
 from lesutil.inputs.setup import glimpse
 from lesutil.results.contents import ByRow, Contents, Details
-from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Randomness, Reruns, Sample
+from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Reruns, Sample
 from lesutil.results.groups import LeaveGroupsOut
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.matrix import Matrix
+from lesutil.results.matrix import Block, Matrix, is_small
 from lesutil.results.names import Names
 
 _LARGELY_NOISE, _SOME_NOISE = 2, 20  # of a pair's signal over its noise, as mean squares
+_METHODS = {
+    Design.REMOVALS: "true reruns",
+    Design.SUBSETS: "random subsets, with true reruns of the leading rows",
+    Design.FOLDS: "ten folds, with true reruns of a few rows",
+}
+
+
+class _Gathered(NamedTuple):
+    """For each line of the result, all but its values and their errors."""
+
+    estimates: Estimates  # with only the columns before the test points
+    mean_squares: Tensor  # of the values
 
 
 def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     """A `LeaveOneOut`, or a `LeaveGroupsOut` if the units are groups."""
-    algorithm, tally = scoring.bank.algorithm, findings.tally
-    lines, places = units.lines(findings.units)
+    lines = units.lines_among(findings.units)
+    measured, tests = units.unit_of_line[lines], len(scoring.setup.test)
     is_uniform = scoring.setup.uniform_rows and units.groups is None
     setup = replace(scoring.setup, rows=units.rows[lines], uniform_rows=is_uniform)
-    fit = scoring.fit(findings.seeds)
+    algorithm, fit = scoring.bank.algorithm, scoring.fit(findings.seeds)
+    gathered = _gathered(_blocks(findings, measured, tests))
     details = Details(
         train_variance=fit.pop("train_variance"),
-        mean_square=tally.mean_square(),
+        mean_square=_mean_square(gathered, findings),
         evidence=findings.evidence,
         start=glimpse(algorithm.start()),
         shared_error=findings.shared_error,
     )
     facts = Facts(
         kind=Kind.RERUN,
-        method=findings.method,
+        method=_METHODS[findings.design],
         trained=algorithm.trained,
         reruns=_reruns(scoring, findings, units),
         fit=Fit(**fit),
@@ -48,27 +65,61 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
         **facts_of(setup),
     )
     contents = Contents(
-        matrix=Matrix.of(tally.means[places, TESTS]),
-        errors=None if findings.errors is None else Matrix.of(findings.errors[places, TESTS]),
+        matrix=_matrix(findings, measured, tests, lambda block: block.means),
+        errors=_matrix(findings, measured, tests, lambda block: block.errors) if findings.has_errors else None,
         rows=setup.rows,
         facts=facts,
-        known_by_row=_by_row(findings, places),
+        known_by_row=_by_row(gathered.estimates, findings),
         details=details,
         groups=None if units.groups is None else Names.of(units.groups, lines.tolist()),
-        doubts=tuple(scoring.bank.doubts),
     )
     if units.groups is not None:
         return LeaveGroupsOut(with_setup(contents, setup))
     return LeaveOneOut(with_setup(contents, setup), images=_images(setup.train.inputs))
 
 
+def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates]:
+    return map(findings.estimates_of, units.split(max(1, NUMBERS_AT_ONCE // tests)))
+
+
+def _matrix(findings: Findings, units: Tensor, tests: int, part: Callable[[Estimates], Tensor]) -> Matrix:
+    """Values from subsets are far more numbers than their runs gave. If they are many, each use makes them anew."""
+
+    def blocks() -> Iterator[Block]:
+        return (Block(part(block)[:, TESTS]) for block in _blocks(findings, units, tests))
+
+    matrix = Matrix((len(units), tests), blocks)
+    if findings.design is Design.REMOVALS or is_small(len(units), tests):
+        matrix.whole()
+    return matrix
+
+
+def _gathered(blocks: Iterator[Estimates]) -> _Gathered:
+    kept, mean_squares = [], []
+    for block in blocks:
+        means, errors = (part[:, : TESTS.start].clone() for part in (block.means, block.errors))
+        kept.append(block._replace(means=means, errors=errors))
+        mean_squares.append(block.means[:, TESTS].square().mean(1))
+    return _Gathered(Estimates(*map(torch.cat, zip(*kept, strict=True))), torch.cat(mean_squares))
+
+
+def _mean_square(gathered: _Gathered, findings: Findings) -> float:
+    """Of the values, less what noise adds. A row with one draw is taken to be as noisy as most."""
+    estimates, counted = gathered.estimates, slice(None)
+    if findings.design is Design.FOLDS and findings.removed is not None:
+        counted = torch.isin(estimates.units, findings.removed.units)
+    usual = float(estimates.variances[counted].nanmedian().nan_to_num())
+    noise = estimates.variances[counted].nan_to_num(usual) / estimates.counts[counted]
+    return max(0.0, float(gathered.mean_squares[counted].mean() - noise.mean()))
+
+
 def _reruns(scoring: Scoring, findings: Findings, units: Units) -> Reruns:
     sample = Sample(measured=len(findings.units), asked_for=len(units.changes))
     return Reruns(
-        design=Design.SUBSETS if "subsets_own" in findings.by_row else Design.REMOVALS,
+        design=findings.design,
         seeds=None if findings.seeds is None else len(findings.seeds),
         runs=scoring.bank.spent,
-        randomness=Randomness.of(findings.is_random),
+        randomness=findings.randomness,
         noise=_noise(findings),
         if_seedless=scoring.bank.algorithm.if_seedless,
         if_noisy=scoring.bank.algorithm.if_noisy,
@@ -77,7 +128,7 @@ def _reruns(scoring: Scoring, findings: Findings, units: Units) -> Reruns:
 
 
 def _noise(findings: Findings) -> Noise:
-    if findings.errors is None:
+    if not findings.has_errors:
         return Noise.NOT_MEASURED
     if findings.signal < MOSTLY_NOISE:
         return Noise.MOST
@@ -86,20 +137,28 @@ def _noise(findings: Findings) -> Noise:
     return Noise.SOME if findings.signal < _SOME_NOISE else Noise.SLIGHT
 
 
-def _by_row(findings: Findings, places: Tensor) -> ByRow:
-    """`places` has, for each line of the result, its place among the units that were measured."""
-    tally, errors = findings.tally, findings.errors
-    by_row = replace(
-        ByRow.from_arrays({name: array[places] for name, array in findings.by_row.items()}),
-        self_values=tally.means[places, OWN],
-        held_out_losses=tally.means[places, HELD_OUT],
-    )
-    if errors is None:
-        return by_row
-    degrees = tally.degrees if findings.seeds is None else tally.counts - 1
-    return replace(
-        by_row, own_errors=errors[places, OWN], effect_errors=errors[places, EFFECT], degrees=degrees[places]
-    )
+def _by_row(estimates: Estimates, findings: Findings) -> ByRow:
+    units, means, errors = estimates.units, estimates.means, estimates.errors
+    by_row = ByRow(self_values=means[:, OWN], held_out_losses=means[:, HELD_OUT])
+    if findings.has_errors:
+        by_row = replace(by_row, own_errors=errors[:, OWN], effect_errors=errors[:, EFFECT], degrees=estimates.degrees)
+    if (removed := findings.removed) is not None:
+        by_row = replace(by_row, removals=_spread_over(units, removed.units, removed.counts, missing=0))
+    if (drawn := findings.drawn) is not None and findings.subsets_own is not None:
+        by_row = replace(
+            by_row,
+            subsets_own=findings.subsets_own[units],
+            drawn_own=_spread_over(units, drawn.units, drawn.means[:, OWN], missing=math.nan),
+            drawn_errors=_spread_over(units, drawn.units, drawn.errors[:, OWN], missing=math.nan),
+        )
+    return by_row
+
+
+def _spread_over(units: Tensor, known: Tensor, numbers: Tensor, missing: float) -> Tensor:
+    """A number for each of these units, from those of the known ones."""
+    every = torch.full((int(units.max()) + 1,), missing, dtype=torch.float64)
+    every[known] = numbers
+    return every[units]
 
 
 def _images(inputs: Any) -> Tensor | None:

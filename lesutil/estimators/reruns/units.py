@@ -1,53 +1,54 @@
 """What is removed in turn: the rows that were asked for, or whole groups."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lesutil.algorithms.algorithm import Change
+from lesutil.algorithms.change import Change
 from lesutil.algorithms.kinds import Prepared
 from lesutil.base.errors import InputError, warn_of_doubt
 from lesutil.results.names import Names
 
 
 class Units(NamedTuple):
-    changes: list[Change]  # each once
-    rows: Tensor  # for each line of the result: its training row, or its group's first
-    places: Tensor  # and its change
+    """A result has a line for each row that was asked for, even twice, and each distinct one is a unit."""
+
+    changes: list[Change]  # for each unit
+    rows: Tensor  # for each line: its training row, or its group's first
+    unit_of_line: Tensor
     groups: list[Any] | None
-    doubts: list[str]
 
-    def lines(self, measured: Tensor) -> tuple[Tensor, Tensor]:
-        """The lines whose changes are among these sorted ones, and where."""
-        lines = torch.isin(self.places, measured).nonzero()[:, 0]
-        return lines, torch.searchsorted(measured, self.places[lines])
+    def lines_among(self, units: Tensor) -> Tensor:
+        return torch.isin(self.unit_of_line, units).nonzero()[:, 0]
 
 
-def units_of(given: Prepared, groups: Any = None, train: Any = None) -> Units:
+def units_of(given: Prepared, change_of_row: Callable[[int], Change], groups: Any, train: Any) -> Units:
     if len(given.data.train) < 2:
         raise InputError("train has one row, and nothing is left without it.")
     if groups is not None:
         return _groups(_labels(groups, train, given), given)
-    rows = given.data.rows
-    distinct, places = rows.unique(return_inverse=True)
-    return Units([Change((row,)) for row in distinct.tolist()], rows, places, None, _lone_rows(given))
+    _check_lone_rows(given)
+    distinct, unit_of_line = given.data.rows.unique(return_inverse=True)
+    return Units([change_of_row(row) for row in distinct.tolist()], given.data.rows, unit_of_line, None)
 
 
-def _lone_rows(given: Prepared) -> list[str]:
+def _check_lone_rows(given: Prepared) -> None:
+    """Refuse, or doubt, a row that is the only one of its class."""
     if given.classes is None:
-        return []
-    rows, (_, places, counts) = given.data.rows, given.classes.unique(return_inverse=True, return_counts=True)
-    if not (alone := rows[counts[places[rows]] == 1].tolist()):
-        return []
-    others = f" (or {len(alone) - 1} others)" * (len(alone) > 1)
+        return
+    rows = given.data.rows
+    _, class_of_row, sizes = given.classes.unique(return_inverse=True, return_counts=True)
+    alone = rows[sizes[class_of_row[rows]] == 1].tolist()
+    if not alone:
+        return
+    others = f" (or {len(alone) - 1} others)" if len(alone) > 1 else ""
     message = f"Without training row {alone[0]}{others}, a class has no example left."
     if given.drops_classes:
         raise InputError(f"{message} scikit-learn would then drop that class. Leave such rows out of rows=.")
-    warn_of_doubt(message := f"{message} Its values are those of losing the whole class.")
-    return [message]
+    warn_of_doubt(f"{message} Its values are those of losing the whole class.")
 
 
 def _labels(groups: Any, train: Any, given: Prepared) -> list[Any]:
@@ -78,19 +79,23 @@ def _groups(labels: list[Any], given: Prepared) -> Units:
     if len(members) < 2:
         raise InputError("groups has a single group, and nothing is left without it.")
     names = sorted(members, key=lambda label: (not isinstance(label, int | float), _sortable(label)))
-    if given.classes is not None:
-        classes = given.classes.numpy()
-        sizes = dict(zip(*np.unique(classes, return_counts=True), strict=True))
-        for name in names:
-            for label, count in zip(*np.unique(classes[members[name]], return_counts=True), strict=True):
-                if count == sizes[label]:
-                    called = given.data.class_names[int(label)] if given.data.class_names else f"{label:g}"
-                    raise InputError(
-                        f"The group {name!r} holds the whole class {called!r}, so a run without it could not learn "
-                        "that class. Split the group, or leave the class out."
-                    )
-    changes = [Change(tuple(members[name]), group=repr(name)) for name in names]
-    return Units(changes, torch.tensor([members[name][0] for name in names]), torch.arange(len(names)), names, [])
+    for name in names:
+        _require_every_class_without(name, members[name], given)
+    changes = [Change.without(members[name], f"without the group {name!r}") for name in names]
+    first_rows = torch.tensor([members[name][0] for name in names])
+    return Units(changes, first_rows, torch.arange(len(names)), names)
+
+
+def _require_every_class_without(name: Any, rows: list[int], given: Prepared) -> None:
+    if given.classes is None:
+        return
+    for label, count in zip(*given.classes[rows].unique(return_counts=True), strict=True):
+        if count == (given.classes == label).sum():
+            called = given.data.class_names[int(label)] if given.data.class_names else f"{label:g}"
+            raise InputError(
+                f"The group {name!r} holds the whole class {called!r}, so a run without it could not learn that "
+                "class. Split the group, or leave the class out."
+            )
 
 
 def _sortable(label: Any) -> Any:

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import lesutil
 from benchmarks.calibration import gap, limits, problems
 from lesutil.base.checkout import source_root
-from lesutil.estimators.reruns import evidence
-from lesutil.estimators.reruns.tally import PARTS, TESTS, Subsets, parts_of_round
+from lesutil.estimators.reruns.plan import evidence
+from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, folds_of_round
+from lesutil.estimators.reruns.plan.tally import TESTS
 from lesutil.report.records import calibration
 from lesutil.results.limits import describe_range
 from lesutil.results.own_changes import OwnChanges
@@ -150,20 +151,20 @@ def test_subsets_that_disagree_with_true_removals_give_way_to_pairs():
 
 
 def test_the_tally_of_subsets_equals_the_definition():
-    draws, subsets, plain = torch.Generator().manual_seed(0), Subsets(torch.arange(30)), []
+    draws, subsets, plain = torch.Generator().manual_seed(0), Rounds(torch.arange(30)), []
     for number in range(4):
         parts, losses = (
-            parts_of_round(number, 30, torch.arange(30) // 2),
-            torch.rand(PARTS, 37, generator=draws).double(),
+            folds_of_round(number, 30, torch.arange(30) // 2),
+            torch.rand(FOLDS, 37, generator=draws).double(),
         )
         assert (parts[::2] != parts[1::2]).all()  # no class is lost
         subsets.add(parts, losses[:, :30], losses[:, 30:])
         plain.append(
-            torch.stack([losses[torch.arange(PARTS) != part].mean(0) - losses[part] for part in parts])[:, 30:]
+            torch.stack([losses[torch.arange(FOLDS) != part].mean(0) - losses[part] for part in parts])[:, 30:]
         )
-    tally, plain = subsets.tally(), torch.stack(plain)
+    tally, plain = subsets.tally(torch.arange(30)), torch.stack(plain)
     torch.testing.assert_close(
-        (tally.means[:, TESTS], tally.plain_errors()[:, TESTS]), (plain.mean(0), plain.std(0) / 2)
+        (tally.means[:, TESTS], tally.plain_estimates().errors[:, TESTS]), (plain.mean(0), plain.std(0) / 2)
     )
 
 
