@@ -21,7 +21,7 @@ from lesutil.base.errors import InputError
 from lesutil.inputs.as_given import read_as_given
 from lesutil.inputs.losses import RERUN_LOSS_NAMES
 from lesutil.inputs.objective import Loss, Losses
-from lesutil.inputs.setup import Data, Setup, Sources, prepare
+from lesutil.inputs.setup import Data, Setup, prepare
 from lesutil.training.recipe import Training
 
 _BY_CLASS_NUMBER = (nn.CrossEntropyLoss, nn.NLLLoss, nn.MultiMarginLoss, nn.BCEWithLogitsLoss)
@@ -71,7 +71,8 @@ def prepared(
     else:
         given = read_as_given(train, test, **options)
         data = given.data
-        runs = FunctionRuns(algorithm, given.train, given.test, data, None if options["device"] == "auto" else data.device)
+        device = None if options["device"] == "auto" else data.device
+        runs = FunctionRuns(algorithm, given.train, given.test, data, device)
     labels = data.train.labels
     are_class_numbers = has_classes and labels.ndim == 1 and bool((labels.double() % 1 == 0).all())
 

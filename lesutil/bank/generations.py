@@ -5,7 +5,6 @@ shows an edit that only the runs without a row can feel.
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 
 from lesutil.algorithms.algorithm import Outputs, Run
@@ -13,6 +12,7 @@ from lesutil.algorithms.change import WHOLE, Change
 from lesutil.bank.making import distance
 from lesutil.bank.sentinels import AS_MUCH, Sentinels
 from lesutil.bank.store import Kept, Store
+from lesutil.base.errors import warn_the_caller
 
 REFERENCE, WITNESS = "reference", "witness"  # the names of those two runs in the store
 
@@ -32,7 +32,7 @@ def choose_generation(store: Store, sentinels: Sentinels) -> None:
         if store.begin_generation(REFERENCE, as_reference(sentinels), known=len(references)):
             break
     if references:
-        warnings.warn("The algorithm has changed since its runs were cached, so they are made anew.", stacklevel=2)
+        warn_the_caller("The algorithm has changed since its runs were cached, so they are made anew.")
 
 
 def as_reference(sentinels: Sentinels) -> Kept:

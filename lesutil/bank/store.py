@@ -5,12 +5,11 @@ An edit that the fingerprint cannot see starts a new *generation* in the same fi
 
 import json
 import math
-import uuid
-from collections.abc import Iterable
 import sqlite3
 import time
-import warnings
+import uuid
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ import numpy as np
 
 from lesutil.algorithms.algorithm import Outputs
 from lesutil.base.cache import Cache
+from lesutil.base.errors import warn_the_caller
 
 _TABLE = "CREATE TABLE IF NOT EXISTS runs (name, generation, header, data, sum, PRIMARY KEY (name, generation))"
 _PATIENCE = 0.02  # seconds for which quick runs wait to be written together
@@ -144,7 +144,7 @@ class Store:
     def _warn(self, message: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(message, stacklevel=2)
+            warn_the_caller(message)
 
 
 def _checksum(name: str, header: str, data: bytes) -> int:

@@ -24,7 +24,7 @@ from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.making import distance, make
 from lesutil.bank.schedule import Job
 from lesutil.bank.sentinels import STATE_OUTLIVES_ITS_RUN, Sentinels
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, warn_the_caller
 
 _OTHER_THREADS = 100  # times the rounding that float64 outputs are allowed, where a worker has fewer threads
 _OBJECTIONS: dict[str, str] = {}  # in a worker: for each call, why its sentinel failed. Empty if it passed
@@ -49,7 +49,7 @@ class _Unfit(Exception):
 def checked_jobs(n_jobs: Any) -> int | None:
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise InputError(f"n_jobs must be a number of processes, or -1 for all cores, not {n_jobs!r}.")
-    return n_jobs
+    return None if n_jobs is None else int(n_jobs)
 
 
 class Workers:
@@ -145,9 +145,8 @@ class Workers:
         Workers._pool_number = next(_POOLS)
         if self._were_replaced:
             self._n_jobs = 1
-            warnings.warn(
-                f"A worker does not repeat this process's run on all the rows, so the runs are made here. {objection}",
-                stacklevel=2,
+            warn_the_caller(
+                f"A worker does not repeat this process's run on all the rows, so the runs are made here. {objection}"
             )
         self._were_replaced = True
 

@@ -83,6 +83,11 @@ def warn_of_doubt(message: str) -> None:
         if message in doubts:
             return
         doubts.append(message)
+    warn_the_caller(message, UnsafeEstimateWarning)
+
+
+def warn_the_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the caller's own line."""
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = len(list(takewhile(lambda name: name.startswith(("lesutil.", "contextlib")), frames)))
-    warnings.warn(message, UnsafeEstimateWarning, stacklevel=inside + 1)
+    warnings.warn(message, category, stacklevel=inside + 1)

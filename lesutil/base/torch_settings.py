@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +18,9 @@ class _Setting(NamedTuple):
 def _attribute(path: str) -> _Setting:
     """A setting that is an attribute below `torch`. Older versions lack some, and those read as None."""
     *owners, name = path.split(".")
-    owner = reduce(lambda parent, child: getattr(parent, child, None), owners, torch)
+    owner: Any = torch
+    for child in owners:
+        owner = getattr(owner, child, None)
     return _Setting(partial(getattr, owner, name, None), partial(setattr, owner, name))
 
 

@@ -1,8 +1,8 @@
 """The measurements and figures of the chapter that holds the estimates against true refits."""
 
 import copy
-from functools import partial
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,15 +12,11 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from lesutil.algorithms.kinds import of_training
+from lesutil.algorithms.change import Change
 from lesutil.base.cache import Cache
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import finished_head as finished_head
-from lesutil.estimators.reruns.plan import Budget
 from lesutil.estimators.reruns.rerun import Request, measure_reruns
-from lesutil.algorithms.change import Change
-from lesutil.estimators.reruns.units import units_of
-from lesutil.inputs.setup import measuring, prepare
 from lesutil.models import plans
 from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, pretrained_body, train_head
 from lesutil.models.resnet import random_body as random_body

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.utils import data
+from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
 from lesutil.base.errors import raise_if_out_of_memory
@@ -139,12 +138,11 @@ def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
     yield value
     if depth > _DEEPEST or (hasattr(value, "shape") and not _is_a_data_set(value)):
         return
-    if isinstance(value, dict | list | tuple):
-        inner = value.values() if isinstance(value, dict) else value
-        inner = inner if len(inner) <= _LONGEST_OPENED else ()
-    else:
-        inner = _attributes(value).values()
-    for part in inner:
+    is_container = isinstance(value, dict | list | tuple)
+    if is_container and len(value) > _LONGEST_OPENED:
+        return
+    inner = value if is_container else _attributes(value)
+    for part in inner.values() if isinstance(inner, Mapping) else inner:
         yield from _parts(part, depth + 1)
 
 

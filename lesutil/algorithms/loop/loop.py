@@ -1,6 +1,6 @@
 """`Loop`, and its runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 

@@ -12,6 +12,7 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch.utils import data
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torch.utils.data.dataloader import _BaseDataLoaderIter
@@ -90,5 +91,5 @@ def _position(code: CodeType, offset: int) -> Any:
 
 
 def _flat(batches: Sequence[Any]) -> list[int]:
-    lists = (batch if hasattr(batch, "__len__") and getattr(batch, "ndim", 1) else [batch] for batch in batches)
-    return sorted(int(place) for batch in lists for place in batch)
+    """A loader without a batch size reads single places."""
+    return np.sort(np.concatenate([np.atleast_1d(batch) for batch in batches])).tolist()

@@ -15,7 +15,14 @@ from torch import Tensor
 from torch.utils import data
 
 from lesutil.algorithms.algorithm import Refusal
-from lesutil.algorithms.loop.contents import holds_a_data_set, holds_rows, private_copy, read_alike, rearranged, undoing_all_draws
+from lesutil.algorithms.loop.contents import (
+    holds_a_data_set,
+    holds_rows,
+    private_copy,
+    read_alike,
+    rearranged,
+    undoing_all_draws,
+)
 from lesutil.algorithms.loop.reads import Read, current_read
 from lesutil.algorithms.loop.stand_ins import Roles, RowFound, StandIns
 from lesutil.inputs.loaders import item_of
@@ -52,7 +59,7 @@ class _Server:
         self._in_batch: dict[int, int] = {}
 
     def item(self, key: Any, ours: Any) -> Any:
-        if not isinstance(key, SupportsIndex) or np.ndim(key):
+        if not isinstance(key, SupportsIndex) or getattr(key, "ndim", 0):
             return self._several(key)
         if self._is_rewritten or not -self._m <= (row := operator.index(key)) < self._m:
             return item_of(self.plain, key)
@@ -168,7 +175,8 @@ class _Server:
 
 
 def _served(server: _Server) -> Any:
-    served = object.__new__(_subclass_of(type(server.plain)))
+    kind: type = type(server.plain)
+    served: Any = object.__new__(_subclass_of(kind))
     object.__setattr__(served, "__dict__", vars(server.plain))
     object.__setattr__(served, "_lesutil_server", server)
     return served

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +19,6 @@ from lesutil.bank.workers import checked_jobs
 from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, collecting_doubts, warn_of_doubt
 from lesutil.estimators.reruns.plan.budget import FEWEST_BY_DEFAULT, RUNS_A_UNIT, Budget
-from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.given_seeds import with_given_seeds
 from lesutil.estimators.reruns.plan.probe import FEWEST_RUNS, SPARE_RUNS
 from lesutil.estimators.reruns.plan.sampler import Sampler
@@ -109,7 +107,9 @@ def rerun(
         raise InputError("Give groups or rows, not both: with groups, every group is removed in turn.")
     losses = LossArguments(loss, eval_loss, loss_bound)
     request = Request(losses=losses, seeds=chosen, budget=budget, n_jobs=checked_jobs(n_jobs), groups=groups)
-    return measure_reruns(algorithm, train, test, request, rows=rows, class_names=class_names, device=device, cache=cache)
+    return measure_reruns(
+        algorithm, train, test, request, rows=rows, class_names=class_names, device=device, cache=cache
+    )
 
 
 @collecting_doubts()

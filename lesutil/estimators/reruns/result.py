@@ -105,7 +105,8 @@ def _gathered(blocks: Iterator[Estimates]) -> _Gathered:
 
 def _mean_square(gathered: _Gathered, findings: Findings) -> float:
     """Of the values, less what noise adds. A row with one draw is taken to be as noisy as most."""
-    estimates, counted = gathered.estimates, slice(None)
+    estimates = gathered.estimates
+    counted = torch.ones(len(estimates.units), dtype=torch.bool)
     if findings.design is Design.FOLDS and findings.removed is not None:
         counted = torch.isin(estimates.units, findings.removed.units)
     usual = float(estimates.variances[counted].nanmedian().nan_to_num())

@@ -9,7 +9,6 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import lesutil
-from lesutil.algorithms.loop import StandIns
 from lesutil.base.seeds import seeded
 
 pytestmark = pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning", "ignore:The largest change")
@@ -105,17 +104,6 @@ def test_the_removed_row_leaves_no_trace(fit, form, tmp_path, monkeypatch):
         result = lesutil.rerun(lesutil.Loop(fit), form(x, Y[:20]), test, rows=[4, 5], seeds=1, device="cpu")
         without.append(result.facts["test_loss"] - result.values.mean(1))
     assert abs(without[0][0] - without[1][0]) < 1e-12 and abs(without[0][1] - without[1][1]) > 1e-6
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_stand_ins_differ_between_epochs_and_leave_the_batches_alone(workers):
-    def epochs(removed):
-        with seeded(0, "order"):
-            loader = DataLoader(StandIns(range(40), removed, 0), 40, shuffle=True, num_workers=workers)
-            return torch.stack([next(iter(loader)) for _ in range(5)])
-
-    plain, changed = epochs(()), epochs((7,))
-    assert torch.equal(plain != changed, plain == 7) and len(changed[plain == 7].unique()) > 2
 
 
 def test_eight_seeds_give_about_the_B_of_a_training():

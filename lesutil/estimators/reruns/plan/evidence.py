@@ -143,7 +143,7 @@ def agreement(
             comparisons.append(_Comparison(name, contrast.draws(leading), said, error, luck * error + spread))
         else:
             comparisons.append(_Comparison(name, contrast.draws(leading), said, spread, luck * spread))
-    if drawn.count:
+    if drawn.size:
         lines = estimates_of(drawn.units)
         values = lines.means[:, TESTS]
         sizes = values.abs().mean(1)

@@ -78,7 +78,7 @@ def _equal_pairs(sampler: Sampler, seeds: Sequence[int]) -> Removals:
     size = len(units) if len(seeds) == 1 else max(UNITS_A_SEED, sampler.bank.algorithm.width(one_seed=True) - 1)
     for start in range(1, len(units), size):
         parts.append(sampler.remove(pairs(units[start : start + size])))
-        if not parts[-1].count:
+        if not parts[-1].size:
             break
     found = Removals.joined(*parts)
     return found.where(found.units.bincount()[found.units] == len(seeds))
@@ -89,7 +89,7 @@ def _by_seed(found: Removals, seeds: Sequence[int]) -> Tensor:
     places = {seed: place for place, seed in enumerate(seeds)}
     seed_places = torch.tensor([places[seed] for seed in found.seeds.tolist()])
     order = (seed_places * (found.units.max() + 1) + found.units).argsort()
-    is_in_order = torch.equal(order, torch.arange(found.count))  # then no copy is needed
+    is_in_order = torch.equal(order, torch.arange(found.size))  # then no copy is needed
     return (found.test if is_in_order else found.test[order]).unflatten(0, (len(seeds), -1))
 
 

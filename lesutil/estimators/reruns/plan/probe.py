@@ -17,7 +17,7 @@ def first_look(sampler: Sampler) -> tuple[Removals, Randomness]:
     """Remove two units with several seeds, and see whether the seeds make a difference."""
     pairs = _first_pairs(sampler)
     found = sampler.remove(pairs)
-    if found.count < len(pairs):
+    if found.size < len(pairs):
         return found, Randomness.NOT_TRIED
     return found, Randomness.of(seeds_differ(sampler, found))
 
@@ -34,7 +34,7 @@ def seeds_differ(sampler: Sampler, found: Removals) -> bool:
     if sampler.bank.algorithm.removes_at_random or sampler.scoring.seeds_differ:
         return True
     allowed = _ROUNDINGS * sampler.bank.sentinels.precision * sampler.scoring.largest_loss
-    return float(found.tally().squares[:, TESTS].max()) > found.count * allowed**2
+    return float(found.tally().squares[:, TESTS].max()) > found.size * allowed**2
 
 
 def _seeds(sampler: Sampler) -> list[int]:

@@ -128,6 +128,7 @@ def add_rounds(sampler: Sampler, rounds: Rounds, share: float, until_there_are: 
         for number in numbers:
             if not all(run in losses for run in runs[number]):  # the time ran out
                 return len(rounds) > 0
-            made = [losses[run] for run in runs[number]]
-            rounds.add(folds[number], torch.stack([each.train for each in made]), torch.stack([each.test for each in made]))
+            train_losses = torch.stack([losses[run].train for run in runs[number]])
+            test_losses = torch.stack([losses[run].test for run in runs[number]])
+            rounds.add(folds[number], train_losses, test_losses)
     return len(rounds) > 0

@@ -6,7 +6,6 @@ the rows that has the same seed. Removals that share a seed share that run.
 
 import math
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import torch
 from lesutil.algorithms.algorithm import Run
 from lesutil.algorithms.change import Change
 from lesutil.bank.scoring import Scoring
+from lesutil.base.errors import warn_the_caller
 from lesutil.base.seeds import derived_seed, generator
 from lesutil.estimators.reruns.plan.budget import Budget
 from lesutil.estimators.reruns.plan.tally import Removals
@@ -81,12 +81,11 @@ class Sampler:
     def warn_unless_it_covers(self, runs_a_unit: float, other_runs: float = 0) -> None:
         """Say now if the budget will reach only some of the units, since that cannot be mended afterwards."""
         in_time = self.runs_in_time() * self.bank.most_at_once
-        covered = int(max(1, min(self.runs_left() - other_runs, in_time) / runs_a_unit))
+        covered = max(1, min(self.runs_left() - other_runs, in_time) / runs_a_unit)
         if covered < self.count and not self._has_warned:
             self._has_warned = True
             units = "groups" if self.has_groups else "rows"
-            warnings.warn(
-                f"This budget covers only about {covered:,} of the {self.count:,} {units}, drawn at random, and will "
-                f"say nothing of the others. All of them take about {self.count * runs_a_unit:,.0f} runs.",
-                stacklevel=2,
+            warn_the_caller(
+                f"This budget covers only about {int(covered):,} of the {self.count:,} {units}, drawn at random, and will "
+                f"say nothing of the others. All of them take about {self.count * runs_a_unit:,.0f} runs."
             )

@@ -47,8 +47,8 @@ def with_planned_seeds(sampler: Sampler) -> Findings:
 def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -> Findings:
     seed = sampler.bank.seed
     found = found.where(found.seeds == seed)
-    sampler.warn_unless_it_covers(runs_a_unit=1, other_runs=-found.count)
-    others = sampler.remove(Pair(unit, seed) for unit in sampler.order[found.count :])
+    sampler.warn_unless_it_covers(runs_a_unit=1, other_runs=-found.size)
+    others = sampler.remove(Pair(unit, seed) for unit in sampler.order[found.size :])
     estimates = Removals.joined(found, others).tally().plain_estimates()
     return Findings(
         units=estimates.units, estimates_of=estimates.of, randomness=randomness, has_errors=False, seeds=[seed]

@@ -58,7 +58,7 @@ def by_subsets(sampler: Sampler, probe: Removals, rounds: Rounds) -> Findings | 
         estimates_of, shortlist = _screened(rounds)
         contrasts = evidence.leaders(shortlist.units, shortlist.means[:, TESTS], shortlist.errors[:, TESTS])
         leaders = evidence.units_of(contrasts)
-        more_leading, more_drawn = _true_removals(sampler, step, leaders, first=drawn.count)
+        more_leading, more_drawn = _true_removals(sampler, step, leaders, first=drawn.size)
         leading, drawn = Removals.joined(leading, more_leading), Removals.joined(drawn, more_drawn)
         agreement = evidence.agreement(estimates_of, contrasts, leading, drawn, sampler.count)
         if not agreement.holds and step.removals_end < 1:

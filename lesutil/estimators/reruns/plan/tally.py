@@ -116,7 +116,7 @@ class Removals(NamedTuple):
         return Removals(*map(torch.cat, zip(first, *others, strict=True))) if others else first
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.units)
 
     def where(self, chosen: Tensor) -> "Removals":
