@@ -12,7 +12,6 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
-from lesutil.inputs.labels import count_right
 from lesutil.inputs.setup import Setup
 
 _NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
@@ -124,18 +123,21 @@ class Scoring:
         for side, outputs, each in zip(Losses._fields, whole, losses, strict=True):
             facts[f"{side}_loss"] = float(each.mean())
             if classes is not None:
-                logits = self._kind.as_logits(outputs).reshape(len(each), -1)
-                facts[f"{side}_accuracy"] = count_right(logits, getattr(classes, side)) / len(each)
+                right = self.setup.loss.count_right(self._logits(outputs), getattr(classes, side))
+                facts[f"{side}_accuracy"] = right / len(each)
         facts["train_variance"] = float(losses.train.var(correction=0))
         return losses
 
     def _losses(self, outputs: np.ndarray, targets: Tensor, *, stacked: bool = False) -> Tensor:
         """`stacked` outputs have a first axis for the runs."""
         if stacked:
-            logits = self._kind.as_logits(np.concatenate(outputs)).unflatten(0, (len(outputs), -1))
+            logits = self._logits(np.concatenate(outputs)).unflatten(0, (len(outputs), -1))
         else:
-            logits = self._kind.as_logits(outputs)
+            logits = self._logits(outputs)
         losses = self.setup.measured.checked(logits, targets)
         if self._kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
             self.met_a_zero |= float(losses.max()) > -0.999 * math.log(SMALLEST_PROBABILITY)
         return losses
+
+    def _logits(self, outputs: np.ndarray) -> Tensor:
+        return self._kind.as_logits(outputs).reshape(len(outputs), *self.setup.loss.shape)  # a model's may be flat

@@ -86,6 +86,6 @@ class Sampler:
             self._has_warned = True
             units = "groups" if self.has_groups else "rows"
             warn_the_caller(
-                f"This budget covers only about {int(covered):,} of the {self.count:,} {units}, drawn at random, and will "
-                f"say nothing of the others. All of them take about {self.count * runs_a_unit:,.0f} runs."
+                f"This budget covers only about {int(covered):,} of the {self.count:,} {units}, drawn at random, and "
+                f"will say nothing of the others. All of them take about {self.count * runs_a_unit:,.0f} runs."
             )
