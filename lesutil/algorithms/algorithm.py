@@ -3,7 +3,7 @@
 It knows nothing of caches, workers or statistics. This module does without torch, as a worker may.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,6 +18,9 @@ class Outputs(NamedTuple):
 
     train: np.ndarray  # at the training rows that the run asks for
     test: np.ndarray  # at every test point
+
+
+Check = Callable[[Outputs], Outputs]  # refuses outputs that cannot be used, and gives the others as floats
 
 
 class Run(NamedTuple):
@@ -69,9 +72,9 @@ class Algorithm:
         """All that the runs depend on, apart from the examples. None keeps them out of the cache."""
         raise NotImplementedError
 
-    def reference(self, seed: int) -> Reference:
-        """Make the first run, and look at what it shows."""
-        return Reference(self.run(Run(WHOLE, seed)))
+    def reference(self, seed: int, check: Check) -> Reference:
+        """Make the first run, `check` its outputs, and look at what they show."""
+        return Reference(check(self.run(Run(WHOLE, seed))))
 
     def unwrapped(self, seed: int) -> Outputs:
         """Make the reference run again, if the algorithm `wraps_the_data`."""
@@ -107,7 +110,11 @@ class Algorithm:
 
 
 class Refusal(InputError):
-    """lesutil's own objection to an algorithm. It says all, so it is not passed off as the failure of a run."""
+    """lesutil's own objection to a run. It says all, so it is not passed off as a failure of the caller's code."""
+
+
+class NotMadeAlike(Refusal):
+    """Runs that must agree do not. So none of them can be trusted, and no stage may try another way."""
 
 
 @contextmanager

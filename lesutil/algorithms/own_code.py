@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Reference, Refusal, Run
+from lesutil.algorithms.algorithm import Algorithm, Check, NotMadeAlike, Outputs, Reference, Refusal, Run
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.memos import State, find_memos, hiding, state_of
 from lesutil.base.errors import InputError
@@ -59,9 +59,9 @@ class OwnCode(Algorithm):
     def first_run(self, seed: int) -> FirstRun:
         return FirstRun.of(self.fit, lambda: self.train(Run(WHOLE, seed)), seed, self.device)
 
-    def reference(self, seed: int) -> Reference:
+    def reference(self, seed: int, check: Check) -> Reference:
         first = self.first_run(seed)
-        outputs = self.outputs(first.predict, None)
+        outputs = check(self.outputs(first.predict, None))
         self._trial = first, outputs
         if self.label_names and outputs.train.shape[1:] == (len(self.label_names),):
             _require_our_order(outputs.train.argmax(1), self._labels.numpy().ravel(), self.label_names)
@@ -110,8 +110,8 @@ class OwnCode(Algorithm):
         with register_module_forward_pre_hook(lambda layer, _: modes.add(layer.training)):
             again = self.outputs(predict, [0, 1])
         allowed = _ROUNDING * first.train.std() + 1e-6 * np.abs(first.train).max()
-        is_random = not np.allclose(again.test, first.test, rtol=0, atol=allowed, equal_nan=True)
-        mixes_rows = not np.allclose(again.train, first.train[:2], rtol=0, atol=allowed, equal_nan=True)
+        is_random = not np.allclose(again.test, first.test, rtol=0, atol=allowed)
+        mixes_rows = not np.allclose(again.train, first.train[:2], rtol=0, atol=allowed)
         if True in modes and (is_random or mixes_rows):
             raise Refusal(
                 "The function that fit returns calls a network in train mode, whose outputs are random or depend on "
@@ -128,7 +128,7 @@ class OwnCode(Algorithm):
             now = self.outputs(predict, [0, 1]).test
             if np.allclose(now, first.test) or not np.array_equal(now, self.outputs(predict, [0, 1]).test):
                 return  # it is as it was, or it never answers twice alike
-        raise Refusal(
+        raise NotMadeAlike(
             "The second run changed the model that the first returned. So each run would build on the last. "
             "Make the model inside fit, or train a copy.deepcopy of it."
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Reference, Run
+from lesutil.algorithms.algorithm import Algorithm, Check, Outputs, Reference, Run
 from lesutil.algorithms.change import WHOLE, Change
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.device import block_size, cache_bytes, require_memory
@@ -82,8 +82,8 @@ class TorchRuns(Algorithm):
         }
 
     @measuring()
-    def reference(self, seed: int) -> Reference:
-        outputs = self.run(Run(WHOLE, seed))
+    def reference(self, seed: int, check: Check) -> Reference:
+        outputs = check(self.run(Run(WHOLE, seed)))
         return Reference(outputs, self._doubts(outputs))
 
     def _doubts(self, whole: Outputs) -> list[str]:
@@ -112,7 +112,8 @@ class TorchRuns(Algorithm):
         """As their rows are first drawn, so that each job starts where the one before it did."""
         if len(runs) <= self.width(one_seed=True):
             return runs
-        return [run for _, run in sorted(zip(self._first_steps(runs), runs, strict=True))]
+        first_steps = dict(zip(runs, self._first_steps(runs), strict=True))
+        return sorted(runs, key=lambda run: (first_steps[run], run.change.rows))
 
     @measuring()
     def run(self, run: Run) -> Outputs:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Refusal, Run
+from lesutil.algorithms.algorithm import Algorithm, NotMadeAlike, Outputs, Run
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.generations import REFERENCE, WITNESS, as_reference, as_witness, choose_generation
@@ -83,8 +83,8 @@ class Bank:
             with quiet_replacements():
                 yield
                 self._finish()
-        except Refusal:
-            self._store.discard_generation()  # its runs were not made alike
+        except NotMadeAlike:
+            self._store.discard_generation()
             raise
         finally:
             self._store.close()

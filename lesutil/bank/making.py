@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Run, naming
+from lesutil.algorithms.algorithm import Algorithm, Outputs, Refusal, Run, naming
 from lesutil.algorithms.surroundings import Surroundings
-from lesutil.base.errors import InputError
 
 
 def make(algorithm: Algorithm, surroundings: Surroundings, job: Sequence[Run]) -> list[Outputs]:
@@ -37,12 +36,12 @@ class OutputCheck:
         for part, count in ((train, asked), (test, self.test_count)):
             if part.shape != (count, *shape):
                 expected = "" if self.shape is None else f", of shape {shape}"
-                raise InputError(
+                raise Refusal(
                     f"The {run} gives outputs of shape {part.shape} for {count:,} examples. Every run must give a row "
                     f"for each example{expected}."
                 )
             if not np.isfinite(part).all():
-                raise InputError(f"The {run} diverged: its outputs are not finite (NaN or infinite).")
+                raise Refusal(f"The {run} diverged: its outputs are not finite (NaN or infinite).")
         self.shape = shape
         return Outputs(train, test)
 

@@ -9,10 +9,11 @@ nothing, and so must equal the reference. One is made wherever something could h
 """
 
 import time
+from functools import partial
 
 import numpy as np
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Refusal, Run, naming
+from lesutil.algorithms.algorithm import Algorithm, NotMadeAlike, Outputs, Run, naming
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.making import OutputCheck, distance, make
@@ -37,9 +38,9 @@ class Sentinels:
         self.run = Run(WHOLE, seed)
         started = time.perf_counter()
         with surroundings.entered(), naming([self.run], algorithm):
-            reference = algorithm.reference(seed)
+            reference = algorithm.reference(seed, partial(check, self.run))
         self.seconds_a_run = time.perf_counter() - started  # of the latest that was made here
-        self.reference = check(self.run, reference.outputs)
+        self.reference = reference.outputs
         for doubt in reference.doubts:
             warn_of_doubt(doubt)
         # Both are of the outputs. The first is beside the largest of them.
@@ -75,7 +76,7 @@ class Sentinels:
         with self._surroundings.entered(), naming([self.run], self._algorithm):
             plain = self._check(self.run, self._algorithm.unwrapped(self.run.seed))
         if self._are_same(plain, self.reference):
-            raise Refusal(
+            raise NotMadeAlike(
                 "With no row removed, the script trains another model on lesutil's copy of the Dataset than on the "
                 "Dataset itself. It may test the Dataset's exact type, or reach into it past its items and attributes."
             )
@@ -89,7 +90,7 @@ class Sentinels:
     def _explain(self, second: Outputs, third: Outputs) -> None:
         """The second run differs from the reference. Noise would make the third differ again."""
         if self._are_same(second, third):
-            raise Refusal(STATE_OUTLIVES_ITS_RUN)
+            raise NotMadeAlike(STATE_OUTLIVES_ITS_RUN)
         self.spread = distance(second.test, self.reference.test)
         warn_of_doubt(
             "Two runs with one seed differ, so that is treated as noise, and the result cannot be repeated. "

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
-from lesutil.algorithms.algorithm import Algorithm, Outputs, Refusal, Run
+from lesutil.algorithms.algorithm import Algorithm, NotMadeAlike, Outputs, Run
 from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.making import distance, make
 from lesutil.bank.schedule import Job
@@ -102,7 +102,7 @@ class Workers:
         except _Unfit:  # a worker that has made no run
             return
         if any(distance(outputs.test, task.expected) > task.tolerance for (outputs,) in results):
-            raise Refusal(STATE_OUTLIVES_ITS_RUN)
+            raise NotMadeAlike(STATE_OUTLIVES_ITS_RUN)
 
     def _task(self) -> _Task:
         sentinels, expected = self._sentinels, self._sentinels.reference.test

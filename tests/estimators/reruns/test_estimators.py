@@ -69,7 +69,7 @@ ENCODED = pipeline.make_pipeline(compose.make_column_transformer((preprocessing.
     [
         (ENCODED, TOWNS, {}, r"row 5 \(seed 0\).*handle_unknown"),
         (svm.SVR(), (*TRAIN, TRAIN[1]), {}, "no weights. Write a fit function"),
-        (linear_model.RidgeCV(cv=model_selection.GroupKFold(2)), TRAIN, {}, "cv names rows or groups"),
+        (linear_model.RidgeCV(cv=model_selection.GroupKFold(2)), TRAIN, {}, "cv names groups"),
         (svm.SVR(), TRAIN, {"seeds": 10**12}, "seeds must be"),
         (svm.SVR(), TRAIN, {"seeds": [2**32]}, "below 2"),
         (svm.SVR(), TRAIN, {"seeds": [[1]]}, "A seed must be"),

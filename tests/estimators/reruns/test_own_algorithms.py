@@ -121,12 +121,12 @@ def test_finished_runs_are_kept_so_that_more_rows_or_seeds_only_add_work(tmp_pat
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("STOP_AT", "2")
         runs(rows=[0, 1, 2, 3], seeds=1)
-    sentinel = ["0 []"]
-    assert runs(rows=[0, 1, 2, 3], seeds=1) == [*sentinel, "0 [2]", "0 [3]"]
-    assert runs(rows=[5, 1], seeds=1) == [*sentinel, "0 [5]"]
-    assert runs(rows=[5], seeds=4) == [*sentinel, "1 [5]", "2 [5]", "3 []", "3 [5]"]  # two seeds were probed
-    assert runs(rows=[5], seeds=1, eval_loss="clipped", loss_bound=0.5) == sentinel
-    assert runs(rows=[5], seeds=[3]) == ["3 []", *sentinel, "4 []", "5 []"]
+    first, last = ["0 []", "0 [0]"], ["0 []"]  # the reference and one cached removal; the sentinel after new runs
+    assert runs(rows=[0, 1, 2, 3], seeds=1) == [*first, "0 [2]", "0 [3]", *last]
+    assert runs(rows=[5, 1], seeds=1) == [*first, "0 [5]", *last]
+    assert runs(rows=[5], seeds=4) == [*first, "1 [5]", "2 [5]", "3 []", "3 [5]", *last]  # two seeds were probed
+    assert runs(rows=[5], seeds=1, eval_loss="clipped", loss_bound=0.5) == first
+    assert runs(rows=[5], seeds=[3]) == ["3 []", *first, "4 []", "5 []"]
 
 
 def test_an_edited_algorithm_meets_no_old_run(tmp_path):
@@ -191,16 +191,16 @@ LONE = np.where(np.arange(M) == 5, 3, Y[:M])
 @pytest.mark.parametrize(
     ("algorithm", "options", "cause", "runs"),
     [
-        (noisy(1, lambda *_: np.random.default_rng()), {}, "Two runs with one seed differ", 2),
+        (noisy(1, lambda *_: np.random.default_rng()), {}, "Two runs with one seed differ", 301),
         (lambda *given: lambda x: ridge(*given)(x) * np.nan, {}, "on all the rows .seed 0. diverged", 2),
         (
             lambda *given: lambda x: ridge(*given)(x) / given[2][1].item(),
             {"seeds": 1},
             "without training row 1 .seed 0. diverged",
-            14,  # it trains at each prediction
+            16,  # it trains at each prediction
         ),
         (lambda *given: lambda x: ridge(*given)(x)[None], {}, r"shape \(1, 21\) for 21 examples", 2),
-        (lambda *given: lambda x: np.tile(ridge(*given)(x), (2, 1)).T, {}, "1 targets an example.*2 outputs", 2),
+        (lambda *given: lambda x: np.tile(ridge(*given)(x), (2, 1)).T, {}, "1 targets an example.*2 outputs", 4),
         (lambda *given: ridge(*given)(X), {}, "must return a function", 1),
         (lambda x, y, keep, seed: ridge(x, y, keep | True, seed), {}, "ignore which rows", 28),
         (ridge, {"loss": "hinge", "train": (X[:M], LONE)}, "row 5, a class has no example", 0),

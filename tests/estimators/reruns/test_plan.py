@@ -97,7 +97,7 @@ def test_budgets_workers_and_the_cache(problem, runs, tmp_path):
     first, made = runs(problem, max_runs=250, cache=tmp_path / "cache")
     assert 245 < made == first.facts["runs"] <= 250 and first.constants().rest_on_subsets == (problem is LOUD)
     resumed, made = runs(problem, max_runs=250, cache=tmp_path / "cache")
-    assert made == 1
+    assert made == 2  # the reference, and one removal
     for other in (resumed, problem.rerun(max_runs=250, n_jobs=2)):
         assert torch.equal(other.values, first.values) and repr(other.constants()) == repr(first.constants())
     assert runs(problem, max_runs=500, cache=tmp_path / "cache")[1] < 330

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from lesutil.algorithms.algorithm import NotMadeAlike
 from lesutil.base.errors import raise_if_out_of_memory, warn_of_doubt
 from lesutil.estimators.reruns.plan import evidence
 from lesutil.estimators.reruns.plan.findings import Findings
@@ -55,6 +56,8 @@ def _whether_it_matters(sampler: Sampler, seed: int) -> Randomness:
         try:
             if not bank.sentinels.repeats or bank.sentinels.differs(bank.whole(other % 2**32)):
                 return Randomness.SEEDS_MATTER
+        except NotMadeAlike:
+            raise
         except Exception as error:  # it takes only the seeds that it was given, so they matter
             raise_if_out_of_memory(error)
             return Randomness.SEEDS_MATTER

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from lesutil.algorithms.algorithm import Refusal, Run
+from lesutil.algorithms.algorithm import NotMadeAlike, Run
 from lesutil.algorithms.change import Change
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import generator
@@ -119,7 +119,7 @@ def add_rounds(sampler: Sampler, rounds: Rounds, share: float, until_there_are: 
         try:
             every_run = [run for number in numbers for run in runs[number]]
             losses = sampler.scoring.subsets(every_run, sampler.budget.deadline(share))
-        except Refusal:
+        except NotMadeAlike:
             raise
         except Exception as error:
             raise_if_out_of_memory(error)

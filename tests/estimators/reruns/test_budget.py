@@ -1,0 +1,101 @@
+"""What a small budget buys, in runs and in memory."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import lesutil
+from benchmarks.calibration.problems import linear_data, ridge
+from lesutil.estimators.reruns import result
+from lesutil.estimators.reruns.plan import rounds
+
+TRAIN, TEST = linear_data(0, 300, 20)
+PLANTED = [3, 77, 150, 299]
+WRONG = TRAIN[0], TRAIN[1] + 20 * np.isin(np.arange(300), PLANTED)
+
+
+def least_squares(dataset, seed):
+    ((x, y),) = torch.utils.data.DataLoader(dataset, len(dataset), shuffle=True)
+    weights = torch.linalg.lstsq(x, y[:, None]).solution
+    return lambda new: new @ weights
+
+
+@pytest.mark.parametrize("algorithm", [ridge(0.01), lesutil.Loop(least_squares)], ids=["function", "Loop"])
+@pytest.mark.parametrize("runs", [20, 100])
+@pytest.mark.filterwarnings("error")
+def test_a_random_algorithm_gives_every_row_a_held_out_loss(algorithm, runs, tmp_path):
+    found = lesutil.rerun(algorithm, WRONG, TEST, "squared", max_runs=runs)
+    table, limits = found.to_frame(), found.constants().limits
+    assert len(table) == 300 and found.facts["runs"] <= runs
+    assert sorted(table.nlargest(4, "held_out_loss").index) == PLANTED
+    if runs == 20:
+        assert limits["M_beta"][1] == limits["B"][1] == np.inf and (table.source == "true reruns").sum() <= 3
+    found.save(tmp_path / "s")
+    assert lesutil.load(tmp_path / "s").to_frame().equals(table)
+
+
+def test_the_held_out_losses_are_those_of_plain_folds():
+    def fit(x, y, keep, seed):
+        predict = ridge()(x, y, keep, seed)
+        return lambda new: predict(new) + 1e-4 * (seed % 7)
+
+    table = lesutil.rerun(fit, WRONG, TEST, "squared", max_runs=20).to_frame()
+    folds, expected = rounds.folds_of_round(0, 300, None), np.empty(300)
+    for fold in range(10):
+        expected[folds == fold] = ((ridge()(*WRONG, folds != fold, 0)(WRONG[0]) - WRONG[1]) ** 2)[folds == fold]
+    by_folds = table.source != "true reruns"
+    np.testing.assert_allclose(table.held_out_loss[by_folds], expected[by_folds], atol=0.05)
+
+
+@pytest.mark.parametrize("options", [{"max_runs": 12}, {"max_runs": 30}, {"max_runs": 30, "seeds": 2}])
+@pytest.mark.filterwarnings("error")
+def test_a_budget_that_covers_only_some_rows_says_so_before_it_is_spent(options):
+    calls = []
+
+    def fit(*given):
+        calls.append(None)
+        return ridge()(*given)
+
+    with pytest.raises(UserWarning, match="covers only about .* of the 300 rows"):
+        lesutil.rerun(fit, TRAIN, TEST, "squared", **options)
+    assert len(calls) < options["max_runs"] / 3
+
+
+@pytest.mark.parametrize("runs", [20, 300])
+def test_values_that_are_made_in_blocks_equal_those_made_at_once(runs, monkeypatch):
+    def measured():
+        return lesutil.rerun(ridge(3.0), TRAIN, TEST, "squared", max_runs=runs)
+
+    whole = measured()
+    for module in (rounds, result):
+        monkeypatch.setattr(module, "NUMBERS_AT_ONCE", 2000)
+    monkeypatch.setattr(result, "is_small", lambda *_: False)
+    blocks = measured()
+    assert whole.constants().rest_on_subsets and repr(blocks.constants()) == repr(whole.constants())
+    torch.testing.assert_close((blocks.values, blocks.standard_errors), (whole.values, whole.standard_errors))
+
+
+MEMORY = """
+import resource, warnings
+import numpy as np, lesutil
+from benchmarks.calibration.problems import linear_data, ridge
+
+warnings.simplefilter("ignore")
+lesutil.rerun(ridge(), *linear_data(0, 20, 5), "squared")
+sides, before = linear_data(0, 50_000, 10_000), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+for noise in (0, 0.1):
+    for budget in ({"max_runs": 20}, {"max_seconds": 2}):
+        found = lesutil.rerun(ridge(noise), *sides, "squared", **budget)
+        found.constants(), found.to_frame()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
+def test_memory_follows_the_runs_that_were_made():
+    kilobytes = subprocess.run([sys.executable, "-c", MEMORY], check=True, capture_output=True, text=True).stdout
+    assert int(kilobytes) < 1e6
