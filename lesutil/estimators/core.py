@@ -110,8 +110,8 @@ def warn_of_overlap(data: Data) -> None:
     shared = data.test.digests.count_also_in(data.train.digests)
     if shared:
         warn_of_doubt(
-            f"train and test overlap: {shared:,} of the {len(data.test):,} test points also stand among the training "
-            "rows. A row's change to its own loss then counts as a change at a test point, which overstates the "
+            f"train and test overlap: {shared:,} of the {len(data.test):,} test points can also be found among the "
+            "training rows. A row's change to its own loss then counts as one at a test point, which overstates the "
             "effects and understates the test loss. Take those points out of test."
         )
 
@@ -120,9 +120,7 @@ def with_setup(contents: Contents, setup: Setup) -> Contents:
     """Add all that the setup knows of the examples, their names and their loss, and the call's doubts so far."""
     warn_of_overlap(setup)
     train, test, rows = setup.train, setup.test, contents.rows
-    identity = Identity(
-        train.digests, test.digests, probe_loss(setup.measured, test.labels, test.digests, setup.device)
-    )
+    identity = Identity(train.digests, test.digests, probe_loss(setup.measured, test.labels, setup.device))
     contents = replace(
         contents,
         details=replace(contents.details, identity=identity),
