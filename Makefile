@@ -29,7 +29,7 @@ test: .venv/.all
 # The second line runs the library's own tests as on a machine that has a GPU.
 test-slow: .venv/.all
 	$(PYTEST) -m slow $(ARGS)
-	LESUTIL_PRETEND_GPU=1 $(PYTEST) $(addprefix tests/,estimators inputs results training models theory/test_certify.py) $(ARGS)
+	LESUTIL_PRETEND_GPU=1 $(PYTEST) $(addprefix tests/,algorithms bank estimators inputs results training models theory/test_certify.py) $(ARGS)
 
 # Prints and opens the book that `make book` built in Chromium, which must be on the PATH.
 check-book: .venv/.all

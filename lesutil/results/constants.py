@@ -182,7 +182,7 @@ def _exactly_the_largest(sizes: Tensor) -> Evidence:
 
 
 def _evidence_on_D(contents: Contents) -> Evidence:
-    if contents.facts.design is Design.FOLDS:  # a fold removes a row with many others
+    if contents.has_only_folds:  # a fold removes a row with many others
         return _UNKNOWN
     from_a_draw = OwnChanges.of(contents).evidence_on_D(contents.is_uniform)
     if contents.details.evidence:

@@ -121,6 +121,11 @@ class Contents:
             return torch.zeros(len(self.rows), dtype=torch.bool)
         return self.by_row.removals > 0
 
+    @property
+    def has_only_folds(self) -> bool:
+        """Whether the rows' own changes are those of a fold at a time, with no draw of single removals beside them."""
+        return self.facts.design is Design.FOLDS and self.by_row.drawn_own is None
+
     def require_self_values(self, asked: str) -> Tensor:
         if self.by_row.self_values is None:
             raise InputError(f"This result was made without self_values, so it cannot give {asked}.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from lesutil.base.errors import InputError, warn_of_doubt
 from lesutil.results.contents import Contents
-from lesutil.results.facts import Design
 from lesutil.results.limits import Reading, combined, describe_range
 from lesutil.results.own_changes import OwnChanges
 from lesutil.results.words import WIDTH
@@ -89,7 +88,7 @@ def estimate_gap(contents: Contents, level: float) -> Gap:
     is_contradicted = _is_contradicted(gap, variance, contents)
     if is_contradicted:
         warn_of_doubt(_CONTRADICTED.format(observed=observed))
-    ratio = math.nan if contents.facts.design is Design.FOLDS else _ratio(square, variance / m)
+    ratio = math.nan if contents.has_only_folds else _ratio(square, variance / m)
     return Gap(own.value, gap.low(level), gap.high(level), ratio, rows, level, observed, is_contradicted)
 
 

@@ -74,7 +74,8 @@ def test_values_that_are_made_in_blocks_equal_those_made_at_once(runs, monkeypat
         monkeypatch.setattr(module, "NUMBERS_AT_ONCE", 2000)
     monkeypatch.setattr(result, "is_small", lambda *_: False)
     blocks = measured()
-    assert whole.constants().rest_on_subsets and repr(blocks.constants()) == repr(whole.constants())
+    assert (whole.to_frame().source == "subsets").sum() > 290
+    assert repr(blocks.constants()) == repr(whole.constants())
     torch.testing.assert_close((blocks.values, blocks.standard_errors), (whole.values, whole.standard_errors))
 
 

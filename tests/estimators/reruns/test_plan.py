@@ -112,7 +112,8 @@ def test_no_budget_is_exceeded(budget, is_loud):
     result = (LOUD if is_loud else QUIET).rerun(max_runs=budget)
     found = result.constants()
     assert result.facts["runs"] <= budget and result.values.isfinite().all()
-    assert all(0 <= low <= found[name] <= high for name, (low, high) in found.limits.items())
+    for name, (low, high) in found.limits.items():
+        assert (low, high) == (0, math.inf) if math.isnan(found[name]) else 0 <= low <= found[name] <= high
 
 
 def test_100_runs_on_subsets_serve_every_row_and_noise_is_no_finding():

@@ -13,6 +13,8 @@ from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds
 from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, OWN, SIZE, TESTS, Estimates
 from lesutil.results.facts import Design
 
+_FEWEST_FOR_A_DRAW = 10  # rows that were removed alone, to give D and the gap. With fewer, the folds give the gap
+
 
 def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
     """Add the units that the pairs did not reach. The constants still rest on the pairs alone."""
@@ -26,14 +28,17 @@ def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
         folds = Estimates(units, tally.counts, tally.means, errors.expand_as(tally.means), degrees, variances)
         return folds.overridden_by(removed)
 
+    # Rows that no pair reached have no upper limit, and a constant that no fresh run confirmed is not known.
+    confirmed = {name: each._replace(upper=[]) for name, each in pairs.evidence.items() if each.lower}
+    is_a_draw = len(removed.units) >= _FEWEST_FOR_A_DRAW
     return replace(
         pairs,
         units=torch.arange(count),
         estimates_of=estimates_of,
         design=Design.FOLDS,
-        evidence={name: each._replace(upper=[]) for name, each in pairs.evidence.items()},
+        evidence=confirmed or None,
         shared_error=None,
-        drawn=removed,
+        drawn=removed if is_a_draw else None,
         subsets_own=rounds.own_changes,
     )
 
