@@ -14,6 +14,7 @@ from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.memos import State, find_memos, hiding, state_of
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import keeping_randomness, reseed
+from lesutil.base.torch_settings import TorchSettings, current_settings, using_settings
 from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.setup import Data
 
@@ -27,12 +28,13 @@ class FirstRun(NamedTuple):
     predict: Predict
     state_before: State
     state_after: State
+    settings: TorchSettings  # as `fit` left them. Every model is asked in those
 
     @staticmethod
     def of(fit: object, train: Callable[[], Any], seed: int, device: torch.device | None) -> "FirstRun":
         before = state_of(fit)
         predict = _trained(train, seed, device)
-        return FirstRun(predict, before, state_of(fit))
+        return FirstRun(predict, before, state_of(fit), current_settings())
 
 
 class OwnCode(Algorithm):
@@ -61,23 +63,26 @@ class OwnCode(Algorithm):
 
     def reference(self, seed: int, check: Check) -> Reference:
         first = self.first_run(seed)
-        outputs = check(self.outputs(first.predict, None))
-        self._trial = first, outputs
+        with using_settings(first.settings):
+            outputs = check(self.outputs(first.predict, None))
+            doubts = self._doubts_of_asking_again(first.predict, outputs)
         if self.label_names and outputs.train.shape[1:] == (len(self.label_names),):
             _require_our_order(outputs.train.argmax(1), self._labels.numpy().ravel(), self.label_names)
-        return Reference(outputs, self._doubts_of_asking_again(first.predict, outputs))
+        self._trial = first, outputs
+        return Reference(outputs, doubts)
 
     @property
     def is_on_trial(self) -> bool:
         return self._trial is not None
 
     def run(self, run: Run) -> Outputs:
-        outputs = self.outputs_of(lambda: self.train(run), run)
         if self._trial is None:
-            return outputs
-        # This was the second run, which shows what `fit` keeps from one run to the next.
+            return self.outputs_of(lambda: self.train(run), run)
+        # This is the second run, which shows what `fit` keeps from one run to the next. It may have to be made again.
         (first, first_outputs), self._trial = self._trial, None
-        self._require_untouched(first.predict, first_outputs)
+        with using_settings({}), torch.enable_grad():
+            outputs = self.run(run)
+            self._require_untouched(first.predict, first_outputs)
         self._memos = find_memos(first.state_before, first.state_after, state_of(self.fit))
         return self.run(run) if self._memos else outputs
 

@@ -18,6 +18,7 @@ from lesutil.bank.scoring import Scoring
 from lesutil.bank.workers import checked_jobs
 from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, collecting_doubts, warn_of_doubt
+from lesutil.estimators.core import warn_of_overlap
 from lesutil.estimators.reruns.plan.budget import FEWEST_BY_DEFAULT, RUNS_A_UNIT, Budget
 from lesutil.estimators.reruns.plan.given_seeds import with_given_seeds
 from lesutil.estimators.reruns.plan.probe import FEWEST_RUNS, SPARE_RUNS
@@ -119,6 +120,7 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
     with measuring():
         given = prepared(algorithm, train, test, request.losses, seed, surroundings, **options)
         units = units_of(given, request.change_of_row, request.groups, train)
+        warn_of_overlap(given.data)
         count, budget = len(units.changes), request.budget
         if request.seeds is None and math.isinf(budget.runs):
             budget = replace(budget, runs=max(RUNS_A_UNIT * count, FEWEST_BY_DEFAULT))

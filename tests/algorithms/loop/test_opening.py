@@ -49,7 +49,7 @@ def losses_alone(fit, dataset, inputs=X):
 def require_the_scripts_losses(result, losses):
     own_loss = result.to_frame().eval("held_out_loss + own_effect").item()
     found = result.facts["train_loss"], result.facts["test_loss"], own_loss
-    assert found == pytest.approx([losses[:30].mean(), losses[30:].mean(), losses[2]], rel=1e-5)
+    assert found == pytest.approx([float(part.mean()) for part in (losses[:30], losses[30:], losses[2])], rel=1e-5)
 
 
 def measured(fit, train, test):
