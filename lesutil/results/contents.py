@@ -63,6 +63,7 @@ class Details:
     evidence: Mapping[str, Evidence] | None = None  # on "M_beta", "B" and "own", for a random algorithm
     shared_error: tuple[float, float] | None = None  # of the mean own change, from shared runs, with its degrees
     train_variance: float | None = None  # of the training rows' losses
+    test_variance: float | None = None  # of the test points' losses
     mean_square: float | None = None  # of the values, less their noise
     start: str | None = None  # a digest of the first weights, if every run has the same
     origin: str | None = None  # a digest of two training rows, in files that have no identity
@@ -120,6 +121,11 @@ class Contents:
         if self.by_row.removals is None:
             return torch.zeros(len(self.rows), dtype=torch.bool)
         return self.by_row.removals > 0
+
+    @property
+    def has_only_folds(self) -> bool:
+        """Whether the rows' own changes are those of a fold at a time, with no draw of single removals beside them."""
+        return self.facts.design is Design.FOLDS and self.by_row.drawn_own is None
 
     def require_self_values(self, asked: str) -> Tensor:
         if self.by_row.self_values is None:

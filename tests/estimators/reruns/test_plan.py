@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import lesutil
 from benchmarks.calibration import gap, limits, problems
 from lesutil.base.checkout import source_root
-from lesutil.estimators.reruns import evidence
-from lesutil.estimators.reruns.tally import PARTS, TESTS, Subsets, parts_of_round
+from lesutil.estimators.reruns.plan import evidence
+from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, folds_of_round
+from lesutil.estimators.reruns.plan.tally import TESTS
 from lesutil.report.records import calibration
 from lesutil.results.limits import describe_range
 from lesutil.results.own_changes import OwnChanges
@@ -96,7 +97,7 @@ def test_budgets_workers_and_the_cache(problem, runs, tmp_path):
     first, made = runs(problem, max_runs=250, cache=tmp_path / "cache")
     assert 245 < made == first.facts["runs"] <= 250 and first.constants().rest_on_subsets == (problem is LOUD)
     resumed, made = runs(problem, max_runs=250, cache=tmp_path / "cache")
-    assert made == 1
+    assert made == 2  # the reference, and one removal
     for other in (resumed, problem.rerun(max_runs=250, n_jobs=2)):
         assert torch.equal(other.values, first.values) and repr(other.constants()) == repr(first.constants())
     assert runs(problem, max_runs=500, cache=tmp_path / "cache")[1] < 330
@@ -111,7 +112,8 @@ def test_no_budget_is_exceeded(budget, is_loud):
     result = (LOUD if is_loud else QUIET).rerun(max_runs=budget)
     found = result.constants()
     assert result.facts["runs"] <= budget and result.values.isfinite().all()
-    assert all(0 <= low <= found[name] <= high for name, (low, high) in found.limits.items())
+    for name, (low, high) in found.limits.items():
+        assert (low, high) == (0, math.inf) if math.isnan(found[name]) else 0 <= low <= found[name] <= high
 
 
 def test_100_runs_on_subsets_serve_every_row_and_noise_is_no_finding():
@@ -150,20 +152,20 @@ def test_subsets_that_disagree_with_true_removals_give_way_to_pairs():
 
 
 def test_the_tally_of_subsets_equals_the_definition():
-    draws, subsets, plain = torch.Generator().manual_seed(0), Subsets(torch.arange(30)), []
+    draws, subsets, plain = torch.Generator().manual_seed(0), Rounds(torch.arange(30)), []
     for number in range(4):
         parts, losses = (
-            parts_of_round(number, 30, torch.arange(30) // 2),
-            torch.rand(PARTS, 37, generator=draws).double(),
+            folds_of_round(number, 30, torch.arange(30) // 2),
+            torch.rand(FOLDS, 37, generator=draws).double(),
         )
         assert (parts[::2] != parts[1::2]).all()  # no class is lost
         subsets.add(parts, losses[:, :30], losses[:, 30:])
         plain.append(
-            torch.stack([losses[torch.arange(PARTS) != part].mean(0) - losses[part] for part in parts])[:, 30:]
+            torch.stack([losses[torch.arange(FOLDS) != part].mean(0) - losses[part] for part in parts])[:, 30:]
         )
-    tally, plain = subsets.tally(), torch.stack(plain)
+    tally, plain = subsets.tally(torch.arange(30)), torch.stack(plain)
     torch.testing.assert_close(
-        (tally.means[:, TESTS], tally.plain_errors()[:, TESTS]), (plain.mean(0), plain.std(0) / 2)
+        (tally.means[:, TESTS], tally.plain_estimates().errors[:, TESTS]), (plain.mean(0), plain.std(0) / 2)
     )
 
 
