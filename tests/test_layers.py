@@ -15,9 +15,9 @@ PACKAGE = Path(lesutil.__file__).parent
 # Each part may use those after it.
 LAYERS = [
     *("runner", "chapters", "notebook", "report", "models", "data"),
-    *("estimators", "bank", "algorithms", "results", "bounds", "theory", "training", "inputs", "base"),
+    *("estimators", "bank", "algorithms", "results", "bounds", "theory", "training", "gradients", "inputs", "base"),
 ]
-WAYS_TO_MEASURE = {"last_layer", "step", "reruns"}
+WAYS_TO_MEASURE = {"last_layer", "step", "reruns", "attribution"}
 
 
 def name_of(path):

@@ -3,9 +3,9 @@
 It knows nothing of caches, workers or statistics. This module does without torch, as a worker may.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Outputs(NamedTuple):
 
     train: np.ndarray  # at the training rows that the run asks for
     test: np.ndarray  # at every test point
+    trace: Mapping[str, np.ndarray] = {}  # of a watched run: see watching.py
 
 
 Check = Callable[[Outputs], Outputs]  # refuses outputs that cannot be used, and gives the others as floats
@@ -28,6 +29,7 @@ class Run(NamedTuple):
     seed: int
     # A run on a random subset is compared with its fellows. Any other is compared with its seed's run on all the rows.
     is_subset: bool = False
+    is_watched: bool = False  # whether it also gives its weights, and its outputs during training
 
     @property
     def is_whole(self) -> bool:
@@ -41,7 +43,8 @@ class Run(NamedTuple):
     @property
     def name(self) -> str:
         """Under which it is counted and cached."""
-        return f"{self.seed} {'subset' if self.is_subset else 'change'} {self.change.digest}"
+        kind = "watched" if self.is_watched else "subset" if self.is_subset else "change"
+        return f"{self.seed} {kind} {self.change.digest}"
 
     def __str__(self) -> str:
         return f"run {self.change.description} (seed {self.seed})"
@@ -75,6 +78,10 @@ class Algorithm:
     def reference(self, seed: int, check: Check) -> Reference:
         """Make the first run, `check` its outputs, and look at what they show."""
         return Reference(check(self.run(Run(WHOLE, seed))))
+
+    def network_to_watch(self) -> Any:
+        """Get ready for watched runs, and give the module that their weights fit. Only a torch training can."""
+        raise NotImplementedError
 
     def unwrapped(self, seed: int) -> Outputs:
         """Make the reference run again, if the algorithm `wraps_the_data`."""

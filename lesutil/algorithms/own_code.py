@@ -33,7 +33,7 @@ class FirstRun(NamedTuple):
     @staticmethod
     def of(fit: object, train: Callable[[], Any], seed: int, device: torch.device | None) -> "FirstRun":
         before = state_of(fit)
-        predict = _trained(train, seed, device)
+        predict = trained(train, seed, device)
         return FirstRun(predict, before, state_of(fit), current_settings())
 
 
@@ -77,7 +77,8 @@ class OwnCode(Algorithm):
 
     def run(self, run: Run) -> Outputs:
         if self._trial is None:
-            return self.outputs_of(lambda: self.train(run), run)
+            with hiding(self.fit, self._memos):
+                return self.train_and_ask(run)
         # This is the second run, which shows what `fit` keeps from one run to the next. It may have to be made again.
         (first, first_outputs), self._trial = self._trial, None
         with using_settings({}), torch.enable_grad():
@@ -86,9 +87,8 @@ class OwnCode(Algorithm):
         self._memos = find_memos(first.state_before, first.state_after, state_of(self.fit))
         return self.run(run) if self._memos else outputs
 
-    def outputs_of(self, train: Callable[[], Any], run: Run) -> Outputs:
-        with hiding(self.fit, self._memos):
-            return self.outputs(_trained(train, run.seed, self.device), run.asked_rows)
+    def train_and_ask(self, run: Run) -> Outputs:
+        return self.outputs(trained(lambda: self.train(run), run.seed, self.device), run.asked_rows)
 
     def label_as_given(self, label: Any) -> Any:
         return self.label_names[label] if self.label_names else label
@@ -155,7 +155,8 @@ def takes(function: Any, /, *args: Any, **kwargs: Any) -> bool:
     return True
 
 
-def _trained(train: Callable[[], Any], seed: int, device: torch.device | None) -> Predict:
+def trained(train: Callable[[], Any], seed: int, device: torch.device | None) -> Predict:
+    """Seed the generators, train, and check what comes back."""
     reseed(seed, device)
     predict = train()
     if not callable(predict):

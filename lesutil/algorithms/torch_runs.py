@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from lesutil.algorithms.algorithm import Algorithm, Check, Outputs, Reference, Run
 from lesutil.algorithms.change import WHOLE, Change
+from lesutil.algorithms.watching import Watcher, frozen_digests
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.device import block_size, cache_bytes, require_memory
 from lesutil.base.errors import FAILURES, InputError, blame, raise_if_out_of_memory
 from lesutil.base.seeds import reseed
 from lesutil.inputs.copying import copy_to_train, has_gradient_hooks, private_copy
+from lesutil.inputs.network import Network
 from lesutil.inputs.objective import Loss
 from lesutil.inputs.rows import Inputs
 from lesutil.inputs.setup import Setup, measuring
@@ -62,6 +64,7 @@ class TorchRuns(Algorithm):
         if not self._may_map:
             network.lay_out(self._model)
         self._ways: dict[bool, list[ByHand | None]] = {}  # the first that matched the plain loop, if one did
+        self._frozen: dict[str, str] = {}
         self._trunk: tuple[int, State] | None = None  # with its seed
         self.width(one_seed=True)  # now, so that torch's slow first imports do not count as a run's time
 
@@ -121,8 +124,17 @@ class TorchRuns(Algorithm):
         course = self._with_seed(run.seed)
         if run.change.labels:
             course = replace(course, targets=self._targets(course.loss, run.change.relabelled(self._labels)))
-        trained = advance(start, course, course.length, self._weights(run.change))
-        return self._outputs(trained.model, run)
+        if not run.is_watched:
+            return self._outputs(advance(start, course, course.length, self._weights(run.change)).model, run)
+        with Watcher() as watcher:
+            model = advance(start, course, course.length, self._weights(run.change)).model
+        outputs = self._outputs(model, run)
+        trace = watcher.trace(model, self._frozen, lambda: self._asking(model).outputs(course.inputs).cpu().numpy())
+        return outputs._replace(trace=trace.arrays())
+
+    def network_to_watch(self) -> nn.Module:
+        self._frozen = frozen_digests(self._model)
+        return self._model
 
     @measuring()
     def run_together(self, runs: Sequence[Run]) -> list[Outputs]:
@@ -168,12 +180,16 @@ class TorchRuns(Algorithm):
 
     def _outputs(self, model: nn.Module, run: Run) -> Outputs:
         rows = None if run.asked_rows is None else torch.tensor(run.asked_rows)
+        network = self._asking(model)
+        own, test = network.outputs(self._course.inputs, rows), network.outputs(self._test)
+        return Outputs(own.cpu().numpy(), test.cpu().numpy())
+
+    def _asking(self, model: nn.Module) -> Network:
         network = copy.copy(self._network)
         network.model = model
         if model.training:
             model.eval()
-        own, test = network.outputs(self._course.inputs, rows), network.outputs(self._test)
-        return Outputs(own.cpu().numpy(), test.cpu().numpy())
+        return network
 
     def _matching_way(self, one_seed: bool) -> list[ByHand | None]:
         """By the model's own gradients, or by `vmap`. A way must first match the plain loop for a few steps."""

@@ -172,7 +172,8 @@ class Bank:
             started = time.perf_counter()
 
     def _jobs(self, runs: Sequence[Run], deadline: float) -> list[Job]:
-        algorithm, width = self.algorithm, self.algorithm.width(one_seed=True)
+        algorithm = self.algorithm
+        width = 1 if runs[0].is_watched else algorithm.width(one_seed=True)
         if math.isinf(deadline):
             by_seed = groupby(runs, lambda run: run.seed)
             runs = [run for _, same in by_seed for run in algorithm.in_order(list(same))]

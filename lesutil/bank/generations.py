@@ -42,6 +42,7 @@ def as_reference(sentinels: Sentinels) -> Kept:
 def as_witness(run: Run, outputs: Outputs) -> Kept:
     change = run.change
     parts = {"weights": list(change.weights.items()), "labels": list(change.labels.items()), "scale": change.scale}
+    outputs = outputs._replace(trace={})  # watching changes no output, so the run is repeated without
     return Kept(outputs, {"seed": run.seed, "is_subset": run.is_subset, "description": change.description, **parts})
 
 

@@ -30,7 +30,7 @@ class OutputCheck:
     shape: tuple[int, ...] | None = None
 
     def __call__(self, run: Run, outputs: Outputs) -> Outputs:
-        train, test = (_as_floats(part) for part in outputs)
+        train, test = _as_floats(outputs.train), _as_floats(outputs.test)
         shape = test.shape[1:] if self.shape is None else self.shape
         asked = self.train_count if run.asked_rows is None else len(run.asked_rows)
         for part, count in ((train, asked), (test, self.test_count)):
@@ -43,7 +43,7 @@ class OutputCheck:
             if not np.isfinite(part).all():
                 raise Refusal(f"The {run} diverged: its outputs are not finite (NaN or infinite).")
         self.shape = shape
-        return Outputs(train, test)
+        return outputs._replace(train=train, test=test)
 
 
 def _as_floats(outputs: np.ndarray) -> np.ndarray:

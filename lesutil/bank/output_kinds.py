@@ -37,7 +37,7 @@ def kind_of_outputs(said: bool | None, reference: Outputs, loss_kind: str, label
     of_classes = OutputKind.OF_TWO_CLASSES if loss_kind == "binary" else OutputKind.OF_EACH_CLASS
     if said is not None:
         return of_classes if said else OutputKind.AS_THEY_ARE
-    outputs = np.concatenate(reference)
+    outputs = np.concatenate([reference.train, reference.test])
     outputs = outputs.reshape(len(outputs), -1)
     if outputs.min() < 0 or outputs.max() > 1 + _ROUNDED_SUM:
         return OutputKind.AS_THEY_ARE

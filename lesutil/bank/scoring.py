@@ -39,8 +39,8 @@ class Scoring:
 
     def __init__(self, bank: Bank, setup_for: Callable[[torch.Size], Setup], loss_kind: str, labels: Tensor) -> None:
         self.bank, reference = bank, bank.sentinels.reference
-        self._kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
-        self.setup = setup = setup_for(self._kind.as_logits(reference.test).shape[1:])
+        self.kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
+        self.setup = setup = setup_for(self.kind.as_logits(reference.test).shape[1:])
         self.met_a_zero = False  # whether a loss was as large as the smallest probability allows
         self.saw_a_change = False  # in any test loss
         self.seeds_differ = False  # whether the runs on all the rows do
@@ -120,7 +120,7 @@ class Scoring:
             return losses
         facts = self._fits[seed] = {}
         classes = None if self.setup.loss.is_regression else self.setup.classes
-        for side, outputs, each in zip(Losses._fields, whole, losses, strict=True):
+        for side, outputs, each in zip(Losses._fields, (whole.train, whole.test), losses, strict=True):
             facts[f"{side}_loss"] = float(each.mean())
             if classes is not None:
                 right = self.setup.loss.count_right(self._logits(outputs), getattr(classes, side))
@@ -135,9 +135,9 @@ class Scoring:
         else:
             logits = self._logits(outputs)
         losses = self.setup.measured.checked(logits, targets)
-        if self._kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
+        if self.kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
             self.met_a_zero |= float(losses.max()) > -0.999 * math.log(SMALLEST_PROBABILITY)
         return losses
 
     def _logits(self, outputs: np.ndarray) -> Tensor:
-        return self._kind.as_logits(outputs).reshape(len(outputs), *self.setup.loss.shape)  # a model's may be flat
+        return self.kind.as_logits(outputs).reshape(len(outputs), *self.setup.loss.shape)  # a model's may be flat

@@ -118,18 +118,22 @@ class Store:
             return None
 
     def _row(self, name: str, kept: Kept) -> tuple[Any, ...]:
-        header = json.dumps([[(part.dtype.str, part.shape) for part in kept.outputs], kept.note, kept.seconds])
-        data = b"".join(part.tobytes() for part in kept.outputs)
+        arrays = {"train": kept.outputs.train, "test": kept.outputs.test, **kept.outputs.trace}
+        layout = {key: (array.dtype.str, array.shape) for key, array in arrays.items()}
+        header = json.dumps([layout, kept.note, kept.seconds])
+        data = b"".join(array.tobytes() for array in arrays.values())
         return name, self.generation, header, data, _checksum(name, header, data)
 
     def _decoded(self, name: str, header: str, data: bytes, checksum: int) -> Kept | None:
         if not isinstance(header, str) or not isinstance(data, bytes) or checksum != _checksum(name, header, data):
             self._warn(f"The cache file {self._path} is damaged, so some runs are made again.")
             return None
-        ((train_type, train_shape), (test_type, test_shape)), note, seconds = json.loads(header)
-        train = np.frombuffer(data, train_type, math.prod(train_shape)).reshape(train_shape)
-        test = np.frombuffer(data, test_type, offset=train.nbytes).reshape(test_shape)
-        return Kept(Outputs(train, test), note, seconds)
+        layout, note, seconds = json.loads(header)
+        arrays, offset = {}, 0
+        for key, (dtype, shape) in layout.items():
+            arrays[key] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
+            offset += arrays[key].nbytes
+        return Kept(Outputs(arrays.pop("train"), arrays.pop("test"), arrays), note, seconds)
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, OSError | sqlite3.OperationalError):  # as on a full or a read-only disk

@@ -15,7 +15,8 @@ from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.reads import call_script
 from lesutil.algorithms.loop.served import serve
 from lesutil.algorithms.loop.stand_ins import Roles, StandIns
-from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes
+from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes, trained
+from lesutil.algorithms.watching import Watcher, frozen_digests
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import derived_seed, keeping_randomness, reseed
@@ -42,6 +43,22 @@ class Loop:
             raise InputError("Loop needs a function fit(dataset, seed), which returns the trained model.")
 
 
+class TrainingReads(Roles):
+    """Notes which rows the script reads with gradients switched on. It does not train on the others."""
+
+    def __init__(self, m: int) -> None:
+        super().__init__(m)
+        self._is_read = torch.zeros(m, dtype=torch.bool).share_memory_()
+
+    def note(self, rows: list[int], site: int) -> None:
+        if torch.is_grad_enabled():
+            self._is_read.numpy()[rows] = True
+
+    def by_training(self) -> np.ndarray:
+        """Every row, if none was seen so: the script may have copied them first, or its Dataset cannot be watched."""
+        return (self._is_read if self._is_read.any() else ~self._is_read).numpy().copy()
+
+
 class LoopRuns(OwnCode):
     """The `first` run has been made already, since the examples are read as the script sets them up."""
 
@@ -54,6 +71,7 @@ class LoopRuns(OwnCode):
         self._first: FirstRun | None = first
         self._roles: np.ndarray | None = None
         self._knows_roles = False
+        self._frozen: dict[str, str] = {}
         if len(dataset) != len(self._train):
             raise InputError("The DataLoader reads only some rows of its Dataset. Give Loop a Subset of it.")
 
@@ -66,7 +84,31 @@ class LoopRuns(OwnCode):
         return first
 
     def unwrapped(self, seed: int) -> Outputs:
-        return self.outputs_of(lambda: self.fit(private_copy(self._dataset).dataset, seed), Run(WHOLE, seed))
+        dataset = private_copy(self._dataset).dataset
+        return self.outputs(trained(lambda: self.fit(dataset, seed), seed, self.device), None)
+
+    def network_to_watch(self) -> nn.Module:
+        assert self._first is not None, "it is asked for before the reference run's outputs"
+        network = self._first.predict
+        if not isinstance(network, nn.Module):
+            raise InputError(
+                f"attribute needs the network's gradients, so fit must return the module itself, and not a "
+                f"{type(network).__name__}. Or use lesutil.rerun."
+            )
+        self._frozen = frozen_digests(network)
+        # The last sentinel checks the wrapper, and no run is spent on it now.
+        self.wraps_the_data, self._knows_roles = False, True
+        return network
+
+    def train_and_ask(self, run: Run) -> Outputs:
+        if not run.is_watched:
+            return super().train_and_ask(run)
+        reads = TrainingReads(len(self._dataset))
+        with Watcher() as watcher:
+            network: Any = trained(lambda: self._call_script(run, reads), run.seed, self.device)
+        outputs = self.outputs(network, None)
+        trace = watcher.trace(network, self._frozen, lambda: self._at(network, self._train, None))
+        return outputs._replace(trace=trace._replace(is_trained_on=reads.by_training()).arrays())
 
     def train(self, run: Run) -> Any:
         if run.change.labels:
@@ -78,6 +120,9 @@ class LoopRuns(OwnCode):
         return predict
 
     def outputs(self, predict: Predict, rows: list[int] | None) -> Outputs:
+        return Outputs(self._at(predict, self._train, rows), self._at(predict, self._test, None))
+
+    def _at(self, predict: Predict, side: Rows, rows: list[int] | None) -> np.ndarray:
         def on(batch: Inputs) -> Tensor:
             is_lone = len(batch) == 1 and not batch.is_opaque  # asked twice, since a model may squeeze a single row
             given = batch[torch.zeros(2).long()] if is_lone else batch
@@ -86,10 +131,7 @@ class LoopRuns(OwnCode):
                 outputs = self.as_outputs(predict, predict(*given.args, **given.kwargs))
             return outputs[:1] if is_lone else outputs
 
-        def at(side: Rows, chosen: list[int] | None) -> np.ndarray:
-            return side.apply(on, _BATCH, None if chosen is None else torch.tensor(chosen)).numpy()
-
-        return Outputs(at(self._train, rows), at(self._test, None))
+        return side.apply(on, _BATCH, None if rows is None else torch.tensor(rows)).numpy()
 
     def _call_script(self, run: Run, roles: Roles | None = None) -> Any:
         m = len(self._dataset)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lesutil.base.device import block_size, require_memory
 from lesutil.base.float64_speed import forecast, forward_operations, is_slow_at_float64
-from lesutil.estimators.step.gradients import gradient
-from lesutil.estimators.step.tracing import Call, Tracer
+from lesutil.gradients.per_example import gradient
+from lesutil.gradients.tracing import Call, Tracer
 from lesutil.inputs.network import Network
 from lesutil.inputs.rows import Rows, in_order
 from lesutil.inputs.setup import Setup

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from lesutil.base.device import block_size
 from lesutil.base.progress import track
-from lesutil.estimators.step.gradients import Factors, Gradients
+from lesutil.gradients.per_example import Factors, Gradients
 
 PIECE = 2**14  # entries of a weight's gradient that are written out at once, for each example
 _LOOKUP_COST = 30  # adding one number from memory takes about as long as this many multiply-adds in a matmul

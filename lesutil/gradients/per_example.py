@@ -1,14 +1,15 @@
 """Per-example gradients: as a layer's inputs and output gradients where a rule exists, and written out elsewhere."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lesutil.base.errors import FAILURES, blame, raise_if_out_of_memory
-from lesutil.estimators.step.tracing import Call, Tracer, by_position
+from lesutil.gradients.small_layers import WideTracer
+from lesutil.gradients.tracing import Call, Tracer, by_position
 from lesutil.inputs.network import ModelFails, Network
 from lesutil.inputs.objective import Loss
 from lesutil.inputs.rows import Inputs
@@ -55,8 +56,15 @@ class _Backward(NamedTuple):
     used_elsewhere: set[str]  # the watched parameters that also got a gradient from outside the calls
 
 
-def calls_with_rule(network: Network, *, linear_only: bool = False) -> list[Call]:
-    """The calls whose parameters have no other use, and whose rows are the examples, in order."""
+def _tracer(parameters: Mapping[str, Tensor], count: int, is_wide: bool) -> Tracer:
+    return WideTracer(parameters, count) if is_wide else Tracer(parameters)
+
+
+def calls_with_rule(network: Network, *, linear_only: bool = False, is_wide: bool = False) -> list[Call]:
+    """The calls whose parameters have no other use, and whose rows are the examples, in order.
+
+    `is_wide` adds normalisations and embeddings to the linear and convolutional layers.
+    """
     if network.samples.is_opaque or network.has_reentrant_checkpoint:
         return []
     # No model that sorts its batch leaves a palindrome as it is.
@@ -64,7 +72,7 @@ def calls_with_rule(network: Network, *, linear_only: bool = False) -> list[Call
     # If a layer's rows are the examples, then weighting an example's residual weights that row of the layer's slopes.
     weights = torch.arange(1, len(inputs) + 1, device=network.device, dtype=network.dtype)
     try:
-        with torch.enable_grad(), Tracer(network.trainable) as tracer:
+        with torch.enable_grad(), _tracer(network.trainable, len(inputs), is_wide) as tracer:
             outputs = network(inputs)
         residuals = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs)
         plain = _backward(network.trainable, outputs, residuals, tracer.calls)
@@ -89,15 +97,26 @@ def calls_with_rule(network: Network, *, linear_only: bool = False) -> list[Call
 
 def example_gradients(network: Network, plan: Sequence[Call], loss: Loss, inputs: Inputs, labels: Tensor) -> Gradients:
     """The gradient of each example's loss. `plan` is what `calls_with_rule` found, or nothing."""
+    return pulled_back(network, plan, inputs, lambda outputs: loss.gradients(outputs, labels), scales=not loss.converts)
+
+
+def pulled_back(
+    network: Network, plan: Sequence[Call], inputs: Inputs, residuals_of: Callable[[Tensor], Tensor], *, scales: bool
+) -> Gradients:
+    """Each example's gradient in the parameters, from its gradient in its outputs.
+
+    `scales` divides each by its largest residual. That is wrong after a softmax, which cancels a huge residual.
+    """
     trainable = network.trainable
     watched = {name: trainable[name] for call in plan for name in call.names}
-    with torch.set_grad_enabled(bool(plan)), Tracer(watched) as tracer:
+    is_wide = any(call.write_out for call in plan)
+    with torch.set_grad_enabled(bool(plan)), _tracer(watched, len(inputs), is_wide) as tracer:
         outputs = network(inputs)
-    residuals = loss.gradients(outputs, labels)
-    if loss.converts:  # a small probability has a huge slope, which the model's own softmax cancels
-        scale = residuals.new_ones(len(inputs))
-    else:
+    residuals = residuals_of(outputs)
+    if scales:
         scale = residuals.reshape(len(inputs), -1).abs().amax(1).clamp_min(torch.finfo(torch.float64).tiny)
+    else:
+        scale = residuals.new_ones(len(inputs))
     residuals = (residuals / _by_row(scale, residuals)).to(outputs.dtype)
 
     backward = _backward(watched, outputs, residuals, tracer.calls)
@@ -107,15 +126,17 @@ def example_gradients(network: Network, plan: Sequence[Call], loss: Loss, inputs
         raise RuleDoesNotApply
 
     factored: dict[str, Factors] = {}
-    biases: dict[str, Tensor] = {}
+    small: dict[str, Tensor] = {}
     for call, slopes in zip(tracer.calls, backward.slopes, strict=True):
-        if call.weight is not None:
+        if call.weight is not None and call.write_out is not None:
+            small[call.weight] = small.get(call.weight, 0) + call.write_out(slopes)
+        elif call.weight is not None:
             factored[call.weight] = _joined(factored.get(call.weight), Factors(call.inputs, slopes, call.reads))
         if call.bias is not None:
-            biases[call.bias] = biases.get(call.bias, 0) + slopes.sum(1)
+            small[call.bias] = small.get(call.bias, 0) + slopes.sum(1)
     others = {name: parameter for name, parameter in trainable.items() if name not in watched}
     no_columns = residuals.new_empty(len(inputs), 0)  # in case every parameter is factored
-    flat = torch.cat([no_columns, *biases.values(), *_written_out(network, others, inputs, residuals)], 1)
+    flat = torch.cat([no_columns, *small.values(), *_written_out(network, others, inputs, residuals)], 1)
     return Gradients(factored, flat, scale)
 
 

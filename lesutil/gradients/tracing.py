@@ -26,6 +26,8 @@ class Call:
     passed_on: Tensor  # the copy of it that the model goes on with
     channel_axis: int
     follows_trainable: bool  # whether its input depends on a trainable parameter
+    # For a layer of another kind: from the slopes to its weight's gradients, as examples x entries.
+    write_out: Callable[[Tensor], Tensor] | None = None
 
     @property
     def is_convolution(self) -> bool:

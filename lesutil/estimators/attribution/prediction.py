@@ -1,0 +1,111 @@
+"""What one trained network predicts: the change in each test point's margin, if a training row is removed.
+
+That is -g(z)' (H + ridge)^-1 g(i), where g(z) is the margin's gradient and g(i) that of the row's push. H is the sum of
+outer(w, w) over the gradients w of the rows' directions of curvature. The *stiffest* directions are kept exactly, by
+Woodbury's identity, and Kronecker factors stand for all the others.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lesutil.base.device import block_size
+from lesutil.base.seeds import generator
+from lesutil.estimators.attribution.kronecker import Inverse, Kronecker, root_with_ridge
+from lesutil.estimators.attribution.link import Directions
+from lesutil.estimators.attribution.vectors import Chunk, Jacobian, Vectors
+from lesutil.inputs.rows import Rows
+
+STIFFEST = 2000  # directions that are kept exactly, if these limits allow
+_MULTIPLICATIONS = 1e12  # for the inner products between them
+HELD_BYTES = 1e9  # for their gradients, and as much again for the test points'
+_SAMPLED = 1000  # other directions, from which the Kronecker factors are fitted
+
+
+class _Exact(NamedTuple):
+    """The stiffest directions."""
+
+    solved: list[Vectors]  # their gradients times the bulk's inverse, a chunk at a time
+    root: Tensor  # of the identity plus their inner products under that inverse
+
+    def inner(self, vectors: Vectors) -> Tensor:
+        return torch.cat([vectors.inner(chunk) for chunk in self.solved], 1)
+
+
+class Prediction:
+    """For the weights that the network holds now, which must stay while this is used."""
+
+    def __init__(self, jacobian: Jacobian, train: Rows, curvature: Directions, seed: int) -> None:
+        self._jacobian, self._train = jacobian, train
+        network = jacobian.network
+        self._room = block_size(network.dtype.itemsize * jacobian.numbers_each, network.device, HELD_BYTES)
+        affordable = int((_MULTIPLICATIONS / jacobian.cost_of_a_product) ** 0.5)
+        count = min(STIFFEST, affordable, self._room, len(curvature.rows) // 2)
+        order = curvature.sizes.argsort(descending=True, stable=True)
+        self.stiffest, others = curvature.of(order[: max(count, 1)]), _sample(curvature.of(order[count:]), seed)
+        self.bulk = Kronecker.of(layers for _, layers in jacobian.layers(train, others.rows, others.vectors))
+
+    def margin_changes(self, pushes: Tensor, test: Rows, readouts: Tensor, damping: float) -> Tensor:
+        """Training rows x test points, on the CPU."""
+        inverse = self.bulk.inverse(damping, self._jacobian.is_written_out)
+        exact = self._exact(inverse)
+        changes = torch.empty(len(pushes), len(test), dtype=self._jacobian.network.dtype)
+        for points in torch.arange(len(test)).split(self._room):  # each takes a pass over the training rows
+            tests = self._jacobian.chunks(test, points, readouts[points])
+            solved = [_Solved.of(chunk, inverse, exact) for chunk in tests]
+            columns = points[torch.cat([each.places for each in solved])]
+            for rows, vectors in self._jacobian.chunks(self._train, torch.arange(len(pushes)), pushes):
+                changes[rows[:, None], columns] = -_inner(vectors, solved, exact).cpu()
+        return changes
+
+    def _exact(self, inverse: Inverse) -> _Exact:
+        count, network = len(self.stiffest.rows), self._jacobian.network
+        gram = torch.zeros(count, count, dtype=network.dtype, device=network.device)
+        solved: list[Vectors] = []
+        end = 0
+        for places, vectors in self._jacobian.chunks(self._train, self.stiffest.rows, self.stiffest.vectors):
+            solved.append(inverse.times(vectors))
+            start, end = end, end + len(places)
+            gram[start:end, :end] = torch.cat([vectors.inner(chunk) for chunk in solved], 1)  # the lower triangle
+        return _Exact(solved, root_with_ridge(gram, 1.0))
+
+
+class _Solved(NamedTuple):
+    """Some test points' gradients times the whole inverse: the bulk's, less a mixture of the stiffest directions.
+
+    In the dense entries that mixture is taken off at once. A sum of products is no product, so for those it waits.
+    """
+
+    places: Tensor
+    vectors: Vectors
+    mixture: Tensor  # stiffest directions x test points
+
+    @staticmethod
+    def of(chunk: Chunk, inverse: Inverse, exact: _Exact) -> "_Solved":
+        mixture = torch.cholesky_solve(exact.inner(chunk.vectors).T, exact.root)
+        vectors = inverse.times(chunk.vectors)
+        shares = mixture.split([len(each.dense) for each in exact.solved])
+        for share, stiff in zip(shares, exact.solved, strict=True):
+            vectors.dense.addmm_(share.T, stiff.dense, alpha=-1)
+        return _Solved(chunk.places, vectors, mixture)
+
+
+def _inner(rows: Vectors, tests: list[_Solved], exact: _Exact) -> Tensor:
+    total = torch.cat([rows.inner(each.vectors) for each in tests], 1)
+    if rows.products:
+        with_stiffest = torch.cat([rows.inner_of_products(chunk) for chunk in exact.solved], 1)
+        total -= torch.cat([with_stiffest @ each.mixture for each in tests], 1)
+    return total
+
+
+def _sample(directions: Directions, seed: int) -> Directions:
+    """Draw in proportion to size, and weight each so that the sample stands for all."""
+    if len(directions.rows) <= _SAMPLED:
+        return directions
+    sizes = directions.sizes + 1e-300
+    ends = sizes.cumsum(0) / sizes.sum()
+    marks = (torch.arange(_SAMPLED) + torch.rand((), generator=generator(seed, "directions"))).double() / _SAMPLED
+    chosen = torch.searchsorted(ends, marks).clamp(max=len(sizes) - 1)
+    rows, vectors = directions.of(chosen)
+    return Directions(rows, vectors * (sizes.sum() / _SAMPLED / sizes[chosen]).sqrt()[:, None])

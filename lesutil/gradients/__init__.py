@@ -1,0 +1,1 @@
+"""The gradient of each example in a batch, from one backward pass."""
