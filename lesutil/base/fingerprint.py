@@ -60,6 +60,8 @@ class _Reader:
             yield f"tensor {value.dtype} {tuple(value.shape)}{' trained' * value.requires_grad}".encode()
             flat = value.detach().cpu().to_dense().resolve_conj().contiguous().flatten()
             yield flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data  # one number may have any stride
+            if public := {name: part for name, part in _plain_attributes(value).items() if not name.startswith("_")}:
+                yield from self.chunks(public)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             yield f"array {value.dtype} {value.shape}".encode() + value.tobytes()
         elif type(value) is dict:
@@ -114,7 +116,11 @@ class _Reader:
             raise NoFingerprint(f"a {type(value).__name__} has no fingerprint") from None
         if isinstance(reduced, str):  # pickled by name, as NumPy's functions and those under functools.cache are
             return reduced, getattr(value, "__wrapped__", None), _settings(value)
-        return type(value), [list(part) if isinstance(part, Iterator) else part for part in reduced]
+        parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+        chooses_its_state = type(value).__getstate__ is not object.__getstate__
+        if chooses_its_state and not _release(type(value).__module__):  # and may leave out a setting
+            parts.append(_plain_attributes(value))
+        return type(value), parts
 
     def _class(self, kind: type) -> Any:
         release = _release(kind.__module__)
@@ -157,10 +163,17 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN)
 
 
-def _settings(function: Any) -> dict[str, Any]:
-    """What the user has set on a library's function, such as the wrapper that a decorator put around their own."""
-    attributes = getattr(function, "__dict__", {})
-    return {name: part for name, part in attributes.items() if not name.startswith("_")}
+def _settings(owner: Any) -> dict[str, Any]:
+    """What the user may have set on a library's object, such as a decorator's wrapper around their function.
+
+    A private attribute that is not plain is the library's own.
+    """
+    attributes = getattr(owner, "__dict__", {}).items()
+    return {name: part for name, part in attributes if _is_plain(part) or not name.startswith("_")}
+
+
+def _plain_attributes(owner: Any) -> dict[str, Any]:
+    return {name: part for name, part in getattr(owner, "__dict__", {}).items() if _is_plain(part)}
 
 
 def _name_of(module: ModuleType) -> tuple[str, str]:

@@ -71,8 +71,7 @@ class Loss:
             labels = labels.double()
         elif labels.dtype != torch.bool:
             labels = labels.long()
-        self._require_labels_to_pair(labels)
-        return labels
+        return self._paired(labels)
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Tensor:
         leading = outputs.shape[: outputs.ndim - len(self.shape)]
@@ -133,8 +132,8 @@ class Loss:
         if alone.isfinite().all() and not torch.isclose(together, torch.stack([alone.sum(), alone.mean()])).any():
             warn_of_doubt(
                 f"On a batch, {self.argument} is neither the sum nor the mean of its values on single examples, which "
-                "are what is measured. If it divides by the batch's class weights, they cancel: multiply only. If it "
-                "meets a column of outputs with flat labels, a batch broadcasts them."
+                "are what is measured. If it divides by the batch's class weights, they cancel: multiply only. Or it "
+                "may broadcast a column against a flat tensor."
             )
 
     def _custom(self, outputs: Tensor, labels: Tensor, leading: torch.Size) -> Tensor:
@@ -163,22 +162,35 @@ class Loss:
             value = self.function(outputs, labels)
         return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64, device=outputs.device)
 
-    def _require_labels_to_pair(self, labels: Tensor) -> None:
-        """On one example any shapes broadcast in silence, so the function is watched on a batch of made-up outputs."""
-        if labels.shape[1:] == self.shape or self.shape.numel() > _MOST_OUTPUTS_TO_TRY or not len(labels):
-            return
+    def _paired(self, labels: Tensor) -> Tensor:
+        """The labels in a shape at which the function pairs them with the outputs, and does not broadcast them."""
+        if self.shape.numel() > _MOST_OUTPUTS_TO_TRY or len(labels) == 0:
+            return labels
+        fault = self._broadcast_with(labels)
+        if fault is None:
+            return labels
+        if labels[0].squeeze().shape == tuple(length for length in self.shape if length != 1):
+            like_outputs = labels.reshape(len(labels), *self.shape)
+            if self._broadcast_with(like_outputs) is None:
+                return like_outputs
+        if fault.is_harmless:
+            return labels
+        raise InputError(f"{self.argument}(outputs, labels) cannot be used: {fault}")
+
+    def _broadcast_with(self, labels: Tensor) -> Broadcasts | None:
+        """On one example any shapes broadcast in silence, so watch the function on a batch of made-up outputs."""
         rows = trial_rows(self.shape, labels.shape[1:])
         outputs = torch.full((rows, *self.shape), 0.5, dtype=torch.float64, device=labels.device)
-        refusal = f"{self.argument}(outputs, labels) cannot be used"
         try:
             with warnings.catch_warnings(action="ignore"), RefusingBroadcasts(rows):
                 self._on_batch(outputs, labels[[0] * rows])
-        except Broadcasts as error:
-            raise InputError(f"{refusal}: {error}") from None
+        except Broadcasts as fault:
+            return fault
         except Exception as error:  # it may be written for one example, or assert something of real outputs
             raise_if_out_of_memory(error)
             if "not broadcastable" in str(error):  # torch's distributions check shapes before any arithmetic
-                raise InputError(f"{refusal}: {Broadcasts(outputs.shape, labels.shape)}") from None
+                return Broadcasts(outputs.shape, labels.shape)
+        return None
 
 
 def _named(name: str, argument: str, shape: torch.Size, ending: Ending) -> Loss:

@@ -34,6 +34,8 @@ class Broadcasts(InputError):
     """A loss would spread one example's label over outputs of another shape."""
 
     def __init__(self, some: torch.Size, other: torch.Size) -> None:
+        # A column against a flat tensor goes wrong only on a batch, and the function will get single examples.
+        self.is_harmless = some[1:].numel() == other[1:].numel() == 1
         shapes = " against ".join(f"({', '.join(['n', *map(str, shape[1:])])})" for shape in (some, other))
         super().__init__(
             f"it broadcasts shape {shapes}, so outputs and labels do not pair up. Give the labels the outputs' shape. "
@@ -49,7 +51,8 @@ class AsOnSingleExamples(Mode):
             outputs, labels, *others = args
             return func(outputs, _like_outputs(labels, outputs), *others, **kwargs)
         if func in (functional.cross_entropy, functional.nll_loss):
-            return _with_weights_kept(func, args, kwargs)
+            outputs, labels = args
+            return _with_weights_kept(func, outputs, _as_classes(labels, outputs), kwargs)
         return func(*args, **kwargs)
 
 
@@ -63,13 +66,18 @@ def _like_outputs(labels: Tensor, outputs: Tensor) -> Tensor:
     raise Broadcasts(outputs.shape, labels.shape)
 
 
-def _with_weights_kept(func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+def _as_classes(labels: Tensor, outputs: Tensor) -> Tensor:
+    """Class numbers may come in a column. Labels of the outputs' own shape are probabilities."""
+    is_column = outputs.ndim == 2 and labels.shape == (len(outputs), 1) and labels.shape != outputs.shape
+    return labels[:, 0] if is_column else labels
+
+
+def _with_weights_kept(func: Function, outputs: Tensor, labels: Tensor, kwargs: dict[str, Any]) -> Tensor:
     """torch's mean divides by the batch's class weights, which for one example cancels them."""
-    labels = args[1]
     if kwargs["weight"] is None or kwargs["reduction"] != "mean" or labels.is_floating_point():
-        return func(*args, **kwargs)
+        return func(outputs, labels, **kwargs)
     counted = (labels != kwargs["ignore_index"]).sum().clamp(min=1)
-    return func(*args, **kwargs | {"reduction": "sum"}) / counted
+    return func(outputs, labels, **kwargs | {"reduction": "sum"}) / counted
 
 
 def trial_rows(*shapes: Sequence[int]) -> int:
@@ -89,7 +97,6 @@ class RefusingBroadcasts(Mode):
         if getattr(func, "__name__", "").strip("_") in _ELEMENTWISE:
             by_row = [part for part in args if isinstance(part, Tensor) and part.shape[:1] == (self._rows,)]
             for some, other in combinations(by_row, 2):
-                # A column against flat labels is harmless, since the function will get one example at a time.
-                if some.ndim != other.ndim and max(some.numel(), other.numel()) > self._rows:
+                if some.ndim != other.ndim:
                     raise Broadcasts(some.shape, other.shape)
         return func(*args, **kwargs)

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from estimators.cases import Net, mlp
+from sklearn.metrics import log_loss
 from torch import nn
 
 import lesutil
@@ -66,9 +67,10 @@ def test_a_named_loss_reads_probabilities_as_such(call, after, outputs, loss, ev
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_bce_loss_after_a_sigmoid(call):
+@pytest.mark.parametrize("loss", [nn.BCELoss(), log_loss])
+def test_a_loss_of_probabilities_after_a_sigmoid(call, loss):
     body, data = mlp(1), sides(2)
-    assert_same(call(nn.Sequential(body, nn.Sigmoid()), *data, loss=nn.BCELoss()), call(body, *data, loss="binary"))
+    assert_same(call(nn.Sequential(body, nn.Sigmoid()), *data, loss=loss), call(body, *data, loss="binary"))
 
 
 def test_smoothing_after_a_softmax():

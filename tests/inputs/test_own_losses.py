@@ -110,7 +110,12 @@ def trained(model, labels, loss):
 @pytest.mark.parametrize("labels", [torch.arange(26) % 2, torch.arange(26.0)[:, None] % 2], ids=["flat", "column"])
 @pytest.mark.parametrize("after", [nn.Identity(), nn.Flatten(0)], ids=["to a column", "to flat"])
 @pytest.mark.parametrize(
-    ("function", "name"), [(functional.binary_cross_entropy_with_logits, "binary"), (functional.mse_loss, "squared")]
+    ("function", "name"),
+    [
+        (functional.binary_cross_entropy_with_logits, "binary"),
+        (functional.mse_loss, "squared"),
+        (lambda f, y: (f - y).square().mean(), "squared"),
+    ],
 )
 def test_one_output_meets_its_label_in_any_shape(call, labels, after, function, name):
     model = nn.Sequential(nn.Linear(4, 1), after).double()
@@ -125,7 +130,8 @@ def test_one_output_meets_its_label_in_any_shape(call, labels, after, function, 
         ((3,), (1,), nn.L1Loss()),
         ((1,), (3,), functional.huber_loss),
         ((3,), (), lambda f, y: (f - y).square().mean()),
-        ((3, 1), (3,), lambda f, y: (y - f).abs().sum()),
+        ((3, 2), (3,), lambda f, y: (y - f).abs().sum()),
+        ((2,), (2,), lambda f, y: (f[:, 0] - y).square()),
         ((7,), (), lambda f, y: torch.distributions.Normal(f, 1).log_prob(y).sum()),
     ],
 )
@@ -133,6 +139,18 @@ def test_a_loss_that_broadcasts_is_refused(call, outputs, labels, loss):
     model = nn.Sequential(nn.Linear(4, torch.Size(outputs).numel()), nn.Unflatten(1, outputs)).double()
     with pytest.raises(lesutil.InputError, match="broadcasts shape"):
         call(model, torch.ones(26, *labels), loss)
+
+
+def test_labels_that_lack_only_an_axis_of_one_are_paired():
+    flat, labels = nn.Linear(4, 2).double(), torch.tensor(AMOUNTS)
+    found = stepped(nn.Sequential(flat, nn.Unflatten(1, (2, 1))), labels, lambda f, y: (f - y).square())
+    torch.testing.assert_close(found, stepped(flat, labels, "squared"))
+
+
+def test_class_numbers_may_come_in_a_column():
+    model, labels = nn.Linear(4, 3).double(), torch.tensor(CLASSES)[:, None]
+    found = stepped(model, labels, functional.cross_entropy)
+    torch.testing.assert_close(found, stepped(model, labels, "cross_entropy"))
 
 
 def test_a_label_may_be_spread_over_the_outputs_on_purpose():

@@ -163,6 +163,8 @@ def _losses(head: Head, loss: Any, eval_loss: Any = None, loss_bound: Any = None
         loss = nn.CrossEntropyLoss(loss.weight, ignore_index=loss.ignore_index)
     elif head.ending is Ending.SIGMOID and type(loss) is nn.BCELoss:
         loss = nn.BCEWithLogitsLoss(loss.weight, reduction=loss.reduction)
+    elif head.ending is Ending.SIGMOID and metric_name(loss) == "log_loss" and len(head.weights) == 1:
+        loss = "binary"
     elif head.ending in (Ending.SOFTMAX, Ending.SIGMOID) and not is_named:
         raise _wrong_loss_for(head.ending)
     if head.ending is not Ending.PLAIN and callable(eval_loss) and not metric_name(eval_loss):

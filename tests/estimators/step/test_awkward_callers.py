@@ -49,10 +49,15 @@ def scaled(decorator):
     return loss, lambda: setattr(loss, "scale", 2)
 
 
-def by_a_cached_helper():
-    helper = cache(lambda: None)
-    helper.scale = 1
-    return lambda f, y: helper.scale * functional.cross_entropy(f, y), lambda: setattr(helper, "scale", 2)
+def by_a_helper(make, name="scale"):
+    helper = make()
+    setattr(helper, name, 1)
+    return lambda f, y: getattr(helper, name) * functional.cross_entropy(f, y), lambda: setattr(helper, name, 2)
+
+
+class Forgetful:
+    def __getstate__(self):
+        return {}
 
 
 def by_its_mode():
@@ -65,7 +70,16 @@ def by_its_mode():
 
 
 @pytest.mark.parametrize(
-    "make", [partial(scaled, lambda loss: loss), partial(scaled, torch.enable_grad()), by_a_cached_helper, by_its_mode]
+    "make",
+    [
+        partial(scaled, lambda loss: loss),
+        partial(scaled, torch.enable_grad()),
+        partial(by_a_helper, lambda: cache(lambda: None)),
+        partial(by_a_helper, lambda: torch.enable_grad()(lambda: None), "_scale"),
+        partial(by_a_helper, lambda: torch.ones(1)),
+        partial(by_a_helper, Forgetful),
+        by_its_mode,
+    ],
 )
 def test_the_cache_sees_a_changed_attribute_of_the_loss(make, tmp_path):
     loss, double_it = make()
