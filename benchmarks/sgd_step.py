@@ -21,8 +21,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lesutil.base.seeds import generator
 from lesutil.estimators.step import gram
-from lesutil.gradients.per_example import Factors, calls_with_rule
 from lesutil.estimators.step.sgd_step import sgd_step
+from lesutil.gradients.per_example import Factors, calls_with_rule
 from lesutil.gradients.tracing import Call
 from lesutil.inputs.setup import prepare
 from lesutil.models.resnet import FEATURES, linear_head, random_body

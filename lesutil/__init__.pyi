@@ -2,9 +2,11 @@ from . import bounds as bounds
 from .algorithms.loop.loop import Loop as Loop
 from .base.errors import InputError as InputError
 from .base.errors import UnsafeEstimateWarning as UnsafeEstimateWarning
+from .estimators.attribution.attribute import attribute as attribute
 from .estimators.last_layer.leave_one_out import leave_one_out as leave_one_out
 from .estimators.reruns.rerun import rerun as rerun
 from .estimators.step.sgd_step import sgd_step as sgd_step
+from .results.attribution import Attribution as Attribution
 from .results.elasticity import Elasticity as Elasticity
 from .results.from_values import from_values as from_values
 from .results.groups import LeaveGroupsOut as LeaveGroupsOut

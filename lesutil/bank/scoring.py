@@ -76,6 +76,10 @@ class Scoring:
                 found[made.run] = Losses(train[place], test[place])
         return found
 
+    def train_losses(self, outputs: Outputs) -> Tensor:
+        """Of a run that gave its outputs at every training row."""
+        return self._losses(outputs.train, self._train_targets)
+
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
         """The means over these seeds, or over all, of the losses and accuracies on all the rows."""
         each = [self._fits[seed] for seed in sorted(seeds or self._fits) if seed in self._fits]

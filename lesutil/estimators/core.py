@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lesutil.base.cache import Cache
 from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.base.progress import row_bar
+from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.identity import Identity, probe_loss
+from lesutil.inputs.rows import Rows
 from lesutil.inputs.setup import Data, Setup, measuring
 from lesutil.inputs.setup import prepare as prepare
 from lesutil.results.cautions import is_unfinished
@@ -143,6 +146,14 @@ def with_setup(contents: Contents, setup: Setup) -> Contents:
     if train.labels.numel() == len(train) and test.labels.numel() == len(test):
         return replace(contents, targets=Targets(train.labels.flatten()[rows].double(), test.labels.flatten().double()))
     return contents
+
+
+def images_of(inputs: Any) -> Tensor | None:
+    """The training inputs, if they are pictures with their channels first."""
+    if isinstance(inputs, Rows) and inputs.is_one_batch:
+        inputs = inputs.groups[0].tensors[0]
+    is_image = isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 4 and inputs.shape[1] in (1, 3)
+    return as_tensor(inputs, "train") if is_image else None
 
 
 def facts_of(setup: Setup) -> dict[str, Any]:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 LEVEL = 0.05
+NOT_CLEAR = (
+    "The prediction is not clear of chance: it foretold the runs no better than from the wrong rows. So its values "
+    "say nothing, and no rows are named. Give more runs or more test points, or measure some rows with lesutil.rerun."
+)
 
 
 @dataclass(frozen=True)

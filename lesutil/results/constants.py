@@ -29,6 +29,7 @@ class NoLimits(Enum):
     SINGLE_DRAW = auto()
     SEEDS_NOT_TRIED = auto()
     ONLY_FOLDS = auto()
+    PREDICTED = auto()
 
 
 _WHY_NO_LIMITS = {
@@ -36,6 +37,7 @@ _WHY_NO_LIMITS = {
     NoLimits.SINGLE_DRAW: "a single draw of a random algorithm",
     NoLimits.SEEDS_NOT_TRIED: "a single draw, and seeds may matter",
     NoLimits.ONLY_FOLDS: "the budget bought held-out losses, and too few removals of single rows",
+    NoLimits.PREDICTED: "M_beta and B are predicted, and D comes from removing a tenth at a time",
 }
 
 
@@ -62,6 +64,8 @@ class Constants(Mapping[str, float]):
 
     @property
     def origin(self) -> str:
+        if self.no_limits is NoLimits.PREDICTED:
+            return "predicted"
         return "rerun" if self.is_rerun else "estimated"
 
     @property
@@ -103,7 +107,7 @@ class Constants(Mapping[str, float]):
         marks = [self.origin]
         if self.no_limits is not None:
             marks.append(f"no limits: {self.why_no_limits}")
-        if self.lower_estimates and self.no_limits is not NoLimits.ONLY_FOLDS:
+        if self.lower_estimates and self.no_limits not in (NoLimits.ONLY_FOLDS, NoLimits.PREDICTED):
             marks.append("lower estimates, from some of the training points")
         if self.D_is_M_beta:
             marks.append("D taken as M_beta")
@@ -115,7 +119,7 @@ def measure_constants(contents: Contents, summary: Callable[[], Summary], level:
     """`summary` makes a pass over the matrix, so it is called only where the runs left no evidence."""
     facts, m = contents.facts, contents.facts.m
     has_evidence = bool(contents.details.evidence)
-    is_complete = contents.has_every_row and facts.design is not Design.FOLDS
+    is_complete = contents.has_every_row and facts.design not in (Design.FOLDS, Design.PREDICTED)
     no_limits = _why_no_limits(contents)
 
     evidence = _evidence_on_maxima(contents, summary)
@@ -153,6 +157,8 @@ def _why_no_limits(contents: Contents) -> NoLimits | None:
         return None
     if reruns.design is Design.FOLDS:
         return NoLimits.ONLY_FOLDS
+    if reruns.design is Design.PREDICTED:
+        return NoLimits.PREDICTED
     return {
         Randomness.NONE: None,
         Randomness.SEEDS_MATTER: NoLimits.SINGLE_DRAW,
@@ -166,7 +172,7 @@ def _evidence_on_maxima(contents: Contents, summary: Callable[[], Summary]) -> d
     unknown = {"M_beta": _UNKNOWN, "B": _UNKNOWN, "own": _UNKNOWN}
     if contents.details.evidence:
         return unknown | dict(contents.details.evidence)
-    if contents.facts.design is Design.FOLDS:  # the largest of noisy values says nothing
+    if contents.facts.design is Design.FOLDS or contents.is_mere_chance:  # the largest of noisy values says nothing
         return unknown
     gathered = summary()
     own = contents.by_row.self_values
@@ -182,6 +188,8 @@ def _exactly_the_largest(sizes: Tensor) -> Evidence:
 
 
 def _evidence_on_D(contents: Contents) -> Evidence:
+    if contents.facts.design is Design.PREDICTED:  # with its sign, so that the noise of single runs does not add to it
+        return Evidence(max(0.0, -float(contents.require_self_values("D").mean())), [], [])
     if contents.has_only_folds:  # a fold removes a row with many others
         return _UNKNOWN
     from_a_draw = OwnChanges.of(contents).evidence_on_D(contents.is_uniform)

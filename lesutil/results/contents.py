@@ -11,6 +11,7 @@ from torch import Tensor
 from lesutil.base.errors import InputError
 from lesutil.inputs.identity import Identity
 from lesutil.inputs.labels import Classes
+from lesutil.results.calibration import Calibration
 from lesutil.results.facts import Design, Facts
 from lesutil.results.limits import Evidence
 from lesutil.results.matrix import Matrix
@@ -67,6 +68,7 @@ class Details:
     mean_square: float | None = None  # of the values, less their noise
     start: str | None = None  # a digest of the first weights, if every run has the same
     origin: str | None = None  # a digest of two training rows, in files that have no identity
+    calibration: Calibration | None = None  # of predicted values
     is_linear_minimiser: bool = False  # whether the whole model is one linear layer, at its minimiser
 
 
@@ -125,7 +127,12 @@ class Contents:
     @property
     def has_only_folds(self) -> bool:
         """Whether the rows' own changes are those of a fold at a time, with no draw of single removals beside them."""
-        return self.facts.design is Design.FOLDS and self.by_row.drawn_own is None
+        return self.facts.design in (Design.FOLDS, Design.PREDICTED) and self.by_row.drawn_own is None
+
+    @property
+    def is_mere_chance(self) -> bool:
+        """Whether the values are a prediction that failed its check, so that no row may be named."""
+        return self.details.calibration is not None and not self.details.calibration.is_clear
 
     def require_self_values(self, asked: str) -> Tensor:
         if self.by_row.self_values is None:

@@ -13,6 +13,7 @@ class Kind(StrEnum):
     """The call that made a result, as its file names it."""
 
     RERUN = "rerun"
+    ATTRIBUTE = "attribute"
     LEAVE_ONE_OUT = "leave_one_out"
     FROM_VALUES = "from_values"
     SGD_STEP = "sgd_step"
@@ -24,6 +25,7 @@ class Design(StrEnum):
     REMOVALS = "removals"  # each row was removed by itself
     SUBSETS = "subsets"  # many random subsets, with true removals of the leading rows
     FOLDS = "folds"  # so few subsets that only the held-out losses can be relied on
+    PREDICTED = "predicted"  # from the gradients of networks that each lacked a fold
 
 
 class Randomness(Enum):
@@ -106,7 +108,7 @@ class Facts:
         rest = dict(plain)
         fit = Fit(**{part.name: rest.pop(part.name, None) for part in fields(Fit)})
         reruns = None
-        if kind == Kind.RERUN:
+        if kind in (Kind.RERUN, Kind.ATTRIBUTE):
             seeds = rest.pop("seeds", None)
             reruns = Reruns(
                 design=design,

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from lesutil.results.attribution import Attribution
 from lesutil.results.facts import Kind
 from lesutil.results.groups import LeaveGroupsOut
 from lesutil.results.leave_one_out import LeaveOneOut
@@ -17,4 +18,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         return LeaveGroupsOut(contents)
     if contents.facts.kind == Kind.SGD_STEP:
         return Sensitivity(contents)
+    if contents.facts.kind == Kind.ATTRIBUTE:
+        return Attribution(contents)
     return LeaveOneOut(contents)

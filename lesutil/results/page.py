@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from lesutil.base.errors import InputError
 from lesutil.base.files import atomic_path
 from lesutil.results import markup
+from lesutil.results.calibration import NOT_CLEAR
 from lesutil.results.constants import Constants
 from lesutil.results.contents import Contents
 from lesutil.results.facts import Design
@@ -66,16 +67,17 @@ class _Page:
         self._hurting = [line for line in ranked[::-1][:SHOWN] if table.effect[line] > 0]
 
     def summary(self) -> list[Markup]:
-        sentences = [self._how_stable(), self._how_sure(), self._where_to_look()]
+        is_chance = self._contents.is_mere_chance
+        sentences = [NOT_CLEAR] if is_chance else [self._how_stable(), self._how_sure(), self._where_to_look()]
         return [
             tag("h1", "How much does this model depend on its training data?"),
             tag("div", *(tag("p", sentence) for sentence in sentences), kind="summary"),
-            *(tag("p", doubt, kind="doubt") for doubt in self._contents.doubts),
+            *(tag("p", doubt, kind="doubt") for doubt in self._contents.doubts if doubt not in sentences),
         ]
 
     def effects(self) -> list[Markup]:
         unit = self._unit
-        if self._is_by_folds:  # the few true removals are too few to rank
+        if self._is_by_folds or self._contents.is_mere_chance:  # the few true removals are too few to rank
             return []
         explained = (
             f"The loss scores a prediction: lower is better. A {unit}'s effect is the mean test loss with it, minus "
@@ -118,7 +120,7 @@ class _Page:
         return [tag("h2", heading), tag("p", explained), markup.table(columns)]
 
     def figure(self, plot: Callable[[Axes], Axes]) -> list[Markup]:
-        if self._is_by_folds:
+        if self._is_by_folds or self._contents.is_mere_chance:
             return []
         figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
         ax = plot(figure.subplots())
@@ -177,6 +179,13 @@ class _Page:
             return (
                 f"The training is random, and the budget went to leaving out many {self._unit}s at a time. That gives "
                 "each a held-out loss, but no effect that can be relied on, and no upper limit."
+            )
+        if (calibration := self._contents.details.calibration) is not None:
+            least, most = (max(end, 0) / calibration.slope for end in (calibration.low, calibration.high))
+            return (
+                "These effects are predicted, and not measured. The prediction was checked on trainings that each "
+                f"lacked a tenth of the rows, and is clear of chance (p = {calibration.p_value:.1g}). Its sizes are "
+                f"right on average to within {least:.1f} to {most:.1f} times, and a single one can be further off."
             )
         if facts.may_be_random and not has_margins:
             sentence = "These come from a single seed of a training that may be random, so they may be mostly luck."

@@ -27,6 +27,8 @@ def mark_unmeasured_noise(ax: Axes, contents: Contents) -> None:
     """Say in the title if the values have noise that the picture cannot show."""
     if contents.facts.design is Design.FOLDS:
         ax.set_title("from too few runs: this is mostly noise", size="small")
+    elif contents.facts.design is Design.PREDICTED:
+        ax.set_title("not clear of chance: this is noise" if contents.is_mere_chance else "predicted", size="small")
     elif contents.facts.is_random and contents.errors is None:
         ax.set_title("a single draw of a random algorithm", size="small")
 

@@ -38,13 +38,15 @@ class Pair(_Entry):
         test_index: the same for the test point.
         standard_error: of the value, if it is a mean over seeds. Otherwise None.
         is_clear: whether the value stands clear of the noise, allowing for the size of the matrix. None for a single
-            draw of a random algorithm.
+            draw of a random algorithm, and for a prediction.
+        is_predicted: whether it comes from `attribute`.
     """
 
     train_index: Any
     test_index: Any
     standard_error: float | None = None
     is_clear: bool | None = True
+    is_predicted: bool = False
 
     def __repr__(self) -> str:
         digits = 4 if self.standard_error is None else 3
@@ -57,7 +59,7 @@ class Pair(_Entry):
             shown.append(f"standard_error={self.standard_error:.2g}")
             shown.append("clear of the noise" if self.is_clear else "may be noise")
         if self.is_clear is None:
-            shown.append("a single draw")
+            shown.append("predicted" if self.is_predicted else "a single draw")
         return f"Pair({', '.join(shown)})"
 
 
@@ -112,6 +114,8 @@ class Result:
     def top(self, k: int = 10) -> list[Pair]:
         """The k pairs with the largest absolute values, largest first. Each says whether it is clear of the noise."""
         contents, summary = self._contents, self._summary(checked_count(k, "k"))
+        if contents.is_mere_chance:
+            return []
         count, tests = contents.matrix.shape
         lines, points = summary.top_positions[:k] // tests, summary.top_positions[:k] % tests
         names = contents.row_names.labels
@@ -120,6 +124,7 @@ class Result:
             pair = Pair(int(contents.rows[line]) if contents.groups is None else line, point, value)
             pair.train_index = names[line]
             pair.test_index = point if contents.test_index is None else contents.test_index.labels[point]
+            pair.is_predicted = contents.facts.design is Design.PREDICTED
             pair.is_clear = None if contents.facts.may_be_random else True
             pairs.append(pair)
         if contents.errors is not None:

@@ -15,6 +15,7 @@ from lesutil.base.errors import InputError
 from lesutil.base.files import atomic_path
 from lesutil.inputs.identity import Identity
 from lesutil.inputs.labels import Classes
+from lesutil.results.calibration import Calibration
 from lesutil.results.cautions import cautions, is_unfinished
 from lesutil.results.contents import ByRow, Contents, Details, Targets
 from lesutil.results.facts import Design, Facts, Kind, Sample
@@ -24,7 +25,7 @@ from lesutil.results.names import Names
 from lesutil.results.words import plain_facts
 
 # A file gets a later number only if an earlier release would misread it: would take groups for rows, or would give
-# constants from the noisy values of folds.
+# constants from the noisy values of folds, or take predicted values for exact.
 FORMAT, FORMAT_OF_GROUPS, FORMAT_OF_FOLDS = 1, 2, 3
 _NAMED = ("index", "test_index", "groups")
 _FOR_TESTS = ("test_labels", "test_targets", "test_index")
@@ -53,11 +54,13 @@ def write_result(path: PathLike, contents: Contents) -> None:
 
 def _header(contents: Contents) -> dict[str, Any]:
     version = FORMAT if contents.groups is None else FORMAT_OF_GROUPS
-    if contents.facts.design is Design.FOLDS:
+    if contents.facts.design in (Design.FOLDS, Design.PREDICTED):
         version = FORMAT_OF_FOLDS
     details = vars(contents.details) | {"design": contents.facts.design}
     if contents.facts.reruns is not None:
         details["sample"] = contents.facts.reruns.sample
+    if contents.details.calibration is not None:
+        details["calibration"] = vars(contents.details.calibration)
     if contents.details.identity is not None:
         details["identity"] = contents.details.identity.to_json()
     named = {"index": contents.index, "test_index": contents.test_index, "groups": contents.groups}
@@ -162,6 +165,7 @@ def _details(stored: Mapping[str, Any], plain: Mapping[str, Any]) -> Details:
         train_variance=stored.get("train_variance"),
         test_variance=stored.get("test_variance"),
         mean_square=stored.get("mean_square"),
+        calibration=Calibration(**stored["calibration"]) if "calibration" in stored else None,
         start=stored.get("start"),
         origin=stored.get("origin"),
         is_linear_minimiser=stored.get("is_linear_minimiser", was_linear_minimiser),

@@ -76,7 +76,7 @@ def errors_to_pass(contents: Contents, tries: int) -> Tensor:
 def suspects(contents: Contents, count: int) -> list[int]:
     """The lines whose loss is highest in the runs without them, highest first."""
     held_out, own = contents.by_row.held_out, contents.by_row.self_values
-    if held_out is None or own is None or contents.groups is not None:
+    if held_out is None or own is None or contents.groups is not None or contents.is_mere_chance:
         return []
     # A bounded loss ties many rows at its cap. Among those, a wrong label is the hardest to fit even when it is seen.
     return np.lexsort((-own.numpy(), -held_out.numpy()))[:count].tolist()

@@ -13,7 +13,7 @@ from lesutil.inputs.digests import Digests
 from lesutil.inputs.losses import RERUN_LOSS_NAMES
 from lesutil.results.constants import Constants
 from lesutil.results.contents import Contents
-from lesutil.results.facts import Design, Facts
+from lesutil.results.facts import Facts
 from lesutil.results.limits import describe_range
 from lesutil.results.own_changes import OwnChanges
 
@@ -95,7 +95,7 @@ def compare_results(mine: Contents, here: Constants, theirs: Contents, there: Co
 
 
 def _shows_the_gap(contents: Contents) -> bool:
-    has_own_changes = contents.by_row.self_values is not None and contents.facts.design is not Design.FOLDS
+    has_own_changes = contents.by_row.self_values is not None and not contents.has_only_folds
     return has_own_changes and contents.is_uniform
 
 

@@ -4,8 +4,9 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
+from lesutil.results.calibration import NOT_CLEAR
 from lesutil.results.contents import Contents
-from lesutil.results.facts import Facts, Noise, Randomness, Reruns
+from lesutil.results.facts import Design, Facts, Noise, Randomness, Reruns
 
 WHOLE_MODEL = "the last linear layer, which is the whole model"
 WIDTH = 76  # of a print-out
@@ -31,7 +32,9 @@ def plain_facts(facts: Facts) -> dict[str, Any]:
         "loss_bound": facts.loss_bound,
     }
     reruns = facts.reruns
-    if reruns is not None:
+    if reruns is not None and reruns.design is Design.PREDICTED:
+        plain["runs"], plain["random"] = reruns.runs, True
+    elif reruns is not None:
         plain["seeds"] = "auto" if reruns.seeds is None else reruns.seeds
         plain["runs"] = reruns.runs
         plain["random"] = _IS_RANDOM.get(reruns.randomness)
@@ -62,10 +65,14 @@ def print_out(contents: Contents) -> str:
     rows, tests = contents.matrix.shape
     unit = "training" if contents.groups is None else "groups"
     lines = [f"{contents.facts.kind}: {rows:,} {unit} x {tests:,} test points"]
+    if contents.is_mere_chance:
+        lines.insert(0, textwrap.fill(f"Warning: {NOT_CLEAR}", WIDTH))
     facts = shown_facts(contents.facts)
+    if contents.details.calibration is not None:
+        facts = {"calibration": repr(contents.details.calibration), **facts}
     width = max(map(len, facts))
     lines += [f"  {name:<{width}}  {value}" for name, value in facts.items()]
-    lines += [textwrap.fill(f"Warning: {doubt}", WIDTH) for doubt in contents.doubts]
+    lines += [textwrap.fill(f"Warning: {doubt}", WIDTH) for doubt in contents.doubts if doubt != NOT_CLEAR]
     return "\n".join(lines)
 
 

@@ -33,7 +33,8 @@ from lesutil.estimators.core import warn_of_overlap
 from lesutil.inputs.arguments import checked_count
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, Data, measuring
-from lesutil.results.attribution import NOT_CLEAR, Attribution
+from lesutil.results.attribution import Attribution
+from lesutil.results.calibration import NOT_CLEAR
 from lesutil.training.recipe import Training
 
 _MOST_RUNS = 1000
@@ -86,7 +87,8 @@ def attribute(
         )
     if checked_count(runs, "runs", FOLDS) % FOLDS or runs > _MOST_RUNS:
         raise InputError(f"runs must be a multiple of {FOLDS}, up to {_MOST_RUNS:,}, not {runs}.")
-    n_jobs, losses, surroundings = checked_jobs(n_jobs), LossArguments(loss, eval_loss, loss_bound), Surroundings.current()
+    n_jobs, surroundings = checked_jobs(n_jobs), Surroundings.current()
+    losses = LossArguments(loss, eval_loss, loss_bound)
     if loss is not None:
         require_a_formula(losses.for_any_shape().loss.kind)
     if _length_of(train) and _length_of(test):  # before a Loop's first training

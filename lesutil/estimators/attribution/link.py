@@ -70,8 +70,9 @@ class Link:
             vectors = _of_a_softmax(history.softmax(2)) * weights.sqrt()[:, None, None]
         else:
             first, second = targets.unbind(1)  # see inputs/losses.py
-            is_binary = self._loss.kind == "binary"
-            diagonal = (first + second) * (history.sigmoid() * (-history).sigmoid()).mean(0) if is_binary else 2 * second
+            diagonal = 2 * second
+            if self._loss.kind == "binary":
+                diagonal = (first + second) * (history.sigmoid() * (-history).sigmoid()).mean(0)
             vectors = torch.diag_embed(diagonal.sqrt())
         return Directions(rows.repeat_interleave(vectors.shape[1]), vectors.flatten(0, 1))
 

@@ -15,7 +15,7 @@ from lesutil.estimators.core import facts_of, images_of, with_setup
 from lesutil.inputs.setup import glimpse
 from lesutil.results.attribution import Attribution
 from lesutil.results.contents import ByRow, Contents, Details
-from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Randomness, Reruns
+from lesutil.results.facts import Design, Facts, Fit, Kind, Randomness, Reruns
 from lesutil.results.matrix import Block, Matrix
 
 _NUMBERS_AT_ONCE = 2**18  # so that the sum over the runs stays in the processor's cache
@@ -34,7 +34,7 @@ def result_from(
     details = Details(
         train_variance=fit.pop("train_variance"), start=glimpse(algorithm.start()), calibration=predicted.calibration
     )
-    reruns = Reruns(design=Design.PREDICTED, runs=scoring.bank.spent, randomness=Randomness.SEEDS_MATTER, noise=Noise.SOME)
+    reruns = Reruns(design=Design.PREDICTED, runs=scoring.bank.spent, randomness=Randomness.SEEDS_MATTER)
     facts = Facts(
         kind=Kind.ATTRIBUTE,
         method=f"predicted from {len(made):,} networks, each trained without a tenth of the rows",

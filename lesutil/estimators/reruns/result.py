@@ -5,18 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lesutil.bank.scoring import Scoring
-from lesutil.estimators.core import facts_of, with_setup
+from lesutil.estimators.core import facts_of, images_of, with_setup
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.stages import MOSTLY_NOISE
 from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Estimates
 from lesutil.estimators.reruns.units import Units
-from lesutil.inputs.batches import as_tensor
-from lesutil.inputs.rows import Rows
 from lesutil.inputs.setup import glimpse
 from lesutil.results.contents import ByRow, Contents, Details
 from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Reruns, Sample
@@ -75,7 +72,7 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     )
     if units.groups is not None:
         return LeaveGroupsOut(with_setup(contents, setup))
-    return LeaveOneOut(with_setup(contents, setup), images=_images(setup.train.inputs))
+    return LeaveOneOut(with_setup(contents, setup), images=images_of(setup.train.inputs))
 
 
 def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates]:
@@ -160,11 +157,3 @@ def _spread_over(units: Tensor, known: Tensor, numbers: Tensor, missing: float) 
     every = torch.full((int(units.max()) + 1,), missing, dtype=torch.float64)
     every[known] = numbers
     return every[units]
-
-
-def _images(inputs: Any) -> Tensor | None:
-    """The training inputs, if they are pictures with their channels first."""
-    if isinstance(inputs, Rows) and inputs.is_one_batch:
-        inputs = inputs.groups[0].tensors[0]
-    is_image = isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 4 and inputs.shape[1] in (1, 3)
-    return as_tensor(inputs, "train") if is_image else None

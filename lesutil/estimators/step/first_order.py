@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lesutil.base.device import block_size
 from lesutil.base.progress import track
-from lesutil.gradients.per_example import Gradients, RuleDoesNotApply, calls_with_rule, example_gradients
 from lesutil.estimators.step.gram import PIECE, inner_products
+from lesutil.gradients.per_example import Gradients, RuleDoesNotApply, calls_with_rule, example_gradients
 from lesutil.gradients.tracing import Call
 from lesutil.inputs.objective import Loss
 from lesutil.inputs.rows import Rows, in_order

@@ -1,0 +1,1 @@
+"""`attribute` beside kronfluence and TRAK, against true retraining."""

@@ -1,0 +1,97 @@
+"""kronfluence and dattri's TRAK. Each gives, for each of its dampings, how much each row raises each test margin."""
+
+import copy
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from benchmarks.attribution.problems import Problem
+from benchmarks.attribution.truth import margins
+
+_BATCH = 500
+
+
+class Scores(NamedTuple):
+    by_damping: dict[Any, Tensor]  # rows x test points, in the mean over the networks
+    seconds: float  # for one network and one damping
+
+
+def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
+    """With EK-FAC. A damping of None is its own rule: a tenth of each layer's mean eigenvalue."""
+    from kronfluence import Analyzer, ScoreArguments, Task, prepare_model
+
+    class Margin(Task):
+        def compute_train_loss(self, batch: Any, model: nn.Module, sample: bool = False) -> Tensor:
+            logits = model(batch[0])
+            labels = torch.multinomial(logits.detach().softmax(1), 1)[:, 0] if sample else batch[1]
+            return functional.cross_entropy(logits, labels, reduction="sum")
+
+        def compute_measurement(self, batch: Any, model: nn.Module) -> Tensor:
+            return -margins(model(batch[0]), batch[1]).sum()
+
+    totals, times = dict.fromkeys((None, 1e-4, 1e-3, 1e-2), torch.zeros(())), []
+    for network in networks:
+        with tempfile.TemporaryDirectory() as folder:
+            model = prepare_model(copy.deepcopy(network).to(memory_format=torch.contiguous_format), Margin())
+            analyzer = Analyzer("run", model, Margin(), cpu=True, output_dir=folder, disable_tqdm=True)
+            started = time.process_time()
+            analyzer.fit_all_factors("ekfac", problem.train, per_device_batch_size=_BATCH)
+            to_fit = time.process_time() - started
+            for damping in totals:
+                started, name = time.process_time(), f"scores {damping}"
+                arguments = ScoreArguments(damping_factor=damping)
+                analyzer.compute_pairwise_scores(
+                    name, "ekfac", problem.test, problem.train, _BATCH, _BATCH, score_args=arguments
+                )
+                times.append(to_fit + time.process_time() - started)
+                totals[damping] = totals[damping] + analyzer.load_pairwise_scores(name)["all_modules"].T
+    return Scores(totals, float(torch.tensor(times).median()))
+
+
+def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
+    """With a projection to 1,024 numbers, which is made once for all the dampings."""
+    from dattri.algorithm import trak
+    from dattri.task import AttributionTask
+
+    def log_chance(parameters: dict[str, Tensor], example: Any) -> Tensor:
+        logits = torch.func.functional_call(networks[0], parameters, example[0][None])
+        return -functional.cross_entropy(logits, example[1][None])
+
+    def margin(parameters: dict[str, Tensor], example: Any) -> Tensor:
+        logits = torch.func.functional_call(networks[0], parameters, example[0][None])[0]
+        is_label = torch.arange(len(logits)) == example[1]
+        return (logits * is_label).sum() - logits.masked_fill(is_label, -torch.inf).logsumexp(0)
+
+    projected: dict[object, Tensor] = {}
+    project = trak.random_project
+
+    def project_once(gradients: Tensor, *args: Any, **kwargs: Any) -> Any:
+        def projection(gradients: Tensor, ensemble_id: int) -> Tensor:
+            key = ensemble_id, float(gradients[:, -100:].double().sum())
+            if key not in projected:
+                projected[key] = project(gradients, *args, **kwargs)(gradients, ensemble_id=ensemble_id)
+            return projected[key]
+
+        return projection
+
+    networks = [copy.deepcopy(network).to(memory_format=torch.contiguous_format) for network in networks]
+    task = AttributionTask(margin, networks[0], [copy.deepcopy(network.state_dict()) for network in networks])
+    totals, times = {}, []
+    for damping in (0.0, 10.0, 100.0, 1000.0):
+        started = time.process_time()
+        attributor = trak.TRAKAttributor(
+            task, lambda *given: log_chance(*given).exp(), {"proj_dim": 1024, "device": "cpu"}, regularization=damping
+        )
+        with patch.object(trak, "random_project", project_once), patch.object(trak, "tqdm", lambda items, **_: items):
+            attributor.cache(DataLoader(problem.train, 2000))
+            with torch.no_grad():
+                totals[damping] = attributor.attribute(DataLoader(problem.test, _BATCH))
+        times.append(time.process_time() - started)
+    return Scores(totals, times[0] / len(networks))
