@@ -21,10 +21,16 @@ class Change:
     """Two changes are equal if they give the same data, whatever they are called."""
 
     weights: Mapping[int, float] = field(default_factory=dict)  # by row, beside the usual 1. 0 removes the row
-    labels: Mapping[int, Any] = field(default_factory=dict)  # by row: a class number, or a regression's target
+    labels: Mapping[int, Any] = field(default_factory=dict)  # by row: a class's place from 0, or a regression's target
     # Multiplies every weight, in an algorithm that divides by the full number of rows. Others count their own.
     scale: float = 1.0
     description: str = "on all the rows"  # in messages, it follows "the run"
+
+    def __post_init__(self) -> None:
+        # As plain numbers, so that equal changes have one digest, and can be written into the cache.
+        weights = {int(row): float(weight) for row, weight in self.weights.items()}
+        labels = {int(row): np.asarray(label).tolist() for row, label in self.labels.items()}
+        vars(self).update(weights=weights, labels=labels)
 
     @staticmethod
     def without(rows: Iterable[int], description: str, scale: float = 1.0) -> "Change":
@@ -33,7 +39,8 @@ class Change:
     @staticmethod
     def of_row(row: int, weight: float = 0.0) -> "Change":
         """Remove one row or, with a weight, a part of it."""
-        return Change({row: weight}, description=f"without training row {row}")
+        how = f"with the weight {weight:g} for" if weight else "without"
+        return Change({row: weight}, description=f"{how} training row {row}")
 
     @cached_property
     def rows(self) -> list[int]:

@@ -56,6 +56,7 @@ def prepared(
 ) -> Prepared:
     """Check and read the arguments. `seed` is the reference run's, and the options are those of `prepare`."""
     _require_an_algorithm(algorithm)
+    options = {"rows": None, "device": "auto"} | options
     if losses.loss is None:
         losses = losses._replace(loss=_usual_loss(algorithm))
     if isinstance(algorithm, Training):
@@ -95,13 +96,14 @@ def _of_training(training: Training, train: Any, test: Any, losses: LossArgument
 
 
 def _of_estimator(estimator: Any, train: Any, test: Any, losses: LossArguments, options: dict[str, Any]) -> Prepared:
-    loss, measured, _ = losses.for_any_shape()
+    loss, measured = losses.for_any_shape().loss, losses.for_any_shape().measured
     scikit.prediction_method(estimator, loss.kind)  # refuses a loss that it cannot serve, before anything is read
     is_classifier = not loss.is_regression and scikit.is_classifier(estimator)
-    data, first, second, classes = read_as_given(train, test, any_classes=is_classifier, **options)
-    if first.is_several:
+    given = read_as_given(train, test, any_classes=is_classifier, **options)
+    data, classes = given.data, given.classes
+    if given.train.is_several:
         raise InputError(f"An estimator takes one table of inputs, and no weights. {WRITE_A_FUNCTION}")
-    parts = (first.inputs, first.given_labels, second.inputs)
+    parts = (given.train.inputs, given.train.given_labels, given.test.inputs)
     x, y, tests = (part.numpy(force=True) if isinstance(part, Tensor) else part for part in parts)
 
     def as_given(used: Loss) -> Loss:

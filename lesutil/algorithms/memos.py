@@ -6,6 +6,7 @@ A memo is told from a log, which must be left alone, because the first run write
 
 import copy
 import functools
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -15,7 +16,7 @@ from lesutil.base.fingerprint import is_library
 
 Path = tuple[str, ...]  # the names that lead from the function to a place. They still do in a pickled copy
 _UNSET = ...  # stands for a name with no value. Unlike a new object, it is itself after pickling
-_DEEPEST = 6  # names in a path
+_DEEPEST = 8  # names in a path
 _MOST_SETTINGS = 100  # entries of a dictionary. A larger one is data
 _CONTAINERS = (dict, list, set)
 
@@ -53,7 +54,24 @@ class _Cell:
         return _UNSET
 
     def write(self, value: Any) -> None:
-        self._cell.cell_contents = value
+        if value is _UNSET:
+            del self._cell.cell_contents
+        else:
+            self._cell.cell_contents = value
+
+
+class _ClassAttribute:
+    def __init__(self, owner: type, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def read(self) -> Any:
+        return vars(self._owner).get(self._name, _UNSET)
+
+    def write(self, value: Any) -> None:
+        if value is not _UNSET:
+            setattr(self._owner, self._name, value)
+        elif self._name in vars(self._owner):
+            delattr(self._owner, self._name)
 
 
 class _Contents:
@@ -67,7 +85,8 @@ class _Contents:
 
     def write(self, value: Any) -> None:
         self.container.clear()
-        self.put_back(value, hidden=value)
+        refill = self.container.extend if isinstance(self.container, list) else self.container.update
+        refill(value.members)
 
     def put_back(self, earlier: "_Held", hidden: "_Held") -> None:
         """Restore the earlier members, beside those that were added since they were replaced by `hidden`."""
@@ -150,13 +169,16 @@ def _places(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, _Pla
 def _named_places(value: Any) -> dict[str, _Place]:
     """The attributes of an object, and for the user's function also its globals and enclosed variables."""
     is_code = isinstance(value, FunctionType | ModuleType)
-    if isinstance(value, type) or (is_code and _is_a_librarys(value)):
+    if (is_code or isinstance(value, type)) and _is_a_librarys(value):
         return {}
+    if isinstance(value, type):
+        names = [name for name in vars(value) if not name.startswith(("__", "_abc_"))]
+        return {f".{name}": _ClassAttribute(value, name) for name in names}
     if hasattr(type(value), "forward"):  # a network that outlives its run is refused, and not reset
         return {}
-    private = "_" if not is_code and _is_a_librarys(type(value)) else "__"
+    skipped_prefix = "_" if not is_code and _is_a_librarys(type(value)) else "__"
     attributes = getattr(value, "__dict__", {})
-    names = [name for name in attributes if not name.startswith(private)]
+    names = [name for name in attributes if not name.startswith(skipped_prefix)]
     places: dict[str, _Place] = {f".{name}": _Name(attributes, name) for name in names}
     if isinstance(value, FunctionType):
         places |= {name: _Name(value.__globals__, name) for name in _names_in(value.__code__)}
@@ -165,7 +187,7 @@ def _named_places(value: Any) -> dict[str, _Place]:
 
 
 def _fixed_parts(value: Any) -> dict[str, Any]:
-    """What a callable holds, or a small dictionary of settings. The function may write into these."""
+    """What a callable, a class or a small dictionary of settings holds. The function may write into these."""
     if isinstance(value, dict) and len(value) <= _MOST_SETTINGS:
         return {f"[{key}]": part for key, part in value.items() if isinstance(key, str)}
     if isinstance(value, functools.partial):
@@ -174,7 +196,12 @@ def _fixed_parts(value: Any) -> dict[str, Any]:
         return {"function": value.__func__, "self": value.__self__}
     if isinstance(value, FunctionType) and not _is_a_librarys(value):
         return {**_numbered(value.__defaults__ or ()), **(value.__kwdefaults__ or {})}
-    return {}
+    if isinstance(value, staticmethod | classmethod):
+        return {"function": value.__func__}
+    if isinstance(value, type):  # its other methods are among its attributes
+        hidden = {name: part for name, part in vars(value).items() if name[:2] == "__" and inspect.isfunction(part)}
+        return {} if _is_a_librarys(value) else {**hidden, **_numbered(value.__bases__)}
+    return {} if _is_a_librarys(type(value)) else {"class": type(value)}
 
 
 def _is_a_librarys(code: Any) -> bool:

@@ -14,7 +14,7 @@ from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.memos import State, find_memos, hiding, state_of
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import keeping_randomness, reseed
-from lesutil.base.torch_settings import TorchSettings, current_settings, using_settings
+from lesutil.base.torch_settings import TorchSettings, current_settings, restoring_settings, using_settings
 from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.setup import Data
 
@@ -76,13 +76,16 @@ class OwnCode(Algorithm):
         return self._trial is not None
 
     def run(self, run: Run) -> Outputs:
-        if self._trial is None:
-            with hiding(self.fit, self._memos):
-                return self.train_and_ask(run)
-        # This is the second run, which shows what `fit` keeps from one run to the next. It may have to be made again.
-        (first, first_outputs), self._trial = self._trial, None
-        with using_settings({}), torch.enable_grad():
-            outputs = self.run(run)
+        if self._trial is not None:
+            return self._second_run(run, *self._trial)
+        with hiding(self.fit, self._memos):
+            return self.train_and_ask(run)
+
+    def _second_run(self, run: Run, first: FirstRun, first_outputs: Outputs) -> Outputs:
+        """It shows what `fit` keeps from one run to the next. If that is anything, it is made again without."""
+        self._trial = None
+        with restoring_settings(), torch.enable_grad():
+            outputs = self.train_and_ask(run)
             self._require_untouched(first.predict, first_outputs)
         self._memos = find_memos(first.state_before, first.state_after, state_of(self.fit))
         return self.run(run) if self._memos else outputs

@@ -112,12 +112,8 @@ class ScikitRuns(Algorithm):
         scores = self._in_our_order(scores, list(model.classes_), self._classes)
         if not self._counts_errors:
             return scores
-        # `predict` has the last word: it may have a threshold of its own, or break ties otherwise.
-        chosen = np.array([self._classes.index(label) for label in np.ravel(model.predict(copy.deepcopy(x)))])
-        if scores.ndim == 1:
-            return (2 * chosen - 1) * (1 + np.abs(scores))
-        scores[np.arange(len(scores)), chosen] = 1 + scores.max(1)
-        return scores
+        chosen = [self._classes.index(label) for label in np.ravel(model.predict(copy.deepcopy(x)))]
+        return _with_the_choice_on_top(scores, np.array(chosen))
 
     def _in_our_order(self, scores: np.ndarray, theirs: list[Any], ours: list[Any]) -> np.ndarray:
         if theirs == ours:
@@ -127,3 +123,11 @@ class ScikitRuns(Algorithm):
         absent = 0 if self.gives_probabilities else scores.min() - 1
         with_absent = np.pad(scores, ((0, 0), (0, 1)), constant_values=absent)
         return with_absent[:, [theirs.index(name) if name in theirs else -1 for name in ours]]
+
+
+def _with_the_choice_on_top(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """`predict` has the last word on errors: it may have a threshold of its own, or break ties otherwise."""
+    if scores.ndim == 1:  # one score, whose sign chooses
+        return np.where(chosen == 1, 1, -1) * (1 + np.abs(scores))
+    scores[np.arange(len(scores)), chosen] = 1 + scores.max(1)
+    return scores

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from lesutil.base.torch_settings import BACKENDS, TorchSettings, current_settings, using_settings
+from lesutil.base.torch_settings import BACKENDS, Determinism, TorchSettings, current_settings, using_settings
 
 # An `autocast(enabled=False)` block would not do. While any block is open, torch keeps the weights that it has cast,
 # so a model that opens its own would train on its first weights for ever.
@@ -43,7 +43,7 @@ def deterministic_kernels() -> TorchSettings:
     warnings.filterwarnings("ignore", "Deterministic behavior was enabled.*CuBLAS")
     settings: dict[str, object] = {"cudnn benchmark": False, "cudnn determinism": True}
     if not torch.are_deterministic_algorithms_enabled():
-        settings.update({"determinism": (True, True), "fills new memory": False})  # on, and it may only warn
+        settings.update({"determinism": Determinism(is_on=True, only_warns=True), "fills new memory": False})
     return settings
 
 

@@ -1,7 +1,7 @@
 """torch's global settings as one plain value, which can be read, sent to a worker, and put back."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,13 +35,18 @@ def _precision_of(backend: str) -> _Setting:
     return _Setting(plain.read, write)
 
 
-def _read_determinism() -> tuple[bool, bool]:
-    return torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+class Determinism(NamedTuple):
+    is_on: bool
+    only_warns: bool
 
 
-def _write_determinism(setting: tuple[bool, bool]) -> None:
-    is_enabled, only_warns = setting
-    torch.use_deterministic_algorithms(is_enabled, warn_only=only_warns)
+def _read_determinism() -> Determinism:
+    is_on = torch.are_deterministic_algorithms_enabled()
+    return Determinism(is_on, only_warns=torch.is_deterministic_algorithms_warn_only_enabled())
+
+
+def _write_determinism(setting: Determinism) -> None:
+    torch.use_deterministic_algorithms(setting.is_on, warn_only=setting.only_warns)
 
 
 def _write_default_device(device: torch.device) -> None:
@@ -101,6 +106,11 @@ def using_settings(settings: TorchSettings) -> Iterator[None]:
         yield
     finally:
         _change(current_settings(), before)
+
+
+def restoring_settings() -> AbstractContextManager[None]:
+    """Put back whatever the block changes."""
+    return using_settings({})
 
 
 def _change(current: TorchSettings, wanted: TorchSettings) -> None:

@@ -108,7 +108,8 @@ def _matrix(setup: Setup, estimator: Estimator) -> Matrix:
         require_room(shape)
     depends_on = estimator.key(setup) if setup.cache.folder else None
     key = None if depends_on is None else setup.cache.key(depends_on, setup.rows)
-    cache, rows = setup.cache if key else Cache(None), setup.rows
+    cache = setup.cache if key else Cache(None)
+    rows = setup.rows  # by itself, so that the matrix does not keep the whole setup
     matrix = Matrix(shape, lambda: blocks(estimator, rows, cache, key))
     if is_held:
         matrix.whole()

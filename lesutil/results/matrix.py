@@ -54,6 +54,10 @@ class Matrix:
             return
         by_row: dict[str, list[Tensor]] = defaultdict(list)
         for block in self._compute_blocks():
+            if block.values.shape[1] != self.shape[1]:
+                raise ValueError(
+                    f"A block needs {self.shape[1]} columns, one a test point, not {block.values.shape[1]}."
+                )
             for name, extra in (block.extras or {}).items():
                 by_row[name].append(extra)
             if block.self_values is not None:

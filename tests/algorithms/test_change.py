@@ -27,6 +27,7 @@ def squared(model):
 
 def test_changes_are_equal_by_what_they_do():
     assert Change.of_row(3) == Change.without([3], "otherwise") != Change.of_row(3, 0.5)
+    assert Change.of_row(np.int64(3), 0) == Change.of_row(3) and Change(labels={1: np.int8(2)}).labels == {1: 2}
     assert len({Change({1: 0.0, 2: 0.0}), Change({2: 0.0, 1: 0.0}), Change(labels={1: 0})}) == 2
 
 

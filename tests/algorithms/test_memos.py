@@ -63,6 +63,32 @@ def in_an_attribute():
     return lambda x: vars(holder).setdefault("scale", x.std(0))
 
 
+def in_a_class():
+    class Scale:
+        kept = None
+
+        def __call__(self, x):
+            return self.of(x)
+
+        @classmethod
+        def of(cls, x):
+            if cls.kept is None:
+                cls.kept = x.std(0)
+            return cls.kept
+
+    return Scale()
+
+
+def behind_a_method():
+    kept = {}
+
+    class Scale:
+        def __call__(self, x):
+            return kept.setdefault("scale", x.std(0))
+
+    return Scale()
+
+
 def in_a_fitted_scaler():
     scaler = StandardScaler()
     return lambda x: (scaler if hasattr(scaler, "scale_") else scaler.fit(x)).scale_
@@ -76,6 +102,8 @@ def in_a_fitted_scaler():
         in_a_nested_dictionary,
         in_a_default_argument,
         in_an_attribute,
+        in_a_class,
+        behind_a_method,
         in_a_fitted_scaler,
     ],
 )

@@ -102,7 +102,8 @@ def _has_the_same_rows(used: Any, original: Any) -> bool:
         return True
     with keeping_randomness():
         now, before = ([_label_of(item_of(each, row)) for row in range(len(each))] for each in (used, original))
-    return sorted(now) != sorted(before)  # then the labels were changed, and not shuffled
+    were_shuffled = sorted(now) == sorted(before)  # otherwise the script gave them other labels
+    return not were_shuffled
 
 
 def _label_of(item: Any) -> str:

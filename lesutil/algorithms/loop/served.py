@@ -59,7 +59,7 @@ class _Server:
         self._in_batch: dict[int, int] = {}
 
     def item(self, key: Any, ours: Any) -> Any:
-        if not isinstance(key, SupportsIndex) or getattr(key, "ndim", 0):
+        if not isinstance(key, SupportsIndex) or getattr(key, "ndim", 0) > 0:
             return self._several(key)
         if self._is_rewritten or not -self._m <= (row := operator.index(key)) < self._m:
             return item_of(self.plain, key)

@@ -40,12 +40,12 @@ class Kronecker(NamedTuple):
     @staticmethod
     def of(batches: Iterable[Layers]) -> "Kronecker":
         """Fit the sum of outer(g, g) over these gradients."""
-        diagonal, sums = 0, []
+        diagonal = torch.zeros(())
+        sums: list[Pair] = []
         for batch in batches:
             diagonal = diagonal + batch.flat.square().sum(0)
             terms = [_sums_of(product) for product in batch.products]
             sums = [Pair(*map(torch.add, old, new)) for old, new in zip(sums, terms, strict=True)] if sums else terms
-        assert isinstance(diagonal, Tensor)
         tiny = torch.finfo(diagonal.dtype).tiny
         return Kronecker(diagonal, [Pair(left, right / left.trace().clamp(min=tiny)) for left, right in sums])
 

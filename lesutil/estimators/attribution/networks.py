@@ -84,8 +84,8 @@ class Networks:
             trained.pop(name).requires_grad_(False)
         if left_out:
             warn_of_doubt(f"These trained parameters are too large to count, and are left out: {', '.join(left_out)}.")
-        sizes = [sum(weight.numel() for weight in weights.values()) for weights in (trained, parameters)]
-        return Counted(*sizes, left_out)
+        counted, of_all = (sum(weight.numel() for weight in each.values()) for each in (trained, parameters))
+        return Counted(counted, of_all, left_out)
 
     def _load(self, run: int) -> None:
         weights = self._traces[run].weights

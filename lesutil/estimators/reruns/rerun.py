@@ -99,7 +99,7 @@ def rerun(
             class; and with given seeds, if noise or rounding outweighs the values. The result keeps each.
     """
     chosen = _checked_seeds(seeds)
-    fewest = FEWEST_RUNS if chosen is None else 2 * len(chosen) + 1
+    fewest = FEWEST_RUNS if chosen is None else 2 * len(chosen) + 1  # one row's pairs, and the last sentinel
     budget = Budget(
         runs=math.inf if max_runs is None else checked_count(max_runs, "max_runs", fewest),
         seconds=math.inf if max_seconds is None else checked_number(max_seconds, "max_seconds"),
@@ -164,7 +164,7 @@ def _range_of_runs(units: int, seeds: list[int] | None, budget: Budget, checks: 
 
 def _require_memory_for(runs: int, units: int, tests: int) -> None:
     """A run's losses are held twice at times, and so are a measured unit's: as means, and as their errors."""
-    needed = 2 * 8 * tests * (runs + min(units, runs))
+    needed = 2 * torch.float64.itemsize * tests * (runs + min(units, runs))
     advice = "Give fewer test points, rows or seeds, or a smaller max_runs."
     require_memory(needed, torch.device("cpu"), f"Holding {runs:,} runs' losses", advice)
 

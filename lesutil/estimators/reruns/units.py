@@ -29,6 +29,7 @@ def units_of(given: Prepared, change_of_row: Callable[[int], Change], groups: An
     if len(given.data.train) < 2:
         raise InputError("train has one row, and nothing is left without it.")
     if groups is not None:
+        assert change_of_row is Change.of_row, "a group can only be removed"
         return _groups(_labels(groups, train, given), given)
     _check_lone_rows(given)
     distinct, unit_of_line = given.data.rows.unique(return_inverse=True)
@@ -54,10 +55,7 @@ def _check_lone_rows(given: Prepared) -> None:
 def _labels(groups: Any, train: Any, given: Prepared) -> list[Any]:
     m, index = len(given.data.train), given.data.train.index
     if isinstance(groups, str):
-        table = train if isinstance(train, Mapping) else train[0] if isinstance(train, tuple | list) else None
-        if groups not in (table if isinstance(table, Mapping) else getattr(table, "columns", ())):
-            raise InputError(f"groups={groups!r} names no column of the training inputs. Give the labels themselves.")
-        groups = table[groups]  # type: ignore[index]
+        groups = _column_of(train, groups)
     groups = paired(groups, index, "groups")
     if isinstance(groups, Mapping | set) or not hasattr(groups, "__len__") or getattr(groups, "ndim", 1) != 1:
         raise InputError("groups must be a column, an array or a list, with a label for each training row.")
@@ -69,6 +67,14 @@ def _labels(groups: Any, train: Any, given: Prepared) -> list[Any]:
         if label is None or not isinstance(label, Hashable) or (label == label) is not True:
             raise InputError(f"The group of training row {row} is missing ({label!r}). Give such rows a label too.")
     return labels
+
+
+def _column_of(train: Any, name: str) -> Any:
+    table = train[0] if isinstance(train, tuple | list) else train
+    columns = table if isinstance(table, Mapping) else getattr(table, "columns", ())
+    if name not in columns:
+        raise InputError(f"groups={name!r} names no column of the training inputs. Give the labels themselves.")
+    return table[name]
 
 
 def _groups(labels: list[Any], given: Prepared) -> Units:

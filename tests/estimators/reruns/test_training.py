@@ -17,6 +17,7 @@ from torch import nn
 from torch.nn import functional
 
 import lesutil
+from lesutil.algorithms import side_by_side as stacking
 from lesutil.algorithms import torch_runs
 from lesutil.base.seeds import seeded
 from lesutil.chapters.two_layer.network import TwoLayer
@@ -54,7 +55,7 @@ def stacks(monkeypatch):
 
     def watched(start, course, seeds, shares, end, by_hand):
         removals = int((shares == 0).any(1).sum())
-        seen.extend([(removals, bool(by_hand and by_hand.axis))] * (end > torch_runs._TRIAL_STEPS))
+        seen.extend([(removals, bool(by_hand and by_hand.axis))] * (end > stacking._TRIAL_STEPS))
         return real(start, course, seeds, shares, end, by_hand)
 
     monkeypatch.setattr(torch_runs, "train_side_by_side", watched)
@@ -123,7 +124,7 @@ def assert_equals_plain(model, recipe, train, test, seeds=1, **options):
     ids=str,
 )
 def test_each_recipe_side_by_side_or_not(changes, side_by_side, stacks, monkeypatch, device):
-    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
+    monkeypatch.setattr(stacking, "_MOST_SIDE_BY_SIDE", side_by_side)
     assert_equals_plain(mlp(), replace(BASE, **changes), examples(M), examples(7), device=device)
     assert [size for size, _ in stacks] == {256: [4], 3: [2, 2], 1: []}[side_by_side]
 
@@ -155,7 +156,7 @@ def test_each_recipe_side_by_side_or_not(changes, side_by_side, stacks, monkeypa
 )
 @pytest.mark.parametrize(("seeds", "side_by_side"), [(1, 256), (3, 256), (1, 1)])
 def test_models(build, shape, is_stacked, seeds, side_by_side, stacks, monkeypatch):
-    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
+    monkeypatch.setattr(stacking, "_MOST_SIDE_BY_SIDE", side_by_side)
     assert_equals_plain(build(), BASE, examples(M, shape), examples(7, shape), seeds, device="cpu")
     assert [size for size, _ in stacks] == [4 * seeds] * (is_stacked and side_by_side > 1)  # each with its own seed
 
@@ -180,7 +181,7 @@ def test_a_chain_of_convolutions_equals_the_plain_loop(data):
         optimiser = one({"lr": 0.05}, {"lr": 0.05, "momentum": 0.5}, {"optimizer": "adam", "lr": 1e-3})
         recipe = replace(BASE, epochs=2, batch_size=one(2, 7), **optimiser)
         assert_equals_plain(model, recipe, train, test, one(1, 2), device="cpu")
-    assert by_hand.call_count > 2 * torch_runs._TRIAL_STEPS
+    assert by_hand.call_count > 2 * stacking._TRIAL_STEPS
 
 
 @pytest.mark.parametrize(
@@ -274,7 +275,7 @@ def test_the_removed_row_leaves_no_trace(name):
 @pytest.mark.parametrize("side_by_side", [256, 1])
 def test_the_two_runs_share_their_masks_and_augmentation(side_by_side, stacks, monkeypatch):
     """A row whose loss has no weight changes nothing, unless its removal shifts a random draw."""
-    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", side_by_side)
+    monkeypatch.setattr(stacking, "_MOST_SIDE_BY_SIDE", side_by_side)
     recipe = replace(BASE, augment=True, loss=nn.CrossEntropyLoss(torch.tensor([1.0, 0.0, 1.0])))
     model = nn.Sequential(cnn(), nn.Dropout())
     result = lesutil.rerun(
@@ -285,7 +286,7 @@ def test_the_two_runs_share_their_masks_and_augmentation(side_by_side, stacks, m
 
 
 def test_the_steps_before_a_row_is_first_drawn_are_made_once(monkeypatch):
-    monkeypatch.setattr(torch_runs, "_MOST_SIDE_BY_SIDE", 1)
+    monkeypatch.setattr(stacking, "_MOST_SIDE_BY_SIDE", 1)
     model, steps = mlp(), []
     model.register_forward_hook(lambda layer, *_: steps.append(layer.training and torch.is_grad_enabled()))
     lesutil.rerun(lesutil.Training(model, replace(BASE, epochs=1, batch_size=2)), examples(24), examples(3), seeds=1)
@@ -320,6 +321,6 @@ def test_adam_with_a_bias_before_batch_norm_still_runs_side_by_side():
     ("in_cache", "in_memory", "width"), [(3, 100, 1), (4, 100, 16), (5, 9, 8), (40, 100, 32), (999, 999, 256)]
 )
 def test_a_stack_is_wide_enough_to_pay_for_its_sentinel(in_cache, in_memory, width, monkeypatch):
-    monkeypatch.setattr(torch_runs, "cache_bytes", lambda: 100 * in_cache)
+    monkeypatch.setattr(stacking, "cache_bytes", lambda: 100 * in_cache)
     monkeypatch.setattr("lesutil.base.device.free_memory", lambda device: 8 * 300 * in_memory)
-    assert torch_runs._stack_width(300, torch.device("cpu")) == width
+    assert stacking.stack_width(300, torch.device("cpu")) == width

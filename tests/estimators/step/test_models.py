@@ -10,8 +10,8 @@ from torch.utils.checkpoint import checkpoint
 
 from lesutil.base.cache import NO_CACHE
 from lesutil.estimators.step import exact, gram
-from lesutil.gradients.per_example import calls_with_rule
 from lesutil.estimators.step.sgd_step import sgd_step
+from lesutil.gradients.per_example import calls_with_rule
 from lesutil.inputs.convolution import convolve
 from lesutil.inputs.examples import Examples
 from lesutil.inputs.network import Network

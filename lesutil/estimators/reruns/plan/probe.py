@@ -1,14 +1,14 @@
-"""The first stage: do seeds matter, and if so, how noisy is a pair of runs?"""
+"""The *probe*, which is the first two stages: do seeds matter, and if so, how noisy is a pair of runs?"""
 
 from lesutil.estimators.reruns.plan.sampler import Pair, Sampler, seed_for
 from lesutil.estimators.reruns.plan.tally import TESTS, Removals
 from lesutil.results.facts import Randomness
 
 PROBED_UNITS = 3  # the first in the sampler's order
-PROBE_RUNS = 7  # of the first look: five removals, and the runs on all the rows for two more seeds
-SPARE_RUNS = 5  # those of them that have the other seeds, and so serve no value if seeds make no difference
-FEWEST_RUNS = 10  # with which the first look can be finished, whatever the algorithm
-_UNITS_BY_SEED = (2, 2, 1)  # in the first look
+_UNITS_BY_SEED = (2, 2, 1)  # that the first look removes with the reference's seed, and with two others
+PROBE_RUNS = sum(_UNITS_BY_SEED) + 2  # with the two other seeds' runs on all the rows
+SPARE_RUNS = PROBE_RUNS - _UNITS_BY_SEED[0]  # those that give no value, if seeds make no difference
+FEWEST_RUNS = PROBE_RUNS + 3  # with the reference, and up to two sentinels
 _NOISE_SHARE = 0.5  # of the budget, at most, for the look at the noise
 _ROUNDINGS = 10  # by which a change may differ between seeds that make no difference
 

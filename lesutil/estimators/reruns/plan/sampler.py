@@ -78,10 +78,10 @@ class Sampler:
                 break
         return Removals.joined(*found) if found else self.nothing()
 
-    def warn_unless_it_covers(self, runs_a_unit: float, other_runs: float = 0) -> None:
+    def warn_unless_it_covers(self, runs_a_unit: float, other_runs: float = 0, units_done: int = 0) -> None:
         """Say now if the budget will reach only some of the units, since that cannot be mended afterwards."""
         in_time = self.runs_in_time() * self.bank.most_at_once
-        covered = max(1, min(self.runs_left() - other_runs, in_time) / runs_a_unit)
+        covered = max(1, units_done + min(self.runs_left() - other_runs, in_time) / runs_a_unit)
         if covered < self.count and not self._has_warned:
             self._has_warned = True
             units = "groups" if self.has_groups else "rows"

@@ -5,14 +5,17 @@
 | first look       | always                                                   | probe.py   |
 | each unit once   | seeds make no difference. This ends the plan             | here       |
 | look at noise    | seeds matter                                             | probe.py   |
-| subsets          | a pair is mostly noise, and subsets save enough runs.    | subsets.py |
-|                  | This ends the plan, unless true removals disagree early  |            |
+| a trial round    | a pair is mostly noise                                   | subsets.py |
+| subsets          | the trial shows that they save enough runs. Rounds of    | subsets.py |
+|                  | ten runs take turns with true removals, in the steps     |            |
+|                  | listed there. This ends the plan, unless they disagree   |            |
 | one round        | the budget cannot give every row a pair                  | tenths.py  |
 | pairs            | with whatever budget is left                             | pairs.py   |
 
 Without a limit of time, the runs follow from the inputs and the budget alone, so serial, parallel and resumed calls
 agree. Each seed is named for its purpose, and each stage goes through a fixed list, so a larger budget asks again for
 the runs of a smaller one. The bank counts the reference run and its last sentinel before any stage begins.
+Only a `Loop` has a second sentinel, and only a `Training` makes runs side by side.
 """
 
 from dataclasses import replace
@@ -47,7 +50,7 @@ def with_planned_seeds(sampler: Sampler) -> Findings:
 def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -> Findings:
     seed = sampler.bank.seed
     found = found.where(found.seeds == seed)
-    sampler.warn_unless_it_covers(runs_a_unit=1, other_runs=-found.size)
+    sampler.warn_unless_it_covers(runs_a_unit=1, units_done=found.size)
     others = sampler.remove(Pair(unit, seed) for unit in sampler.order[found.size :])
     estimates = Removals.joined(found, others).tally().plain_estimates()
     return Findings(
@@ -57,15 +60,17 @@ def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -
 
 def _random_rows(sampler: Sampler, found: Removals, *, is_mostly_noise: bool) -> Findings:
     rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
-    if is_mostly_noise and subsets.are_worth_their_bias(sampler, found, rounds):
+    if is_mostly_noise and subsets.try_one_round(sampler, found, rounds):
         findings = subsets.by_subsets(sampler, found, rounds)
         if findings is not None:
             return findings
 
     reaches_every_row = pairs.runs_to_reach_every_unit(sampler) <= min(sampler.runs_left(), sampler.runs_in_time())
-    has_a_round = not reaches_every_row and add_rounds(sampler, rounds, share=1, until_there_are=1)
-    if not reaches_every_row and not has_a_round:
-        sampler.warn_unless_it_covers(runs_a_unit=1 / pairs.SCREEN)
+    has_a_round = False
+    if not reaches_every_row:
+        has_a_round = add_rounds(sampler, rounds, share=1, until_there_are=1)
+        if not has_a_round:
+            sampler.warn_unless_it_covers(runs_a_unit=1 / pairs.SCREEN)
     findings = pairs.by_pairs(sampler, found)
     if has_a_round and len(findings.units) < sampler.count:
         return tenths.with_every_row(findings, rounds, sampler.count)

@@ -4,7 +4,7 @@ They have a bias, since a row may matter otherwise among nine tenths of the rows
 lead and of random ones, confirm them. If those disagree early, the stage gives way to pairs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -33,13 +33,13 @@ class Step(NamedTuple):
 
 
 _ONE_STEP = (Step(rounds_end=SCREEN, removals_end=1),)
-# A larger budget checks the subsets early, while enough is left for pairs. It also keeps 30% for true removals.
-_TWO_STEPS = (Step(rounds_end=0.35, removals_end=0.45), Step(rounds_end=SCREEN + 0.1, removals_end=1))
+# A larger budget checks the subsets early, while enough is left for pairs. True removals get 10%, and then 20%.
+_TWO_STEPS = (Step(rounds_end=0.35, removals_end=0.45), Step(rounds_end=0.8, removals_end=1))
 _FEWEST_FOR_TWO_STEPS = 240  # runs
 
 
-def are_worth_their_bias(sampler: Sampler, probe: Removals, rounds: Rounds) -> bool:
-    """Make one round, and compare the runs that rounds and that pairs would take for the same noise."""
+def try_one_round(sampler: Sampler, probe: Removals, rounds: Rounds) -> bool:
+    """Make one round, and say whether rounds would take far fewer runs than pairs, for the same noise."""
     if sampler.count < _FEWEST_UNITS or sampler.runs_left(SCREEN) < _FEWEST_ROUNDS * FOLDS:
         return False
     if not add_rounds(sampler, rounds, SCREEN, until_there_are=1):
@@ -96,14 +96,22 @@ def _screened(rounds: Rounds) -> tuple[Callable[[Tensor], Estimates], Estimates]
 
 
 def _true_removals(sampler: Sampler, step: Step, leaders: list[int], first: int) -> tuple[Removals, Removals]:
-    """With each new seed, remove the leaders and the next unit of the uniform draw that the probe began."""
+    """With each new seed, remove the leaders and the next unit of the uniform draw that the probe began.
+
+    There is a leader for M_beta and one for B, which may be the same. A seed also takes its run on all the rows.
+    """
     most_seeds = int(sampler.budget.runs * (step.removals_end - step.rounds_end))
     next_units = {
         seed_for("confirm", number): sampler.order[(PROBED_UNITS + number) % sampler.count]
         for number in range(first, first + most_seeds)
     }
-    pairs = (Pair(unit, seed) for seed, drawn in next_units.items() for unit in dict.fromkeys([drawn, *leaders]))
-    found = sampler.remove(pairs, step.removals_end)
+
+    def pairs() -> Iterator[Pair]:
+        for seed, drawn in next_units.items():
+            yield Pair(drawn, seed)
+            yield from (Pair(leader, seed) for leader in leaders if leader != drawn)
+
+    found = sampler.remove(pairs(), step.removals_end)  # the budget may end within a seed
     drawn_units = torch.tensor([next_units[seed] for seed in found.seeds.tolist()], dtype=torch.int64)
     return found.where(torch.isin(found.units, torch.tensor(leaders))), found.where(found.units == drawn_units)
 
