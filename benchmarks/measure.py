@@ -94,7 +94,7 @@ def _profile(call: Callable[[], object]) -> tuple[dict[str, float], float]:
 
 def _work(job: Path) -> None:
     name, arguments, repeats, imports, profiled = torch.load(job, weights_only=False)  # written by `measure` just now
-    module, function = name.split(".")
+    module, function = name.rsplit(".", 1)
     contender = getattr(importlib.import_module(f"benchmarks.{module}"), function)
     for library in imports:
         importlib.import_module(library)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, TensorDataset
 
 from benchmarks.cases import images
 from lesutil.data.images import Split, standardise
@@ -36,9 +36,18 @@ class Problem(NamedTuple):
     has_cosine: bool = False
 
     def fit(self, dataset: Dataset, seed: int) -> nn.Module:
+        return self._trained(DataLoader(dataset, self.batch_size, shuffle=True), seed)
+
+    def fit_rows(self, kept: Tensor, seed: int) -> nn.Module:
+        """The same training on these rows, which are read a batch at a time since that is quicker."""
+        rows = TensorDataset(*self.train[kept])
+        batches = BatchSampler(RandomSampler(rows), self.batch_size, drop_last=False)
+        return self._trained(DataLoader(rows, batch_size=None, sampler=batches), seed)
+
+    def _trained(self, loader: DataLoader, seed: int) -> nn.Module:
         torch.manual_seed(seed)
-        network, loader = self.network(), DataLoader(dataset, self.batch_size, shuffle=True)
-        optimizer = self.optimizer(network.parameters())
+        network = self.network()
+        optimizer = self.optimizer(network.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.epochs * len(loader))
         for _ in range(self.epochs):
             for inputs, labels in loader:
@@ -86,9 +95,8 @@ def cifar() -> Problem:
         return TensorDataset(functional.avg_pool2d(standardise(split.images), 2), split.labels)
 
     def network() -> nn.Module:
-        return nn.Sequential(*cnn(3, 16, 32, 32), nn.Flatten(), nn.Linear(128, 10)).to(
-            memory_format=torch.channels_last
-        )
+        layers = nn.Sequential(*cnn(3, 16, 32, 32), nn.Flatten(), nn.Linear(128, 10))
+        return layers.to(memory_format=torch.channels_last)
 
     drawn = images().draw(200, 0, TESTS // 10)
     return Problem(side(drawn.train), side(drawn.test), network, partial(torch.optim.AdamW, lr=3e-3), 15, 50, True)

@@ -6,7 +6,6 @@ import torch
 from scipy.stats import spearmanr
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import TensorDataset
 
 from benchmarks.attribution.problems import Problem
 from lesutil.base.cache import Cache, default_cache_folder
@@ -25,11 +24,11 @@ def trained_margins(problem: Problem, kept: Tensor, seed: int) -> Tensor:
     """At the test points, after a training on these rows. It is cached."""
 
     def compute() -> Tensor:
-        network = problem.fit(TensorDataset(*(part[kept] for part in problem.train.tensors)), seed)
+        network = problem.fit_rows(kept, seed)
         inputs, labels = problem.test.tensors
         return margins(network(inputs), labels).detach()
 
-    return Cache(default_cache_folder()).get("retraining", (problem, Problem.fit, kept, seed), compute)
+    return Cache(default_cache_folder()).get("retraining", (problem, Problem._trained, kept, seed), compute)
 
 
 class Halves(NamedTuple):
@@ -62,9 +61,8 @@ def size_ratio(problem: Problem, values: Tensor) -> float:
     rises, points = (-helping.values.sum(0)).topk(_HARD_POINTS)
 
     def mean_losses(kept: Tensor, seeds: int) -> Tensor:
-        return torch.stack([functional.softplus(-trained_margins(problem, kept, 2000 + s)) for s in range(seeds)]).mean(
-            0
-        )
+        found = torch.stack([trained_margins(problem, kept, 2000 + seed) for seed in range(seeds)])
+        return functional.softplus(-found).mean(0)
 
     every_row = torch.ones(len(values), dtype=torch.bool)
     before = mean_losses(every_row, 2 * _SEEDS_A_REMOVAL)[points]

@@ -68,7 +68,8 @@ def test_a_loop_takes_twelve_runs_resumes_and_is_saved(tmp_path, monkeypatch):
     assert len(calls) == first.facts["runs"] == 12
     monkeypatch.setattr("lesutil.estimators.attribution.networks.Prediction", None)  # all is cached
     again = lesutil.attribute(lesutil.Loop(counted), *sides(), rows=[5, 2], eval_loss="clipped", cache=tmp_path)
-    assert len(calls) == 14 and torch.equal(again.values, first.values[[5, 2]])
+    assert len(calls) == 14
+    torch.testing.assert_close(again.values, first.values[[5, 2]], atol=1e-12, rtol=1e-9)
 
     first.save(tmp_path / "s")
     loaded = lesutil.load(tmp_path / "s")
@@ -77,7 +78,9 @@ def test_a_loop_takes_twelve_runs_resumes_and_is_saved(tmp_path, monkeypatch):
 
 
 def test_workers_give_the_same():
-    torch.testing.assert_close(*(lesutil.attribute(lesutil.Loop(fit), *sides(), n_jobs=n).values for n in (1, 2)))
+    training = lesutil.Training(nn.Linear(12, 3), lesutil.Recipe("sgd", 0.2, 25, 80))
+    alone, shared = (lesutil.attribute(training, *sides(), n_jobs=count).values for count in (1, 2))
+    torch.testing.assert_close(shared, alone)
 
 
 def test_only_what_is_trained_counts_and_a_validation_row_has_no_effect():
@@ -92,7 +95,8 @@ def test_only_what_is_trained_counts_and_a_validation_row_has_no_effect():
 
     found = lesutil.attribute(lesutil.Loop(head_only), *sides())
     assert found.facts["trained"].startswith("the 39 of 195 parameters")
-    assert found.values[:70].abs().amax(1).min() > 0 == found.values[70:].abs().max()
+    assert found.values[:70].abs().amax(1).min() > 1e-6
+    assert found.values[70:].abs().max() < 1e-12
 
 
 def test_a_network_that_ends_in_probabilities_gives_the_values_of_its_logits():

@@ -295,10 +295,11 @@ def test_the_steps_before_a_row_is_first_drawn_are_made_once(monkeypatch):
 
 def test_divergence_is_found_before_any_rerun(stacks):
     train = examples(M)[0], examples(M)[0][:, :3]
+    test = train[0] + 1, train[1]
     with pytest.raises(lesutil.InputError, match="diverged in epoch"):
-        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=1e60, loss="squared")), train, train)
+        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=1e60, loss="squared")), train, test)
     with pytest.raises(lesutil.UnsafeEstimateWarning, match="Training diverges"):
-        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=5, loss="squared")), train, train)
+        lesutil.rerun(lesutil.Training(nn.Linear(4, 3), replace(BASE, lr=5, loss="squared")), train, test)
     assert not stacks
 
 
