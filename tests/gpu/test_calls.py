@@ -24,6 +24,7 @@ from lesutil.results import summary
 from lesutil.training.train import Recipe, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
+WITH_A_TEST_OF_THEIR_OWN = {"load", "certify", "attribute"}
 WEIGHTS = torch.tensor([1.0, 2.0, 3.0])  # stays on the CPU, as in a user's closure
 
 
@@ -115,7 +116,21 @@ def compare(name, m, place, halve, tmp_path):
 
 def test_no_public_call_is_left_out():
     functions = filter(inspect.isfunction, (getattr(lesutil, name) for name in lesutil.__all__))
-    assert {f.__name__ for f in functions} - {"load", "certify"} <= {call.func.__name__ for call in CALLS.values()}
+    assert {f.__name__ for f in functions} - WITH_A_TEST_OF_THEIR_OWN <= {call.func.__name__ for call in CALLS.values()}
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_an_attribution(place, halve, tmp_path):
+    def attribute(model, *sides, **options):
+        found = lesutil.attribute(lesutil.Training(model, lesutil.Recipe("sgd", 0.1, 3, 15)), *sides, **options)
+        return found.values, torch.tensor(found.calibration.agreement), found.self_values
+
+    expected = attribute(*problem(30), device="cpu")
+    assert expected[0].any()
+    with pretend_gpu():
+        for _ in ("cold", "half filled"):
+            torch.testing.assert_close(attribute(*problem(30, place), cache=tmp_path), expected, rtol=1e-5, atol=1e-9)
+            halve(tmp_path)
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])

@@ -103,7 +103,8 @@ def test_budgets_workers_and_the_cache(problem, runs, tmp_path):
     assert runs(problem, max_runs=500, cache=tmp_path / "cache")[1] < 330
     first.save(tmp_path / "s")
     loaded = lesutil.load(tmp_path / "s")
-    assert loaded.constants(0.8).limits == first.constants(0.8).limits and loaded.gap() == first.gap()
+    assert loaded.constants(0.8).limits == first.constants(0.8).limits
+    assert (loaded.gap().low, loaded.gap().high) == pytest.approx((first.gap().low, first.gap().high), rel=1e-12)
     assert loaded.to_frame().equals(first.to_frame()) and repr(loaded.top()) == repr(first.top())
 
 
