@@ -26,3 +26,18 @@ document.addEventListener("DOMContentLoaded", () => {
     answer.after(answer.previousElementSibling);
   }
 });
+
+// A link may lead into a fold, which then opens.
+function openTarget() {
+  const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
+  if (!target?.closest("details")) return;
+  for (let fold = target.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+  target.scrollIntoView();
+}
+addEventListener("DOMContentLoaded", openTarget);
+addEventListener("hashchange", openTarget);
+
+// A slider that was drawn inside a closed fold had no width to fit.
+document.addEventListener("toggle", event => {
+  for (const plot of event.target.open ? event.target.querySelectorAll(".js-plotly-plot") : []) Plotly.Plots.resize(plot);
+}, true);

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 DOUBT = "Doubt: "  # starts the line on which a run says one
+RECORDED_PREFIX = "recorded_"  # of the file of a figure or a table that shows a committed record
 PROVENANCE = ("data", "data_hash", "device", "versions", "commit", "date", "seconds", "cached_seconds")
 
 
@@ -83,6 +84,10 @@ class Record:
             partial.write_text(self.as_json(arrays=arrays), encoding="utf-8")
 
 
+class CommittedRecord(Record):
+    """A record that comes with the book. Whatever draws it is marked as recorded."""
+
+
 def column_key(table: str, column: str) -> str:
     """An underscore joins them, unless the table's name is empty or ends in a full stop."""
     if not table or table.endswith("."):
@@ -117,4 +122,4 @@ def calibration(study: str) -> "pd.DataFrame":
 
 def load(notebook: str) -> Record:
     """The committed record of a notebook's `paper` run."""
-    return read(record_path(notebook))
+    return CommittedRecord(**vars(read(record_path(notebook))))

@@ -26,12 +26,14 @@ from lesutil.base.errors import InputError, UnsafeEstimateWarning
 from lesutil.base.float64_speed import describe_slow_card, is_slow_at_float64
 from lesutil.data.images import ImageData
 from lesutil.report import outputs, records
+from lesutil.report.meanings import HIGH, LOW, UNDECIDED
 from lesutil.report.notebook_folder import NotebookFolder
 from lesutil.report.parameters import kernel_parameters
 from lesutil.report.provenance import git_commit, versions
-from lesutil.report.records import DOUBT, Record
+from lesutil.report.records import DOUBT, RECORDED_PREFIX, CommittedRecord, Record
 from lesutil.report.style import use_style
 from lesutil.report.tables import format_value, table_csv, table_html, table_latex
+from lesutil.results.constants import Constants
 
 _show_warning = warnings.showwarning
 
@@ -113,12 +115,31 @@ class Run:
         """Show Markdown, such as a sentence with a computed number. Pass a user's own words through `literal` first."""
         outputs.show({"text/markdown": outputs.without_chance_lists(textwrap.dedent(text).strip())})
 
-    def metric(self, name: str, value: Any, spec: str = "") -> None:
-        """Keep a number in results.json, unless it is not finite."""
+    def metric(self, name: str, value: Any, spec: str = "", *, limits: tuple[float, float] | None = None) -> None:
+        """Keep a number in results.json, unless it is not finite.
+
+        Its `limits` are kept as NAME_low and NAME_high, and a sweep draws them as a band. NAME_undecided is 1 if they
+        say nothing: no upper limit, and no lower limit above 0.
+        """
         number = value if isinstance(value, int) else float(value)
         if math.isfinite(number):
             self.metrics[name] = number
         self.glue(name, number, spec if math.isfinite(number) else "")
+        if limits is not None:
+            low, high = limits
+            self.metric(name + LOW, low, spec)
+            self.metric(name + HIGH, high, spec)
+            self.metric(name + UNDECIDED, int(low <= 0 and high == math.inf))
+
+    def constants(self, constants: Constants, prefix: str = "") -> None:
+        """Keep a result's `constants()` as the metrics M_beta, B, D and M_beta_over_B, each with its limits."""
+        for name, value in constants.items():
+            self.metric(prefix + name, value, limits=constants.limits[name])
+        (worst_low, worst_high), (average_low, average_high) = constants.limits["M_beta"], constants.limits["B"]
+        low = worst_low / average_high if average_high else 0.0
+        high = worst_high / average_low if average_low else math.inf
+        ratio = constants.M_beta / constants.B if constants.B else math.nan
+        self.metric(f"{prefix}M_beta_over_B", ratio, limits=(low, high))
 
     def array(self, name: str, values: Any, *, recorded: bool = True) -> None:
         """Keep an array in arrays.npz. A recorded one, which must be small, also goes in record.json, to 5 digits."""
@@ -155,8 +176,9 @@ class Run:
         """Show a numbered figure, and save it as PNG and PDF. With `shown=False` it is only saved.
 
         `caption` is Markdown, and by default the text of `alt`. `source` or `data` names what the figure draws, if not
-        this run's data.
+        this run's data. If `source` is a committed record, the figure, its caption and its file's name say so.
         """
+        file = _file_name(name, source)
         # Laid out once: left to itself, each format would do it twice over.
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
@@ -165,25 +187,36 @@ class Run:
             figure.text(1, below, origin, ha="right", va="top", fontsize=7, color="#555555", parse_math=False)
         box = figure.get_tightbbox().padded(0.1)
         for suffix in ("png", "pdf"):
-            with self._files.writing(f"figures/{name}.{suffix}") as unfinished:
+            with self._files.writing(f"figures/{file}.{suffix}") as unfinished:
                 figure.savefig(unfinished, format=suffix, bbox_inches=box)
         plt.close(figure)
         if shown:
-            outputs.show_image((self.folder / f"figures/{name}.png").read_bytes(), alt)
-            self._caption(name, caption or outputs.literal(alt))
+            outputs.show_image((self.folder / f"figures/{file}.png").read_bytes(), alt)
+            self._caption(name, caption or outputs.literal(alt), source)
 
     def slider(self, name: str, figure: Any, alt: str, *, source: Record | None = None, caption: str = "") -> None:
         """Show a Plotly figure whose slider steps are precomputed, and save it as JSON. It is numbered as a figure."""
-        with self._files.writing(f"figures/{name}.json") as unfinished:
+        file = _file_name(name, source)
+        with self._files.writing(f"figures/{file}.json") as unfinished:
             figure.write_json(unfinished)
-        outputs.show_plotly(figure, name, alt, self._data_caption(source))
-        self._caption(name, caption or outputs.literal(alt))
+        outputs.show_plotly(figure, file, alt, self._data_caption(source))
+        self._caption(name, caption or outputs.literal(alt), source)
 
-    def table(self, name: str, rows: pd.DataFrame | Sequence[Mapping[str, Any]], *, shown: bool = True) -> None:
-        """Show a table, and save it as CSV and LaTeX. Its cells are plain text and numbers; an index is dropped."""
-        frame = pd.DataFrame(rows, dtype=object)
-        self._files.write(f"tables/{name}.csv", table_csv(frame))
-        self._files.write(f"tables/{name}.tex", table_latex(frame))
+    def table(
+        self,
+        name: str,
+        rows: pd.DataFrame | Sequence[Mapping[str, Any]],
+        *,
+        source: Record | None = None,
+        shown: bool = True,
+    ) -> None:
+        """Show a table, and save it as CSV and LaTeX. Its cells are plain text and numbers; an index is dropped.
+
+        If `source`, what the table is made from, is a committed record, its files' names say so.
+        """
+        frame, file = pd.DataFrame(rows, dtype=object), _file_name(name, source)
+        self._files.write(f"tables/{file}.csv", table_csv(frame))
+        self._files.write(f"tables/{file}.tex", table_latex(frame))
         if shown:
             outputs.show({"text/html": table_html(frame), "text/plain": frame.to_string(index=False)})
 
@@ -204,12 +237,14 @@ class Run:
         return Record(self.notebook, self.parameters, dict(self.metrics), provenance, dict(self._recorded_arrays))
 
     def paper_record(self) -> Record:
-        """The results at the paper's scale: this run if it is one, else the committed record. Says which."""
-        is_paper_run = self.parameters["profile"] == "paper" and (self.data is None or self.data.is_cifar10)
-        if is_paper_run or not records.record_path(self.notebook).exists():
-            record, label = self.snapshot(), "This run"
-        else:
+        """The committed record of this notebook's `paper` run, or this run if there is none. Says what made it.
+
+        Tag the cells that use it `recorded`.
+        """
+        if records.record_path(self.notebook).exists():
             record, label = records.load(self.notebook), "Recorded run"
+        else:
+            record, label = self.snapshot(), "This run"
         _show_origin(label, record)
         return record
 
@@ -231,16 +266,23 @@ class Run:
             self._doubts.append(doubt)
             sys.stderr.write(f"{DOUBT}{doubt}\n")
 
-    def _caption(self, name: str, text: str) -> None:
-        number = self._figure_numbers.setdefault(name, len(self._figure_numbers) + 1)  # a rerun cell keeps its number
-        self.say(f"**Figure {number}.** {' '.join(text.split())}")
+    def _caption(self, name: str, text: str, source: Record | None) -> None:
+        # By name, so that a rerun cell keeps its number, and a recorded figure shares that of this run's own.
+        number = self._figure_numbers.setdefault(name, len(self._figure_numbers) + 1)
+        mark = " (recorded)" if isinstance(source, CommittedRecord) else ""
+        self.say(f"**Figure {number}{mark}.** {' '.join(text.split())}")
 
     def _data_caption(self, source: Record | None) -> str:
         if source is not None:
-            return f"Data: {source.provenance['data']}; profile {source.parameters['profile']}"
+            whose = "Recorded run" if isinstance(source, CommittedRecord) else "This run"
+            return f"{whose}. Data: {source.provenance['data']}; profile {source.parameters['profile']}"
         if self.data is None:
             return ""
         return f"Data: {self.data.name}" + (", standing in for CIFAR-10" if self.data.notice else "")
+
+
+def _file_name(name: str, source: Record | None) -> str:
+    return RECORDED_PREFIX + name if isinstance(source, CommittedRecord) else name
 
 
 def _recorded_time(notebook: str, profile: str) -> str:

@@ -62,6 +62,10 @@ def _list(arguments: Namespace) -> None:
         lines = {f"{p.name}: {p.annotation} = {p.default!r}": p.help for p in notebook.parameters.values()}
         for declaration, meaning in lines.items():
             print(f"    {declaration:<{min(48, max(map(len, lines)))}}  {meaning}".rstrip())
+        if notebook.meanings:
+            print("  Metrics:")
+        for metric in notebook.meanings:
+            print(f"    {', '.join(metric.names)}: {metric.text}")
         print(flush=True)
 
 

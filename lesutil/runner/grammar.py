@@ -15,7 +15,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
-    listing = command("list", "show the notebooks and their parameters")
+    listing = command("list", "show the notebooks, with their parameters and metrics")
     listing.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="only these")
 
     run = command("run", "run one notebook")

@@ -1,5 +1,8 @@
 import json
+import math
+import re
 import warnings
+from unittest import mock
 
 import matplotlib as mpl
 import numpy as np
@@ -74,15 +77,31 @@ def test_a_notice_reaches_the_terminal_and_the_provenance(run, capsys):
     assert run.snapshot().provenance["notices"] == ["No weights."]
 
 
-def test_a_paper_run_on_other_data_does_not_pass_for_the_record(tmp_path, monkeypatch):
+def test_what_draws_a_committed_record_is_marked_and_keeps_this_runs_files(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(records, "source_root", lambda: tmp_path)
-    run = Run("tiny", {"profile": "paper", "data": "digits"}, tmp_path / "out")
+    run = Run("tiny", {"profile": "paper"}, tmp_path / "out")
     run.metric("B", 1)
+    assert run.paper_record().metrics == {"B": 1}  # there is no record yet
     run.snapshot().write(records.record_path("tiny"), arrays=True)
     run.metric("B", 2)
-    assert run.paper_record().metrics == {"B": 2}
-    run.images()
-    assert run.paper_record().metrics == {"B": 1}
+    footers = []
+    for source in (run.paper_record(), run.snapshot()):
+        run.figure("plot", figure := Figure(), "Nothing.", source=source)
+        run.table("table", [source.metrics], source=source)
+        footers.append(figure.texts[0].get_text().partition(".")[0])
+    assert footers == ["Recorded run", "This run"]
+    assert re.findall(r"\*\*(Figure.*?)\*\*", capsys.readouterr().out) == ["Figure 1 (recorded).", "Figure 1."]
+    assert {path.stem for path in tmp_path.glob("out/figures/*.png")} == {"recorded_plot", "plot"}
+    tables = {path.stem: path.read_text(encoding="utf-8").split()[-1] for path in tmp_path.glob("out/tables/*.csv")}
+    assert tables == {"recorded_table": "1", "table": "2"}
+
+
+def test_constants_are_kept_with_their_limits_and_their_ratio(run):
+    limits = {"M_beta": (20, math.inf), "B": (1, 4), "D": (0, math.inf)}
+    run.constants(mock.Mock(items={"M_beta": 30, "B": 2, "D": 5}.items, M_beta=30, B=2, limits=limits), "net_")
+    ratio = {name.removeprefix("net_M_beta_over_B"): value for name, value in run.metrics.items() if "over" in name}
+    assert ratio == {"": 15, "_low": 5, "_undecided": 0}
+    assert (run.metrics["net_B_high"], run.metrics["net_D_undecided"]) == (4, 1)
 
 
 def test_a_doubt_reaches_the_terminal_and_the_results_once(tmp_path, monkeypatch, capsys):

@@ -36,6 +36,10 @@ log: str = ""  # a folder in which each execution leaves its process id
 # %% [markdown]
 # ## The work
 
+# %% [markdown] tags=["metrics"]
+# - `inverse`: one over x. It is undefined
+#   at 0.
+
 # %%
 import json, os, pathlib, time
 

@@ -21,7 +21,7 @@ _FOOTER = '<div style="font-size: 8pt; margin: auto"><span class="pageNumber"></
 # What a reader of the pages would leave folded, and what only works on a screen.
 _LEFT_OUT = (
     ".headerlink, .tag_hide-input details.hide, .tag_hide-cell .cell_input, .lesutil-checks > :not(summary), "
-    ".toctree-wrapper"
+    ".toctree-wrapper, .lesutil-this-run"
 )
 
 

@@ -13,7 +13,8 @@ from lesutil.runner.book.contents import Contents
 from lesutil.runner.book.generated import parameter_tables, run_table
 from lesutil.runner.book.myst import to_myst
 from lesutil.runner.book.runs import BookRun
-from lesutil.runner.execute.notebooks import Notebook
+from lesutil.runner.execute.folds import with_folds
+from lesutil.runner.execute.notebooks import THIS_RUN, Notebook
 
 _FOLDS = {"parameters": "parameters", "hide-cell": "solution", "hide-input": "code"}  # what each tag's fold holds
 
@@ -54,6 +55,7 @@ def _page(run: BookRun, root: Path) -> NotebookNode:
             cell.source = to_myst(cell.source)
     title, _, rest = page.cells[0].source.partition("\n")
     page.cells[0].source = f"{title}\n\n{{.lesutil-command}}\n{_how_to_run(run.notebook.name, root)}\n\n{rest}"
+    page.cells = with_folds(page.cells, hidden=THIS_RUN)
     return page
 
 

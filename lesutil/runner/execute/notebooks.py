@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lesutil.base.checkout import source_root
 from lesutil.base.errors import InputError, unknown_name
 from lesutil.report.folder import RESULTS
+from lesutil.report.meanings import Meaning, declared_meanings
 from lesutil.report.parameters import Parameter, declared_parameters, read_parameters
+from lesutil.report.records import RECORDED_PREFIX
 from lesutil.runner.errors import Failure
 
 if TYPE_CHECKING:  # jupytext and nbformat take seconds to import, which `lesutil list` need not wait for
     from nbformat import NotebookNode
 
+RECORDED, THIS_RUN, ASIDE = "recorded", "this-run", "aside"  # tags, which folds.py explains
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _SAVED_AS = {
     "figure": ("figures/{}.png", "figures/{}.pdf"),
@@ -32,11 +35,13 @@ class Notebook:
 
     @staticmethod
     def skim(path: Path) -> "Notebook":
-        """Enough of one of the book's own scripts for its title and parameters."""
+        """Enough of one of the book's own scripts for its title, parameters and metrics."""
         text = path.read_text(encoding="utf-8")
         title = re.findall(r"^# (# .*)", text, re.MULTILINE)[0]
         (cell,) = re.findall(r'^# %% tags=\["parameters".*?\n(.*?)^# %%', text, re.MULTILINE | re.DOTALL)
-        return Notebook(path, (("markdown", title, ()), ("code", cell, ("parameters",))))
+        metrics = re.findall(r'^# %% \[markdown\] tags=\[[^]]*"metrics".*\n((?:#(?! %%).*\n)*)', text, re.MULTILINE)
+        meanings = ("markdown", re.sub(r"^# ?", "", "".join(metrics), flags=re.MULTILINE), ("metrics",))
+        return Notebook(path, (("markdown", title, ()), ("code", cell, ("parameters",)), meanings))
 
     @staticmethod
     def read(path: Path) -> "Notebook":
@@ -70,11 +75,21 @@ class Notebook:
         return declared_parameters(next((source for _, source, tags in self.cells if "parameters" in tags), ""))
 
     @property
+    def meanings(self) -> list[Meaning]:
+        """Of its metrics."""
+        return declared_meanings("\n\n".join(source for _, source, tags in self.cells if "metrics" in tags))
+
+    @property
     def outputs(self) -> list[str]:
         """The files that a run will write, as far as its code spells their names out."""
         calls = re.findall(r"""\brun\.(figure|slider|table)\(\s*["']([^"']+)["']""", "\n".join(self.code))
+        if any(RECORDED in tags for _, _, tags in self.cells):
+            calls += [(kind, RECORDED_PREFIX + name) for kind, name in calls]
         shown = (pattern.format(name) for kind, name in calls for pattern in _SAVED_AS[kind])
         return [f"{self.name}.ipynb", *RESULTS, "arrays.npz", *shown]
+
+    def without(self, tag: str) -> "Notebook":
+        return replace(self, cells=tuple((kind, source, tags) for kind, source, tags in self.cells if tag not in tags))
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return read_parameters(self.parameters, given)
@@ -106,11 +121,11 @@ class Notebook:
 
 
 def _metadata(tags: tuple[str, ...]) -> dict[str, Any]:
-    """JupyterLab folds what the book folds."""
+    """JupyterLab folds the code that the book folds. It shows a reader's own run, so it folds the record too."""
     folds = {
-        "source_hidden": bool({"hide-input", "remove-input", "hide-cell", "remove-cell"} & set(tags))
+        "source_hidden": bool({"hide-input", "remove-input", "hide-cell", "remove-cell", RECORDED} & set(tags))
         and "parameters" not in tags,
-        "outputs_hidden": "hide-cell" in tags,
+        "outputs_hidden": "hide-cell" in tags or RECORDED in tags,
     }
     return {"tags": list(tags), **({"jupyter": folds} if any(folds.values()) else {})}
 

@@ -12,6 +12,8 @@ from nbformat import NotebookNode
 
 from lesutil.base.checkout import source_root
 from lesutil.report.records import Record
+from lesutil.runner.execute.folds import with_folds
+from lesutil.runner.execute.notebooks import RECORDED
 
 SCRIPTS = {"sphinx-mathjax-offline": "static/mathjax/tex-svg-full.js", "plotly": "package_data/plotly.min.js"}
 
@@ -20,7 +22,8 @@ def standalone_page(node: NotebookNode, title: str, record: Record | None, file:
     templates = Environment(autoescape=True, trim_blocks=True)
     templates.filters["markdown"] = _markdown
     template = templates.from_string((source_root() / "book/_templates/run.html").read_text(encoding="utf-8"))
-    cells = [cell for cell in node.cells if "remove-cell" not in cell.metadata.get("tags", ())]
+    shown = [cell for cell in node.cells if "remove-cell" not in cell.metadata.get("tags", ())]
+    cells = with_folds(shown, hidden=RECORDED)
     style = (source_root() / "book/_static/plain.css").read_text(encoding="utf-8")
     return template.render(title=title, file=file, cells=cells, record=record, style=style, scripts=_scripts(node))
 

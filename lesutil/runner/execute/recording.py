@@ -13,7 +13,7 @@ from lesutil.report.folder import RunFolder
 from lesutil.runner.errors import Failure
 from lesutil.runner.execute.downloads import settle_data, settle_weights
 from lesutil.runner.execute.execution import execute, read_results
-from lesutil.runner.execute.notebooks import Notebook
+from lesutil.runner.execute.notebooks import RECORDED, Notebook
 from lesutil.runner.execute.reuse import fallbacks
 
 
@@ -32,7 +32,8 @@ def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root
         raise InputError("Records need the pretrained weights, which cannot be had.")
     for notebook, values in zip(notebooks, parameters, strict=True):
         print(f"{notebook.name}, profile paper", file=sys.stderr)
-        execute(notebook, values, out / notebook.name, terminal=sys.stderr)
+        # The cells that draw the old record might not find in it what they now ask for.
+        execute(notebook.without(RECORDED), values, out / notebook.name, terminal=sys.stderr)
         record = read_results(notebook, out / notebook.name)
         if notices := fallbacks(record, data):
             raise Failure(f"{notebook.name} is not recorded, since it did not run in full: {' '.join(notices)}")

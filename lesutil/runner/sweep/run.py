@@ -23,7 +23,7 @@ from lesutil.runner.execute.execution import read_results
 from lesutil.runner.execute.notebooks import Notebook
 from lesutil.runner.sweep.grid import Grid, grid_points
 from lesutil.runner.sweep.plot import PLOTS, View, write_plot
-from lesutil.runner.sweep.tables import POINTS, SEEDS, PointResult, write_tables
+from lesutil.runner.sweep.tables import LABELS, POINTS, SEEDS, PointResult, write_labels, write_tables
 from lesutil.runner.sweep.worker import Outcome, run_point, thread_settings
 
 _CONNECT_SECONDS = 10
@@ -46,7 +46,7 @@ def sweep(
     points, report, results = grid_points(grid), RunFolder(out), {}
     folders = {name: RunFolder(out / "points" / name) for name in points}
     with report.held(), settling():
-        report.require_free([POINTS, SEEDS, *PLOTS])
+        report.require_free([POINTS, SEEDS, LABELS, *PLOTS])
         for folder in folders.values():
             folder.require_free(notebook.outputs)
         if not scheduler and "data" not in grid:
@@ -65,11 +65,13 @@ def sweep(
                     results[name] = PointResult(name, points[name], record, error)
                     # After each point, so that `lesutil plot` can draw a sweep that was stopped.
                     write_tables([results[each] for each in points if each in results], report)
+                    write_labels(notebook, list(results.values()), report)
                     print(f"[{len(results)}/{len(points)}] {name}: {state}", file=sys.stderr, flush=True)
             finally:
                 client.cancel(list(waiting))  # each worker then ends its kernel
         report.clear()
         write_tables([results[name] for name in points], report)
+        write_labels(notebook, list(results.values()), report)
         print(out / POINTS)
         try:
             write_plot(report, view)

@@ -1,6 +1,8 @@
-"""A sweep's two tables."""
+"""A sweep's two tables, and the words for their columns."""
 
+import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from lesutil.report.folder import RunFolder
+from lesutil.report.meanings import label_of
 from lesutil.report.records import Record
 from lesutil.report.tables import as_csv_text
+from lesutil.runner.execute.notebooks import Notebook
 
-POINTS, SEEDS = "sweep.csv", "sweep_seeds.csv"
+POINTS, SEEDS, LABELS = "sweep.csv", "sweep_seeds.csv", "sweep_labels.json"
 _ABOUT = ("status", "error", "data_name", "device_name", "seconds")
 
 
@@ -28,6 +32,19 @@ def write_tables(results: Sequence[PointResult], folder: RunFolder) -> None:
     tables = {POINTS: [_row(result) for result in results], SEEDS: [row for r in results for row in _seed_rows(r)]}
     for name, rows in tables.items():
         folder.write(name, pd.DataFrame(rows, dtype=object).map(as_csv_text).to_csv(index=False))
+
+
+def write_labels(notebook: Notebook, results: Sequence[PointResult], folder: RunFolder) -> None:
+    """What the figure calls each parameter and metric. A parameter's help may go on to its defaults, which are cut."""
+    parameters = {name: re.split(r"[;:] ", each.help)[0] for name, each in notebook.parameters.items()}
+    names = sorted({name for result in results if result.record for name in result.record.metrics})
+    meanings = notebook.meanings
+    labels = {name: f"{words} ({name})" for name, words in parameters.items() if words}
+    for name in names:
+        if words := label_of(name, meanings):
+            is_renamed = any(name in result.values for result in results)
+            labels[f"metric_{name}" if is_renamed else name] = words
+    folder.write(LABELS, json.dumps(labels, indent=1, ensure_ascii=False))
 
 
 def _row(result: PointResult) -> dict[str, Any]:

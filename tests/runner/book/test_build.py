@@ -46,6 +46,17 @@ for name in ("one", "two"):
 run.slider("steps", go.Figure(go.Bar(y=[1, 2])), "Bars.")
 warn_of_doubt("Too <few> runs.")
 run.finish()
+
+# %% [markdown] tags=["recorded"]
+# The record's answer.
+
+# %% tags=["this-run"]
+run.say("The quick answer.")
+
+# %% [markdown] tags=["aside"]
+# ### A detail
+#
+# It can wait.
 """
 TOC = """\
 format: jb-book
@@ -156,6 +167,13 @@ def test_a_chapter_shows_its_command_and_folds_its_doubts(built):
     command = chapter.select_one("h1 + .lesutil-command")
     assert command.code.text == "lesutil run chapter" and command.a["href"] == "../book/running.html"
     assert [item.text for item in chapter.select("details.lesutil-doubts li")] == ["Too <few> runs."]
+
+
+def test_the_book_shows_the_record_and_folds_its_own_run_and_the_asides(built):
+    chapter = BeautifulSoup(page(built, "notebooks/chapter"), "html.parser")
+    assert "The quick answer." in chapter.select_one("details.lesutil-this-run .cell_output").text
+    assert chapter.select_one("details.lesutil-aside").text.split() == ["A", "detail", "It", "can", "wait."]
+    assert not chapter.find(string="The record’s answer.").find_parent("details")
 
 
 def test_the_kernel_took_the_builds_word_on_the_data(built):

@@ -1,6 +1,7 @@
 """The book's own notebooks, as they are committed."""
 
 import os
+import re
 import shutil
 
 import nbformat
@@ -8,8 +9,9 @@ import pytest
 from jupytext import TextFileContentsManager
 
 from lesutil.base.checkout import source_root
+from lesutil.report.meanings import declared_meanings, label_of
 from lesutil.runner.book.contents import Contents
-from lesutil.runner.execute.notebooks import Notebook, notebook_paths
+from lesutil.runner.execute.notebooks import ASIDE, RECORDED, THIS_RUN, Notebook, notebook_paths
 from lesutil.runner.sweep.grid import read_grid
 
 
@@ -39,7 +41,28 @@ def test_jupyterlab_opens_a_pair_whichever_file_git_wrote_last(light, tmp_path, 
 @pytest.mark.parametrize("path", notebook_paths().values(), ids=lambda path: path.stem)
 def test_skimming_finds_what_reading_does(path):
     quick, whole = Notebook.skim(path), Notebook.read(path)
-    assert (quick.title, quick.parameters) == (whole.title, whole.parameters)
+    assert (quick.title, quick.parameters, quick.meanings) == (whole.title, whole.parameters, whole.meanings)
+
+
+@pytest.mark.parametrize("path", notebook_paths().values(), ids=lambda path: path.stem)
+def test_no_fold_holds_a_heading_and_a_readers_page_ends_on_their_own_run(path):
+    cells = Notebook.read(path).cells
+    for kind, source, tags in cells:
+        if kind == "markdown" and {RECORDED, THIS_RUN, ASIDE} & set(tags):
+            assert not re.search(r"^#+ ", source.removeprefix("### ") if ASIDE in tags else source, re.MULTILINE)
+    if any(RECORDED in tags for _, _, tags in cells):
+        shown = [tags for _, source, tags in cells if source != "run.finish()" and not {RECORDED, ASIDE} & set(tags)]
+        assert THIS_RUN in shown[-1]
+
+
+def test_the_list_gives_each_metrics_meaning(light, lesutil):
+    assert "inverse: one over x. It is undefined at 0." in lesutil("list", light)[1]
+
+
+def test_a_metrics_label_comes_from_the_most_specific_name():
+    meanings = declared_meanings("- `<net>_B`, `B`: the average. More.\n- `<net>_M_over_B`: the ratio.")
+    labels = [label_of(name, meanings) for name in ("B", "my_net_B", "my_net_M_over_B", "D")]
+    assert labels == ["the average", "my net: the average", "my net: the ratio", None]
 
 
 def test_a_parameter_without_a_kind_takes_that_of_its_default(tmp_path):

@@ -39,6 +39,21 @@ def test_a_page_needs_no_other_file_and_carries_plotly_only_for_a_slider():
     assert ["plotly.js" in each.text + "".join(s.string for s in each("script")) for each in (plain, slider)] == [0, 1]
 
 
+def test_a_runs_page_folds_the_record_and_the_asides_and_shows_the_run():
+    def prose(text, *tags):
+        return new_markdown_cell(text, metadata={"tags": list(tags)})
+
+    found = page(
+        *(shown({"text/markdown": "Their figure."}, "remove-input", "recorded"), prose("Their answer.", "recorded")),
+        *(prose("### On $x$\n\nA detail.", "aside"), prose("Their detail.", "aside", "recorded")),
+        *(prose("### Another", "aside"), shown({"text/markdown": "My answer."}, "remove-input", "this-run")),
+    )
+    assert [each.text for each in found.select("body > p")] == ["My answer."]
+    assert [each.text for each in found.select("body > .lesutil-recorded > p")] == ["Their figure.", "Their answer."]
+    assert [each.text for each in found.select(".lesutil-aside > summary > p")] == [r"On \(x\)", "Another"]
+    assert found.select_one(".lesutil-aside > .lesutil-recorded > p").text == "Their detail."
+
+
 def test_a_run_leaves_its_page_unless_the_reader_has_one(lesutil, light, tmp_path):
     assert lesutil("run", light, "-p", "x", "4", "--out", tmp_path / "out")[0] == 0
     found = BeautifulSoup((tmp_path / "out/light.html").read_bytes(), "html.parser")

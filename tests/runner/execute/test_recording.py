@@ -15,6 +15,12 @@ def test_a_paper_run_is_recorded_and_a_fallback_does_not_replace_it(light, tmp_p
     assert parameters["profile"] == "paper" and parameters["flag"]
 
 
+def test_recording_skips_the_cells_that_draw_the_old_record(light, tmp_path):
+    light.write_text(light.read_text() + '\n# %% tags=["recorded"]\nraise KeyError("a new metric")\n')
+    record_runs([Notebook.read(light)], {}, tmp_path, tmp_path / "out")
+    assert (tmp_path / "book/records/light.json").exists()
+
+
 def test_other_data_is_refused_before_any_run(light, write_pair, tmp_path):
     reader = write_pair(tmp_path / "reader.py", '# %% tags=["parameters"]\ndata: str | None = None\n')
     with pytest.raises(InputError, match="all of CIFAR-10, not on .*digits"):

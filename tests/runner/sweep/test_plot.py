@@ -52,6 +52,36 @@ def test_the_reader_chooses_the_axis_and_the_grouping(swept):
     assert "seed, data" in draw(swept, View(["B"], by=[])).get_supxlabel()
 
 
+@pytest.fixture
+def limited(tmp_path):
+    """Three seeds' identical copies of a value with both limits, of one with a lower limit, and of one with none."""
+    points = {
+        16: {"B": 2, "B_low": 1, "B_high": 3, "B_undecided": 0},
+        64: {"B": 4, "B_low": 3.5, "B_undecided": 0},
+        256: {"B": 99, "B_low": 0, "B_undecided": 1},
+    }
+    results = [
+        PointResult(str(width), {"width": width}, Record("n", {"seeds": 3}, metrics, {}), "")
+        for width, metrics in points.items()
+    ]
+    write_tables(results, RunFolder(tmp_path))
+    return pd.read_csv(tmp_path / "sweep_seeds.csv")
+
+
+@pytest.mark.parametrize("log", ["", "xy"])
+def test_limits_are_bands_and_an_undecided_value_is_a_word(limited, log):
+    figure = draw(limited, View(log=log), {"B": "the worst average", "width": "hidden units"})
+    (ax,) = figure.axes
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("hidden units", "the worst average")
+    assert [(text.get_text(), text.xy[0]) for text in ax.texts] == [("undecided", 256)]
+    top = ax.get_ylim()[1]
+    assert top < 99 and ax.get_xlim()[1] > 256
+    _, bars, arrowheads = ax.collections
+    assert [bar.tolist() for bar in bars.get_segments()[:2]] == [[[16, 1], [16, 3]], [[64, 3.5], [64, top]]]
+    assert arrowheads.get_offsets().tolist() == [[64, top]]
+    assert "seed" not in figure.get_supxlabel() and "limits" in figure.get_supxlabel()
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -1,4 +1,5 @@
 import csv
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +81,8 @@ def test_one_point_fails_the_rest_finish_and_a_rerun_skips_them(lesutil, light, 
     assert (failed["status"], failed["inverse"]) == ("failed", "") and "ZeroDivisionError" in failed["error"]
     assert (done["status"], done["x"], done["inverse"]) == ("ok", "2.0", "0.5") and float(done["threads"]) == 7
     assert (out / "sweep.png").exists() and (out / "points/x=0.0/light.ipynb").exists()
+    labels = json.loads((out / "sweep_labels.json").read_bytes())
+    assert (labels["x"], labels["inverse"]) == ("x = the input (x)", "one over x")
 
     assert lesutil(*words, "--grid", "x=2,4")[0] == 0
     assert [row["inverse"] for row in table(out)] == ["0.5", "0.25"]
