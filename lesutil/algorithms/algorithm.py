@@ -135,3 +135,15 @@ def naming(runs: Sequence[Run], algorithm: Algorithm | None = None) -> Iterator[
         raise_if_out_of_memory(error)
         cause = str(error).strip().removesuffix(".")
         raise InputError(f"{which} failed: {cause}. {advice}".strip()) from error
+
+
+@contextmanager
+def noting(advice: str) -> Iterator[None]:
+    """Add this advice to a failure of the caller's code inside."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        error.add_note(advice)
+        raise

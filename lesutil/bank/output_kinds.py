@@ -12,6 +12,7 @@ from lesutil.base.errors import InputError
 
 SMALLEST_PROBABILITY = torch.finfo(torch.float64).eps  # as in scikit-learn's log_loss
 _ROUNDED_SUM = 0.05  # by which probabilities may miss a sum of 1
+_OFTEN = 0.1  # of the outputs. A sigmoid is hardly ever exactly 0
 _LOG_LOSSES = ("cross_entropy", "binary")
 
 
@@ -48,6 +49,8 @@ def kind_of_outputs(said: bool | None, reference: Outputs, loss_kind: str, label
     if np.allclose(outputs.sum(1), 1, atol=_ROUNDED_SUM):
         return of_classes
     if np.ptp(outputs) == 0:  # the logits of a model that has learnt nothing
+        return OutputKind.AS_THEY_ARE
+    if (outputs == 0).mean() > _OFTEN and outputs.max() != 1:  # weak logits after a ReLU. Votes would also reach 1
         return OutputKind.AS_THEY_ARE
     raise InputError(
         "Every output lies from 0 to 1, as probabilities do, but a row's do not sum to 1, as with a sigmoid for each "

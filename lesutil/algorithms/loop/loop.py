@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils import data
 
-from lesutil.algorithms.algorithm import Outputs, Run
+from lesutil.algorithms.algorithm import Outputs, Run, noting
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.reads import call_script
+from lesutil.algorithms.loop.resuming import refusing_to_resume
 from lesutil.algorithms.loop.served import serve
 from lesutil.algorithms.loop.stand_ins import Roles, StandIns
 from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes
@@ -23,6 +24,10 @@ from lesutil.inputs.rows import Inputs, Rows
 from lesutil.inputs.setup import Data
 
 _BATCH = 256  # rows at which a model is asked at once
+_NOT_AS_THE_TEST_POINTS = (
+    "The trained model takes the test points, but not the items of train. If the script prepares its rows outside the "
+    "Dataset, do that in the Dataset's transform, or return a function that prepares the inputs and calls the model."
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,8 @@ class LoopRuns(OwnCode):
         return first
 
     def unwrapped(self, seed: int) -> Outputs:
-        return self.outputs_of(lambda: self.fit(private_copy(self._dataset).dataset, seed), Run(WHOLE, seed))
+        with refusing_to_resume():  # this run is made only because two others have differed
+            return self.outputs_of(lambda: self.fit(private_copy(self._dataset).dataset, seed), Run(WHOLE, seed))
 
     def train(self, run: Run) -> Any:
         if run.change.labels:
@@ -89,7 +95,9 @@ class LoopRuns(OwnCode):
         def at(side: Rows, chosen: list[int] | None) -> np.ndarray:
             return side.apply(on, _BATCH, None if chosen is None else torch.tensor(chosen)).numpy()
 
-        return Outputs(at(self._train, rows), at(self._test, None))
+        at_test = at(self._test, None)
+        with noting(_NOT_AS_THE_TEST_POINTS):
+            return Outputs(at(self._train, rows), at_test)
 
     def _call_script(self, run: Run, roles: Roles | None = None) -> Any:
         m = len(self._dataset)

@@ -6,16 +6,18 @@ saw them.
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch.utils import data
 
-from lesutil.algorithms.algorithm import Run, naming
+from lesutil.algorithms.algorithm import Run, naming, noting
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.fields import Picked, fields_of, first_items
 from lesutil.algorithms.loop.loop import Loop, LoopRuns
+from lesutil.algorithms.loop.transforms import in_the_form_of
 from lesutil.algorithms.own_code import FirstRun, Predict
 from lesutil.algorithms.surroundings import Surroundings
 from lesutil.base.device import resolve_device
@@ -26,6 +28,8 @@ from lesutil.inputs.batches import split_batch
 from lesutil.inputs.examples import Examples, is_data_set
 from lesutil.inputs.loaders import item_of
 from lesutil.inputs.setup import Data, Side, Sources
+
+_GETS_NO_LOADER = "fit is given the Dataset of train, and not that DataLoader. Make the DataLoader inside fit."
 
 
 def open_loop(
@@ -41,11 +45,13 @@ def open_loop(
         dataset = ArrayRows(Sources.open(train, train, **options).read_data().train, label_key)
 
     used = private_copy(dataset).dataset
-    with surroundings.entered(), naming([Run(WHOLE, seed)]):
+    advice = noting(_GETS_NO_LOADER) if isinstance(train, data.DataLoader) else nullcontext()
+    with advice, surroundings.entered(), naming([Run(WHOLE, seed)]):
         first = FirstRun.of(loop.fit, lambda: loop.fit(used, seed), seed, device)
 
     if is_data_set(train):
-        train = _with_dataset(train, used if _has_the_same_rows(used, dataset) else dataset)
+        as_left = used if _has_the_same_rows(used, dataset) else dataset
+        train = _with_dataset(train, in_the_form_of(_dataset_of(test), as_left) if _has_plain_items(test) else as_left)
     sides = _without_spare_fields([train, test], first.predict, has_classes)
     read = Sources.open(*sides, may_augment=True, **options).read_data()
     return LoopRuns(loop, dataset, first, read, device), read

@@ -172,8 +172,8 @@ def _require_memory_for(runs: int, units: int, tests: int) -> None:
 def _raise_doubts(scoring: Scoring) -> None:
     if not scoring.saw_a_change:
         warn_of_doubt(
-            "No loss changed at all. The algorithm may ignore which rows it is told to keep, or return a model that "
-            "an earlier run saved."
+            "No loss changed at all. The algorithm may ignore which rows it is told to keep, use these rows only to "
+            "validate, or return a model that an earlier run saved."
         )
     if scoring.met_a_zero and scoring.setup.measured.bound is None:
         warn_of_doubt(

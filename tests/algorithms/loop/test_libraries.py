@@ -31,7 +31,8 @@ def require_the_same_as_alone(fit, train, test, loss_of):
     return result
 
 
-def test_timm_sets_the_transform_of_a_folder_of_images(tmp_path):
+@pytest.mark.parametrize("use_prefetcher", [False, True])
+def test_timm_sets_the_transform_of_a_folder_of_images(tmp_path, use_prefetcher):
     import timm
     from timm.data import create_dataset, create_loader, create_transform
 
@@ -43,9 +44,9 @@ def test_timm_sets_the_transform_of_a_folder_of_images(tmp_path):
 
     def fit(dataset, seed):
         model = timm.create_model("test_resnet", num_classes=len(dataset.reader.class_to_idx))
-        options = {"is_training": True, "use_prefetcher": False, "num_workers": 0, "persistent_workers": False}
+        options = {"is_training": True, "num_workers": 0, "persistent_workers": False, "device": torch.device("cpu")}
         optimizer = torch.optim.SGD(model.parameters(), 0.05)
-        for x, y in create_loader(dataset, 32, 8, **options):
+        for x, y in create_loader(dataset, 32, 8, use_prefetcher=use_prefetcher, **options):
             optimizer.zero_grad()
             cross_entropy(model(x), y).backward()
             optimizer.step()
@@ -79,6 +80,30 @@ def test_trainer_in_bfloat16_on_a_table_with_spare_columns():
 
     result = require_the_same_as_alone(fit, table.select(range(48)), table.select(range(48, 80)), loss_of)
     assert result.facts["test_accuracy"] > 0.9
+
+
+def test_a_table_whose_transform_is_set_only_on_a_split():
+    import datasets
+
+    def transform(batch):
+        return {"input": torch.tensor(batch["raw"]).tanh(), "label": batch["label"]}
+
+    def fit(dataset, seed):
+        model = nn.Linear(6, 3)
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        for batch in data.DataLoader(dataset.select(range(40)).with_transform(transform), 8):
+            optimizer.zero_grad()
+            cross_entropy(model(batch["input"]), batch["label"]).backward()
+            optimizer.step()
+        return model
+
+    table = datasets.Dataset.from_dict({"raw": X.tolist(), "label": Y.tolist()})
+    train, test = table.select(range(48)), table.select(range(48, 80)).with_transform(transform)
+    result = require_the_same_as_alone(fit, train, test, lambda model: cross_entropy(model(X[48:].tanh()), Y[48:]))
+    with keeping_randomness():
+        reseed(0)
+        train_loss = cross_entropy(fit(train, 0)(X[:48].tanh()), Y[:48]).item()
+    assert result.facts["train_loss"] == pytest.approx(train_loss, rel=1e-5)
 
 
 def test_lightning_with_a_split_and_its_best_checkpoint(tmp_path):

@@ -130,3 +130,75 @@ def test_rows_that_the_script_reads_itself_to_validate_do_not_stand_in():
     y = torch.tensor([7.0, 1, 1, 1, 1, 1, 50, 50, 50, 50])
     found = lesutil.rerun(lesutil.Loop(fit), (X[:10], y), (X[10:12], torch.zeros(2)), "squared", rows=[0], seeds=8)
     assert found.values.tolist() == [[2**2 - 1**2] * 2]
+
+
+def finishing_each_batch(dataset, seed):
+    """As timm's loader does: the Dataset gives arrays of another type, and the loop makes them the model's inputs."""
+    whole = getattr(dataset, "dataset", dataset)
+    whole.transform = lambda x: x.double().numpy()
+    return trained([(torch.tensor(x).float().tanh(), y) for x, y in map(dataset.__getitem__, range(30))])
+
+
+@pytest.mark.parametrize("wrapped", [lambda items: items, lambda items: data.Subset(items, list(range(len(items))))])
+def test_rows_that_the_script_finishes_itself_are_read_with_the_test_sets_transform(wrapped):
+    train, test = wrapped(Items(range(30))), wrapped(Items(range(30, 50), transform=torch.tanh))
+    result = measured(finishing_each_batch, train, test)
+    require_the_scripts_losses(result, losses_alone(finishing_each_batch, train, X.tanh()))
+
+
+def test_rows_of_the_test_sets_types_keep_their_own_transform():
+    def fit(dataset, seed):
+        return trained(dataset)
+
+    result = measured(fit, train := Items(range(30)), Items(range(30, 50), transform=torch.tanh))
+    require_the_scripts_losses(result, losses_alone(fit, train, torch.cat([X[:30], X[30:].tanh()])))
+
+
+def test_rows_that_the_model_cannot_take_are_named_as_the_cause():
+    def fit(dataset, seed):
+        return trained([(x.long().float(), y) for x, y in map(dataset.__getitem__, range(30))])
+
+    with pytest.raises(RuntimeError, match="takes the test points, but not the items of train"):
+        measured(fit, Items(range(30), transform=torch.Tensor.long), (X[30:], Y[30:]))
+
+
+def test_a_script_gets_the_dataset_of_a_loader_and_is_told_so():
+    def fit(dataset, seed):
+        return trained(dataset)
+
+    loader, test = data.DataLoader(Items(range(30)), 5, shuffle=True), (X[30:], Y[30:])
+    require_the_scripts_losses(measured(fit, loader, test), losses_alone(fit, loader.dataset))
+    with pytest.raises(AttributeError, match="not that DataLoader"):
+        measured(lambda loader, seed: trained(loader.dataset), loader, test)
+
+
+def test_weak_logits_after_a_relu_are_not_taken_for_probabilities():
+    def fit(dataset, seed):
+        return nn.Sequential(trained(dataset), nn.Hardtanh(-0.9, 0.9), nn.ReLU())
+
+    train = Items(range(30))
+    require_the_scripts_losses(measured(fit, train, (X[30:], Y[30:])), losses_alone(fit, train))
+
+
+def test_a_script_that_resumes_from_its_last_checkpoint_is_refused(tmp_path):
+    def fit(dataset, seed):
+        model = trained(dataset)
+        if (tmp_path / "last.pt").exists():
+            model.weight.data += torch.load(tmp_path / "last.pt")
+        torch.save(model.weight.data, tmp_path / "last.pt")
+        return model
+
+    with pytest.raises(lesutil.InputError, match=r"reads .*last\.pt, which the run before it wrote"):
+        measured(fit, Items(range(30)), (X[30:], Y[30:]))
+
+
+def test_a_noisy_script_may_read_the_checkpoint_that_it_has_just_written(tmp_path):
+    def fit(dataset, seed):
+        model = trained(dataset)
+        model.bias.data[0] += random.SystemRandom().random()
+        torch.save(model.state_dict(), tmp_path / "best.pt")
+        model.load_state_dict(torch.load(tmp_path / "best.pt"))
+        return model
+
+    with pytest.warns(lesutil.UnsafeEstimateWarning, match="treated as noise"):
+        measured(fit, Items(range(30)), (X[30:], Y[30:]))
