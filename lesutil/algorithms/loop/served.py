@@ -59,9 +59,11 @@ class _Server:
         self._in_batch: dict[int, int] = {}
 
     def item(self, key: Any, ours: Any) -> Any:
-        if not isinstance(key, SupportsIndex) or getattr(key, "ndim", 0):
+        if not _is_one_row(key):
             return self._several(key)
-        if self._is_rewritten or not -self._m <= (row := operator.index(key)) < self._m:
+        row = operator.index(key)
+        is_in_range = -self._m <= row < self._m
+        if self._is_rewritten or not is_in_range:
             return item_of(self.plain, key)
         (row,) = self._noted([row])
         if row not in self._stand_ins.removed:
@@ -172,6 +174,10 @@ class _Server:
     def _read_without_a_trace(self, row: int) -> Any:
         with undoing_all_draws(self._generators):
             return item_of(self.plain, row)
+
+
+def _is_one_row(key: Any) -> bool:
+    return getattr(key, "ndim", 0) == 0 and isinstance(key, SupportsIndex)
 
 
 def _served(server: _Server) -> Any:
