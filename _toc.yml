@@ -47,4 +47,5 @@ parts:
       - file: book/package
       - file: book/api
       - file: book/status
+      - file: book/glossary
       - file: book/bibliography
