@@ -1,39 +1,38 @@
 format: jb-book
 root: book/index
 parts:
-  - caption: 1. The idea
+  - caption: Main path (90 minutes)
     chapters:
       - file: notebooks/start
-      - file: notebooks/definitions
-      - file: book/neighbours
-  - caption: 2. Is the paper right?
+      - file: notebooks/main_theorem
+      - file: notebooks/finite_sample
+      - file: notebooks/two_layer
+      - file: notebooks/influence
+      - file: notebooks/stability
+      - file: notebooks/your_model
+  - caption: The full proofs
     chapters:
+      - file: notebooks/definitions
       - file: notebooks/martingale
       - file: notebooks/deviation
-      - file: notebooks/main_theorem
-      - file: notebooks/errata
-      - file: notebooks/finite_sample
-      - file: notebooks/formal
-      - file: notebooks/sharpness
       - file: notebooks/kernels
       - file: notebooks/sgd
-  - caption: 3. Are networks like that?
+      - file: notebooks/errata
+      - file: notebooks/formal
+  - caption: The paper's other experiments
     chapters:
-      - file: notebooks/influence
       - file: notebooks/stepwise
-      - file: notebooks/two_layer
       - file: notebooks/fine_grained
       - file: notebooks/replication
+  - caption: Further results
+    chapters:
+      - file: notebooks/scaling
       - file: notebooks/accuracy
       - file: notebooks/noise
-      - file: notebooks/stability
-      - file: notebooks/scaling
-  - caption: 4. What is it good for?
-    chapters:
       - file: notebooks/gap
-      - file: notebooks/your_model
       - file: notebooks/certified
-      - file: notebooks/computing
+      - file: notebooks/sharpness
+      - file: book/neighbours
   - caption: Manual
     chapters:
       - file: book/running
@@ -43,6 +42,7 @@ parts:
       - file: book/library
       - file: book/gpu
       - file: book/sweeps
+      - file: notebooks/computing
       - file: book/formats
       - file: book/package
       - file: book/api
