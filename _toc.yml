@@ -37,6 +37,7 @@ parts:
     chapters:
       - file: book/running
       - file: book/parameters
+      - file: book/metrics
       - file: book/data
       - file: book/reruns
       - file: book/library

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lesutil.base.checkout import source_root
 from lesutil.base.errors import InputError, unknown_name
 from lesutil.report.folder import RESULTS
-from lesutil.report.meanings import Meaning, declared_meanings
+from lesutil.report.meanings import Meaning, declared_meanings, meanings_in_the_manual
 from lesutil.report.parameters import Parameter, declared_parameters, read_parameters
 from lesutil.report.records import RECORDED_PREFIX
 from lesutil.runner.errors import Failure
@@ -76,8 +76,10 @@ class Notebook:
 
     @property
     def meanings(self) -> list[Meaning]:
-        """Of its metrics."""
-        return declared_meanings("\n\n".join(source for _, source, tags in self.cells if "metrics" in tags))
+        """Of its metrics. A copy of a chapter has that chapter's, as long as it starts its run under that name."""
+        own = declared_meanings("\n\n".join(source for _, source, tags in self.cells if "metrics" in tags))
+        started = re.search(r"""\bstart\(\s*["'](\w+)["']""", "\n".join(self.code))
+        return own or meanings_in_the_manual(started[1] if started else self.name)
 
     @property
     def outputs(self) -> list[str]:

@@ -9,7 +9,8 @@ import pytest
 from jupytext import TextFileContentsManager
 
 from lesutil.base.checkout import source_root
-from lesutil.report.meanings import declared_meanings, label_of
+from lesutil.report import records
+from lesutil.report.meanings import declared_meanings, is_companion, label_of
 from lesutil.runner.book.contents import Contents
 from lesutil.runner.execute.notebooks import ASIDE, RECORDED, THIS_RUN, Notebook, notebook_paths
 from lesutil.runner.sweep.grid import read_grid
@@ -53,6 +54,23 @@ def test_no_fold_holds_a_heading_and_a_readers_page_ends_on_their_own_run(path):
     if any(RECORDED in tags for _, _, tags in cells):
         shown = [tags for _, source, tags in cells if source != "run.finish()" and not {RECORDED, ASIDE} & set(tags)]
         assert THIS_RUN in shown[-1]
+
+
+@pytest.mark.parametrize("path", notebook_paths().values(), ids=lambda path: path.stem)
+def test_no_metric_lacks_a_meaning(path):
+    """Those that the notebook or its record names. `run_here` checks those of every run that a test makes."""
+    notebook, source = Notebook.read(path), path.read_text(encoding="utf-8")
+    names = re.findall(r'run\.metric\(\s*"(\w+)"', source)
+    if records.record_path(path.stem).exists():
+        names += records.load(path.stem).metrics
+    lacking = [name for name in names if not label_of(name, notebook.meanings) and not is_companion(name, names)]
+    assert not lacking, "Add these to book/metrics.md."
+    assert notebook.meanings or "run.metric(" not in source
+
+
+def test_a_copy_of_a_chapter_has_its_meanings(tmp_path):
+    shutil.copyfile(notebook_paths()["stability"], tmp_path / "mine.py")
+    assert label_of("mlp_ratio", Notebook.read(tmp_path / "mine.py").meanings) == "mlp: diagonal ratio"
 
 
 def test_the_list_gives_each_metrics_meaning(light, lesutil):
