@@ -9,6 +9,7 @@ from unittest import mock
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 
+from lesutil.report.meanings import is_companion, label_of
 from lesutil.report.run import Run
 from lesutil.runner.execute.notebooks import find_notebook
 
@@ -29,4 +30,8 @@ def run_here(name, parameters, out, look=lambda name, figure: None):
                 exec(compile(source, name, "exec"), namespace)
                 namespace.update(parameters if "parameters" in tags else {})
     plt.close("all")
-    return json.loads((out / "results.json").read_text())
+    results = json.loads((out / "results.json").read_text())
+    names, meanings = results["metrics"], find_notebook(name).meanings
+    lacking = [each for each in names if not label_of(each, meanings) and not is_companion(each, names)]
+    assert not lacking, f"Add these to book/metrics.md: {lacking}"
+    return results

@@ -16,5 +16,6 @@ TINY = {
     "accuracy": _HEADS
     | {"penalties": [0.1, 0.01], "l2": 0.01, "sample_per_class": 1, "refit_per_class": 1, "sizes_per_class": [2, 3]},
     "your_model": {"m": 40, "check_rows": 2, "pixels": 32},
+    "your_network": {"per_class": 2, "width": 4, "epochs": 1, "runs": 40},
     "certified": {},
 }

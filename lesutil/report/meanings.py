@@ -54,4 +54,5 @@ def label_of(metric: str, meanings: Iterable[Meaning]) -> str | None:
 
 def is_companion(metric: str, metrics: Iterable[str]) -> bool:
     """Whether this is a limit of one of the metrics, or its mark of being undecided."""
-    return any(metric == name + suffix for name in metrics for suffix in COMPANIONS)
+    names = {name.removesuffix(UNDECIDED) for name in metrics}  # one that is not known has only its companions
+    return any(metric == name + suffix for name in names for suffix in COMPANIONS)

@@ -34,6 +34,7 @@ from lesutil.report.records import DOUBT, RECORDED_PREFIX, CommittedRecord, Reco
 from lesutil.report.style import use_style
 from lesutil.report.tables import format_value, table_csv, table_html, table_latex
 from lesutil.results.constants import Constants
+from lesutil.results.limits import describe_range
 
 _show_warning = warnings.showwarning
 
@@ -138,8 +139,19 @@ class Run:
         (worst_low, worst_high), (average_low, average_high) = constants.limits["M_beta"], constants.limits["B"]
         low = worst_low / average_high if average_high else 0.0
         high = worst_high / average_low if average_low else math.inf
+        if low <= 1:  # which holds for any algorithm, and so is no finding
+            low = 0.0 if high == math.inf else 1.0
         ratio = constants.M_beta / constants.B if constants.B else math.nan
         self.metric(f"{prefix}M_beta_over_B", ratio, limits=(low, high))
+
+    def in_words(self, name: str) -> str:
+        """A metric that was kept with limits: their range and the estimate, or the word "undecided"."""
+        if self.metrics[name + UNDECIDED]:
+            return "undecided"
+        low, high = self.metrics[name + LOW], self.metrics.get(name + HIGH, math.inf)
+        if high == math.inf:
+            return f"at least {describe_range(low, high).partition(' to ')[0]}"
+        return describe_range(low, high, self.metrics.get(name))
 
     def array(self, name: str, values: Any, *, recorded: bool = True) -> None:
         """Keep an array in arrays.npz. A recorded one, which must be small, also goes in record.json, to 5 digits."""

@@ -102,6 +102,8 @@ def test_constants_are_kept_with_their_limits_and_their_ratio(run):
     ratio = {name.removeprefix("net_M_beta_over_B"): value for name, value in run.metrics.items() if "over" in name}
     assert ratio == {"": 15, "_low": 5, "_undecided": 0}
     assert (run.metrics["net_B_high"], run.metrics["net_D_undecided"]) == (4, 1)
+    said = [run.in_words(f"net_{name}") for name in ("M_beta", "B", "D")]
+    assert said == ["at least 20", "1.0 to 4.0 (estimate 2.0)", "undecided"]
 
 
 def test_a_doubt_reaches_the_terminal_and_the_results_once(tmp_path, monkeypatch, capsys):

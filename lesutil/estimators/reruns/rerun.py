@@ -19,9 +19,12 @@ from lesutil.bank.workers import checked_jobs
 from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, collecting_doubts, warn_of_doubt
 from lesutil.estimators.core import warn_of_overlap
+from lesutil.estimators.reruns.plan import tenths
 from lesutil.estimators.reruns.plan.budget import FEWEST_BY_DEFAULT, RUNS_A_UNIT, Budget
+from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.given_seeds import with_given_seeds
 from lesutil.estimators.reruns.plan.probe import FEWEST_RUNS, SPARE_RUNS
+from lesutil.estimators.reruns.plan.rounds import FOLDS
 from lesutil.estimators.reruns.plan.sampler import Sampler
 from lesutil.estimators.reruns.plan.stages import with_planned_seeds
 from lesutil.estimators.reruns.result import result_from
@@ -43,6 +46,7 @@ class Request:
     budget: Budget = Budget()
     n_jobs: int | None = 1
     groups: Any = None
+    only_folds: bool = False
     change_of_row: Callable[[int], Change] = Change.of_row
 
 
@@ -58,6 +62,7 @@ def rerun(
     max_runs: int | None = None,
     max_seconds: float | None = None,
     groups: Any = None,
+    only_folds: bool = False,
     eval_loss: str | LossFunction | None = None,
     loss_bound: float | None = None,
     class_names: Iterable[object] | None = None,
@@ -88,6 +93,8 @@ def rerun(
         max_runs: the most trainings. With `seeds="auto"` the default is five a row, and at least 300.
         max_seconds: no run begins after this time, once one row has been measured.
         groups: a label for each training row, or the name of a column. Whole groups are then removed in turn.
+        only_folds: train once without each tenth of the rows, and twice with all. That gives every row a held-out
+            loss, for any algorithm, and no effect on a test point that can be relied on.
         eval_loss: measure in a bounded loss, as in `leave_one_out`.
         loss_bound: the largest value of `eval_loss`.
         class_names: one for each class.
@@ -106,8 +113,12 @@ def rerun(
     )
     if groups is not None and rows is not None:
         raise InputError("Give groups or rows, not both: with groups, every group is removed in turn.")
+    if only_folds and any(given is not None for given in (chosen, max_runs, max_seconds, groups)):
+        raise InputError("only_folds plans its own runs, so it takes no seeds, max_runs, max_seconds or groups.")
     losses = LossArguments(loss, eval_loss, loss_bound)
-    request = Request(losses=losses, seeds=chosen, budget=budget, n_jobs=checked_jobs(n_jobs), groups=groups)
+    request = Request(
+        losses=losses, seeds=chosen, budget=budget, n_jobs=checked_jobs(n_jobs), groups=groups, only_folds=only_folds
+    )
     return measure_reruns(
         algorithm, train, test, request, rows=rows, class_names=class_names, device=device, cache=cache
     )
@@ -125,6 +136,8 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         if request.seeds is None and math.isinf(budget.runs):
             budget = replace(budget, runs=max(RUNS_A_UNIT * count, FEWEST_BY_DEFAULT))
         fewest, most = _range_of_runs(count, request.seeds, budget, runs_for_checks(given.algorithm))
+        if request.only_folds:
+            fewest = most = FOLDS + 1 + runs_for_checks(given.algorithm)
         if not budget.is_timed:
             _require_memory_for(most, count, len(given.data.test))
 
@@ -134,9 +147,17 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         if budget.is_timed:
             _require_memory_for(int(min(most, sampler.runs_in_time())), count, len(given.data.test))
         with bank.open(fewest, most, budget.seconds):
-            findings = with_given_seeds(sampler, request.seeds) if request.seeds else with_planned_seeds(sampler)
+            findings = _findings(sampler, request)
         _raise_doubts(scoring)
         return result_from(scoring, findings, units)
+
+
+def _findings(sampler: Sampler, request: Request) -> Findings:
+    if request.only_folds:
+        return tenths.only_folds(sampler)
+    if request.seeds:
+        return with_given_seeds(sampler, request.seeds)
+    return with_planned_seeds(sampler)
 
 
 def _checked_seeds(seeds: Any) -> list[int] | None:

@@ -57,7 +57,7 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     )
     facts = Facts(
         kind=Kind.RERUN,
-        method=_METHODS[findings.design],
+        method=_method(findings),
         trained=algorithm.trained,
         reruns=_reruns(scoring, findings, units),
         fit=Fit(**fit),
@@ -76,6 +76,11 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     if units.groups is not None:
         return LeaveGroupsOut(with_setup(contents, setup))
     return LeaveOneOut(with_setup(contents, setup), images=_images(setup.train.inputs))
+
+
+def _method(findings: Findings) -> str:
+    has_no_removal = findings.removed is not None and len(findings.removed.units) == 0
+    return "ten folds" if has_no_removal and findings.design is Design.FOLDS else _METHODS[findings.design]
 
 
 def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates]:

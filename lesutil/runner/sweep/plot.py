@@ -62,6 +62,8 @@ def write_plot(folder: RunFolder, view: View) -> Path:
 
 def draw(table: pd.DataFrame, view: View, words: Mapping[str, str] | None = None) -> Figure | None:
     """A panel for each metric. Each dot is a seed, and each line joins the medians. `words` label the columns."""
+    never_known = [name.removesuffix(UNDECIDED) for name in table.columns if name.endswith(UNDECIDED)]
+    table = table.assign(**{name: math.nan for name in never_known if name not in table})
     columns = list(table.columns)
     parameters, known = columns[1 : columns.index("seed")], columns[columns.index("seed") + 1 :]
     view.check(parameters)
@@ -91,9 +93,9 @@ def draw(table: pd.DataFrame, view: View, words: Mapping[str, str] | None = None
 
 
 def _default_metrics(table: pd.DataFrame, known: Sequence[str]) -> list[str]:
-    """Those that vary, with the stability constants first."""
+    """Those that vary or have limits, with the stability constants first."""
     own = [name for name in known if not is_companion(name, known)]
-    changing = [name for name in own if table[name].nunique() > 1] or own
+    changing = [name for name in own if table[name].nunique() > 1 or name + UNDECIDED in known] or own
     first = [name for name in _FIRST_METRICS if name in changing]
     constants = [name for name in changing if name.endswith(("_M_beta", "_B", "_D"))]
     return list(dict.fromkeys([*first, *constants, *changing]))[:_DEFAULT_PANELS]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from lesutil.report.folder import RunFolder
-from lesutil.report.meanings import label_of
+from lesutil.report.meanings import UNDECIDED, label_of
 from lesutil.report.records import Record
 from lesutil.report.tables import as_csv_text
 from lesutil.runner.execute.notebooks import Notebook
@@ -37,7 +37,7 @@ def write_tables(results: Sequence[PointResult], folder: RunFolder) -> None:
 def write_labels(notebook: Notebook, results: Sequence[PointResult], folder: RunFolder) -> None:
     """What the figure calls each parameter and metric. A parameter's help may go on to its defaults, which are cut."""
     parameters = {name: re.split(r"[;:] ", each.help)[0] for name, each in notebook.parameters.items()}
-    names = sorted({name for result in results if result.record for name in result.record.metrics})
+    names = sorted({name.removesuffix(UNDECIDED) for each in results if each.record for name in each.record.metrics})
     meanings = notebook.meanings
     labels = {name: f"{words} ({name})" for name, words in parameters.items() if words}
     for name in names:

@@ -6,6 +6,8 @@ import sys
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import lesutil
 from benchmarks.calibration.problems import linear_data, ridge
@@ -48,6 +50,20 @@ def test_the_held_out_losses_are_those_of_plain_folds():
         expected[folds == fold] = ((ridge()(*WRONG, folds != fold, 0)(WRONG[0]) - WRONG[1]) ** 2)[folds == fold]
     by_folds = table.source != "true reruns"
     np.testing.assert_allclose(table.held_out_loss[by_folds], expected[by_folds], atol=0.05)
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_folds_is_cross_validation_in_twelve_runs(tmp_path):
+    found = lesutil.rerun(Ridge(), WRONG, TEST, only_folds=True)
+    folds = PredefinedSplit(rounds.folds_of_round(0, 300, None).numpy())
+    x, y = map(np.asarray, WRONG)
+    np.testing.assert_allclose(found.to_frame().held_out_loss, (cross_val_predict(Ridge(), x, y, cv=folds) - y) ** 2)
+    assert found.facts["runs"] == 12 and np.isnan(found.constants().M_beta)
+    assert not any(pair.is_clear for pair in found.top(5))
+    found.save(tmp_path / "s")
+    assert lesutil.load(tmp_path / "s").to_frame().equals(found.to_frame())
+    with pytest.raises(ValueError, match="only_folds plans its own runs"):
+        lesutil.rerun(Ridge(), WRONG, TEST, only_folds=True, max_runs=50)
 
 
 @pytest.mark.parametrize("options", [{"max_runs": 12}, {"max_runs": 30}, {"max_runs": 30, "seeds": 2}])

@@ -82,6 +82,11 @@ def test_limits_are_bands_and_an_undecided_value_is_a_word(limited, log):
     assert "seed" not in figure.get_supxlabel() and "limits" in figure.get_supxlabel()
 
 
+def test_a_value_that_no_point_knows_still_has_its_panel(limited):
+    (ax,) = draw(limited.drop(columns=["B", "B_high"]).assign(B_undecided=1), View()).axes
+    assert ax.get_ylabel() == "B" and [text.get_text() for text in ax.texts] == ["undecided"] * 3
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -3,17 +3,43 @@
 That is ten-fold cross-validation, which finds wrong labels well. Its values at the test points are nearly all noise.
 """
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from lesutil.estimators.reruns.plan.findings import Findings
-from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds
+from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, folds_of_round, runs_of_round
+from lesutil.estimators.reruns.plan.sampler import Sampler, seed_for
 from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, OWN, SIZE, TESTS, Estimates
-from lesutil.results.facts import Design
+from lesutil.results.facts import Design, Randomness
 
 _FEWEST_FOR_A_DRAW = 10  # rows that were removed alone, to give D and the gap. With fewer, the folds give the gap
+
+
+def only_folds(sampler: Sampler) -> Findings:
+    """One round and no other run, for a caller who wants the held-out losses alone."""
+    setup = sampler.scoring.setup
+    folds = folds_of_round(0, len(setup.train), setup.classes.train if setup.classes else None)
+    runs = runs_of_round(folds, seed_for("subsets", 0))
+    losses = sampler.scoring.subsets(runs, math.inf)
+    rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
+    train_losses = torch.stack([losses[run].train for run in runs])
+    test_losses = torch.stack([losses[run].test for run in runs])
+    rounds.add(folds, train_losses, test_losses)
+
+    numbers, lines = train_losses.new_empty(0), train_losses.new_empty(0, TESTS.start + len(setup.test))
+    removed = Estimates(numbers.long(), numbers, lines, lines, numbers, numbers)
+    no_pairs = Findings(
+        units=removed.units,
+        estimates_of=removed.of,
+        randomness=Randomness.NOT_TRIED,
+        has_errors=True,
+        evidence={},
+        removed=removed,
+    )
+    return with_every_row(no_pairs, rounds, sampler.count)
 
 
 def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
