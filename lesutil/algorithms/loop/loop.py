@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils import data
 
-from lesutil.algorithms.algorithm import Outputs, Run
+from lesutil.algorithms.algorithm import Outputs, Run, noting
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.reads import call_script
+from lesutil.algorithms.loop.resuming import refusing_to_resume
 from lesutil.algorithms.loop.served import serve
 from lesutil.algorithms.loop.stand_ins import Roles, StandIns
 from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes, trained
@@ -24,6 +25,10 @@ from lesutil.inputs.rows import Inputs, Rows
 from lesutil.inputs.setup import Data
 
 _BATCH = 256  # rows at which a model is asked at once
+_NOT_AS_THE_TEST_POINTS = (
+    "The trained model takes the test points, but not the items of train. If the script prepares its rows outside the "
+    "Dataset, do that in the Dataset's transform, or return a function that prepares the inputs and calls the model."
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,8 @@ class LoopRuns(OwnCode):
 
     def unwrapped(self, seed: int) -> Outputs:
         dataset = private_copy(self._dataset).dataset
-        return self.outputs(trained(lambda: self.fit(dataset, seed), seed, self.device), None)
+        with refusing_to_resume():  # this run is made only because two others have differed
+            return self.outputs(trained(lambda: self.fit(dataset, seed), seed, self.device), None)
 
     def network_to_watch(self) -> nn.Module:
         assert self._first is not None, "it is asked for before the reference run's outputs"
@@ -120,7 +126,9 @@ class LoopRuns(OwnCode):
         return predict
 
     def outputs(self, predict: Predict, rows: list[int] | None) -> Outputs:
-        return Outputs(self._at(predict, self._train, rows), self._at(predict, self._test, None))
+        at_test = self._at(predict, self._test, None)
+        with noting(_NOT_AS_THE_TEST_POINTS):
+            return Outputs(self._at(predict, self._train, rows), at_test)
 
     def _at(self, predict: Predict, side: Rows, rows: list[int] | None) -> np.ndarray:
         def on(batch: Inputs) -> Tensor:
