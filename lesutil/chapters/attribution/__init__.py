@@ -1,0 +1,1 @@
+"""The chapter that asks whether a real network is locally elastic."""
