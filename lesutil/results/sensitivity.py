@@ -59,7 +59,10 @@ class Sensitivity(Result):
             raise InputError("again must be the result of another training, with the same classes.")
         noise = self._share_of_noise()
         with torch.inference_mode(False):
-            return measure_elasticity(contents.matrix, classes, again=means, is_conclusive=is_conclusive, noise=noise)
+            found = measure_elasticity(contents.matrix, classes, again=means, is_conclusive=is_conclusive, noise=noise)
+        if contents.is_mere_chance or (again is not None and again._contents.is_mere_chance):
+            return Elasticity(found.ratio, None, None, why_not_tested="the prediction is not clear of chance")
+        return found
 
     def plot(self, ax: Axes | None = None, *, stat: str = "mean", signed: bool = False) -> Axes:
         """Draw `by_class` as a heat map, with training classes across and test classes down. Returns the axes.

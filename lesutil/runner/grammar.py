@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 RECORDED = ("influence", "stepwise", "two_layer", "stability", "scaling", "fine_grained", "accuracy", "certified")
+RECORDED += ("attribution",)
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:

@@ -16,6 +16,9 @@ from lesutil.runner.execute.execution import execute, read_results
 from lesutil.runner.execute.notebooks import RECORDED, Notebook
 from lesutil.runner.execute.reuse import fallbacks
 
+# Figures of images, which a record cannot hold.
+_PICTURES = {"attribution": ("gallery", "gallery_controls")}
+
 
 @settling()
 def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root: Path, out: Path) -> None:
@@ -39,5 +42,5 @@ def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root
             raise Failure(f"{notebook.name} is not recorded, since it did not run in full: {' '.join(notices)}")
         record.write(records.record_path(notebook.name, root), arrays=True)
         print(records.record_path(notebook.name, root))
-        if notebook.name == "stability":  # the README and the first page show its maps
-            shutil.copyfile(out / "stability/figures/off_diagonal.png", root / "book/_static/class_maps.png")
+        for name in _PICTURES.get(notebook.name, ()):
+            shutil.copyfile(out / notebook.name / f"figures/{name}.png", root / f"book/_static/{name}.png")
