@@ -9,6 +9,7 @@ parts:
       - file: notebooks/two_layer
       - file: notebooks/influence
       - file: notebooks/stability
+      - file: notebooks/attribution
       - file: notebooks/your_model
       - file: notebooks/your_network
   - caption: The full proofs
@@ -40,6 +41,7 @@ parts:
       - file: book/parameters
       - file: book/metrics
       - file: book/data
+      - file: book/attribute
       - file: book/reruns
       - file: book/library
       - file: book/gpu

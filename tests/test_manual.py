@@ -29,7 +29,9 @@ def test_five_lines_of_the_readme_give_constants_and_bounds(examples):
     assert 0 < bounds.constants["B"] < bounds.constants["M_beta"] and bounds["theorem_1"].value > abs(bounds.gap)
 
 
-@pytest.mark.parametrize(("page", "blocks"), [("README.md", slice(None)), ("book/reruns.md", slice(-1))])
+@pytest.mark.parametrize(
+    ("page", "blocks"), [("README.md", slice(None)), ("book/attribute.md", slice(None)), ("book/reruns.md", slice(-1))]
+)
 @pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning")
 def test_each_example_prints_what_the_page_shows(page, blocks, examples, capsys):
     examples(page, blocks)
