@@ -1,4 +1,7 @@
-"""The bank of runs: it counts those that are asked for, reads them from the cache, and has the missing ones made."""
+"""The bank of runs: it counts those that are asked for, reads them from the cache, and has the missing ones made.
+
+A *whole* is a run on all the rows. Asking for a removal also gets, and counts, the whole that has its seed.
+"""
 
 import hashlib
 import math
@@ -115,7 +118,7 @@ class Bank:
         return outputs
 
     def get(self, runs: Sequence[Run], deadline: float = math.inf) -> Iterator[Made]:
-        """Yield these runs, the cached ones first. Past the deadline some are missing, but never a call's first."""
+        """Yield these runs, the cached ones first. A deadline may cut them short, once the bank has delivered one."""
         wanted = {Run(WHOLE, seed).name for seed in (self.seed, *(run.seed for run in runs))}
         self._wholes = {name: whole for name, whole in self._wholes.items() if name in wanted}
         missing = []
@@ -153,15 +156,18 @@ class Bank:
         kept = self._store.get(run.name)
         if kept is None:
             return None
-        whole = None if run.is_subset else self._whole(kept.note)  # the note names it
-        return Made(run, kept.outputs, whole) if whole or run.is_subset else None
+        if run.is_subset:
+            return Made(run, kept.outputs, None)
+        whole = self._whole(kept.note)  # the note names it
+        return None if whole is None else Made(run, kept.outputs, whole)
 
     def _make(self, runs: Sequence[Run], deadline: float) -> Iterator[Made]:
         if not runs:
             return
         jobs = self._jobs(runs, deadline)
-        first_removal = 1 if jobs[0][-1].is_whole else 0
-        at_least = 0 if self._has_delivered else first_removal + 1
+        # Until a run has been delivered, the jobs up to the first removal are made even past the deadline.
+        jobs_to_a_removal = 2 if jobs[0][-1].is_whole else 1
+        at_least = 0 if self._has_delivered else jobs_to_a_removal
         started = time.perf_counter()
         for job, results in self._workers.map(jobs, deadline, at_least):
             self._has_made_any = True
@@ -170,7 +176,7 @@ class Bank:
                 self.seconds_a_run = min(self.seconds_a_run, seconds)
                 self._give_forecast()
             checked = [self._check(run, outputs) for run, outputs in zip(job, results, strict=True)]
-            yield from self._kept(job, checked, seconds=seconds / len(job))
+            yield from self._keep_job(job, checked, seconds=seconds / len(job))
             started = time.perf_counter()
 
     def _jobs(self, runs: Sequence[Run], deadline: float) -> list[Job]:
@@ -190,7 +196,7 @@ class Bank:
             known_wholes={seed for seed in seeds if self._whole(Run(WHOLE, seed).name)},
         )
 
-    def _kept(self, job: Job, results: Sequence[Outputs], seconds: float) -> Iterator[Made]:
+    def _keep_job(self, job: Job, results: Sequence[Outputs], seconds: float) -> Iterator[Made]:
         """Store each of a job's runs, and yield those that change the data."""
         is_stack = len(job) > 1
         whole_names: dict[int, str] = {}  # by seed

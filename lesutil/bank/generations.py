@@ -10,7 +10,7 @@ from collections.abc import Callable
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.algorithms.change import WHOLE, Change
 from lesutil.bank.making import distance
-from lesutil.bank.sentinels import AS_MUCH, Sentinels
+from lesutil.bank.sentinels import SPREADS_ALLOWED, Sentinels
 from lesutil.bank.store import Kept, Store
 from lesutil.base.errors import warn_the_caller
 
@@ -77,4 +77,5 @@ def _matching(
         return None
     # An algorithm that does not repeat can only be near its earlier self.
     nearness = {name: reference_gap(each) / max(sentinels.spread, each.note["spread"]) for name, each in sound.items()}
-    return min((name for name in nearness if nearness[name] <= AS_MUCH), key=nearness.__getitem__, default=None)
+    near_enough = [name for name in nearness if nearness[name] <= SPREADS_ALLOWED]
+    return min(near_enough, key=nearness.__getitem__, default=None)

@@ -86,8 +86,9 @@ class Scoring:
         return {name: math.fsum(facts[name] for facts in each) / len(each) for name in each[0]}
 
     def _batches(self, runs: Sequence[Run], deadline: float) -> Iterator[list[Made]]:
-        new_seeds = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
-        starts = new_seeds[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
+        """Ask the bank for the runs of a limited number of seeds at a time, and yield them in batches to score."""
+        seed_starts = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
+        starts = seed_starts[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
             made = self.bank.get(runs[start:end], deadline)
             while batch := list(islice(made, self._runs_at_once)):

@@ -19,7 +19,7 @@ from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.making import OutputCheck, distance, make
 from lesutil.base.errors import warn_of_doubt
 
-AS_MUCH = 5  # times the distance between two fresh runs, within which an algorithm that does not repeat is itself
+SPREADS_ALLOWED = 5  # if an algorithm does not repeat, runs within so many times its `spread` count as the same
 _ROUNDINGS = 100  # times the outputs' machine epsilon, within which two runs are the same
 _FINEST = 1e-8  # a float64 solver that stops by a tolerance is no more precise than this
 
@@ -43,7 +43,7 @@ class Sentinels:
         self.reference = reference.outputs
         for doubt in reference.doubts:
             warn_of_doubt(doubt)
-        # Both are of the outputs. The first is beside the largest of them.
+        # How far outputs may differ by rounding: `precision` relative to the largest, and `rounding` in their units.
         self.precision = max(_ROUNDINGS * float(np.finfo(self.reference.test.dtype).eps), _FINEST)
         self.rounding = self.precision * float(np.abs(self.reference.test).max())
         self.spread = 0.0  # how far two runs with one seed are apart, if by more than rounding
@@ -55,7 +55,7 @@ class Sentinels:
 
     @property
     def tolerance(self) -> float:
-        return self.rounding if self.repeats else AS_MUCH * self.spread
+        return self.rounding if self.repeats else SPREADS_ALLOWED * self.spread
 
     def fresh(self, run: Run) -> Outputs:
         """Make one run here."""

@@ -67,7 +67,8 @@ class Store:
         if name not in self._names:
             return None
         found = self._ask("SELECT header, data, sum FROM runs WHERE name = ? AND generation = ?", name, self.generation)
-        if kept := self._decoded(name, *found[0]) if found else None:
+        kept = self._decoded(name, *found[0]) if found else None
+        if kept is not None:
             self._cache.count_as_reused((self._path, self.generation, name), kept.seconds)
         return kept
 

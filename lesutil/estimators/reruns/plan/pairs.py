@@ -20,12 +20,13 @@ SCREEN = 0.7
 _LATE_PASSES_END = 0.55  # a pass after the third must fit below this, so that the closer looks have room
 _CLOSER_LOOKS_END = (0.62, SCREEN)  # two looks, each at the units that lead after the one before
 _EARLY_PASSES = 3
-_KEPT_TO_CONFIRM, _FEWEST_TO_CONFIRM = 0.1, 6  # if the first pass may go past the screen, to reach every unit
+# To reach every unit, the first pass may go past the screen. It must leave this share, and so many runs, to confirm.
+_KEPT_TO_CONFIRM, _FEWEST_TO_CONFIRM = 0.1, 6
 _LOOKED_AT_ONE_IN, _FEWEST_LOOKED_AT = 8, 4  # of the units
 
 
 def runs_to_reach_every_unit(sampler: Sampler) -> float:
-    """After the probe, with the least that must be kept to confirm."""
+    """The runs that give a pair to each unit that the probe lacks, plus the fewest that must be kept to confirm."""
     kept = 0 if sampler.has_groups else max(_FEWEST_TO_CONFIRM, _KEPT_TO_CONFIRM * sampler.budget.runs)
     return sampler.runs_of_a_pass - PROBED_UNITS + kept
 

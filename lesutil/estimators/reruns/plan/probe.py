@@ -5,7 +5,7 @@ from lesutil.estimators.reruns.plan.tally import TESTS, Removals
 from lesutil.results.facts import Randomness
 
 PROBED_UNITS = 3  # the first in the sampler's order
-_UNITS_BY_SEED = (2, 2, 1)  # that the first look removes with the reference's seed, and with two others
+_UNITS_BY_SEED = (2, 2, 1)  # how many the first look removes with each seed: the reference's, and two others
 PROBE_RUNS = sum(_UNITS_BY_SEED) + 2  # with the two other seeds' runs on all the rows
 SPARE_RUNS = PROBE_RUNS - _UNITS_BY_SEED[0]  # those that give no value, if seeds make no difference
 FEWEST_RUNS = PROBE_RUNS + 3  # with the reference, and up to two sentinels

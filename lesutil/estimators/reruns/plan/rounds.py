@@ -18,7 +18,8 @@ from lesutil.estimators.reruns.plan.tally import NUMBERS_AT_ONCE, TESTS, Pool, T
 
 FOLDS = 10
 KEPT_SHARE = 0.9  # of the rows, in each run
-_ROUNDS_AT_ONCE, _ROWS_AT_ONCE = 25, 4e5  # the second in the sum over those rounds
+_ROUNDS_AT_ONCE = 25  # the most that the bank is asked for together
+_ROWS_AT_ONCE = 4e5  # the most for those rounds times the training rows
 
 
 def folds_of_round(number: int, m: int, classes: Tensor | None) -> Tensor:
@@ -106,7 +107,8 @@ class Rounds:
 def add_rounds(sampler: Sampler, rounds: Rounds, share: float, until_there_are: float = float("inf")) -> bool:
     """Add as many as fit into this share of the budget. Returns False if there is none, or if a run failed.
 
-    A subset may fail where no single removal does, as when it loses a category.
+    A subset may fail where no single removal does, as when it loses a category. A round always removes its folds,
+    whatever `sampler.changes` do to their rows.
     """
     setup = sampler.scoring.setup
     m, classes = len(setup.train), setup.classes.train if setup.classes else None

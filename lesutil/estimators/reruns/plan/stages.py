@@ -2,20 +2,23 @@
 
 | Stage            | When                                                     | File       |
 |------------------|----------------------------------------------------------|------------|
-| first look       | always                                                   | probe.py   |
+| first look       | always. It takes 7 runs                                  | probe.py   |
 | each unit once   | seeds make no difference. This ends the plan             | here       |
-| look at noise    | seeds matter                                             | probe.py   |
-| a trial round    | a pair is mostly noise                                   | subsets.py |
+| look at noise    | seeds matter. It takes 4 runs                            | probe.py   |
+| a trial round    | a pair is mostly noise. It takes 10 runs                 | subsets.py |
 | subsets          | the trial shows that they save enough runs. Rounds of    | subsets.py |
 |                  | ten runs take turns with true removals, in the steps     |            |
 |                  | listed there. This ends the plan, unless they disagree   |            |
 | one round        | the budget cannot give every row a pair                  | tenths.py  |
 | pairs            | with whatever budget is left                             | pairs.py   |
 
+`sampler.py` says what a unit and a pair are, and `rounds.py` what a round is. Groups get no rounds.
+
 Without a limit of time, the runs follow from the inputs and the budget alone, so serial, parallel and resumed calls
 agree. Each seed is named for its purpose, and each stage goes through a fixed list, so a larger budget asks again for
-the runs of a smaller one. The bank counts the reference run and its last sentinel before any stage begins.
-Only a `Loop` has a second sentinel, and only a `Training` makes runs side by side.
+the runs of a smaller one. Two runs are counted before any stage begins: the reference run, and the sentinel that
+repeats it at the very end (bank/sentinels.py). A `Loop` counts a third, which checks its wrapping of the data.
+Only a `Training` makes runs side by side.
 """
 
 from dataclasses import replace
@@ -44,7 +47,8 @@ def with_planned_seeds(sampler: Sampler) -> Findings:
     signal = found.tally().signal_over_noise()
     if sampler.has_groups:
         return replace(pairs.by_pairs(sampler, found), signal=signal)
-    return replace(_random_rows(sampler, found, is_mostly_noise=signal < MOSTLY_NOISE), signal=signal)
+    findings = _rows_when_seeds_matter(sampler, found, is_mostly_noise=signal < MOSTLY_NOISE)
+    return replace(findings, signal=signal)
 
 
 def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -> Findings:
@@ -58,7 +62,7 @@ def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -
     )
 
 
-def _random_rows(sampler: Sampler, found: Removals, *, is_mostly_noise: bool) -> Findings:
+def _rows_when_seeds_matter(sampler: Sampler, found: Removals, *, is_mostly_noise: bool) -> Findings:
     rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
     if is_mostly_noise and subsets.try_one_round(sampler, found, rounds):
         findings = subsets.by_subsets(sampler, found, rounds)

@@ -46,7 +46,9 @@ def try_one_round(sampler: Sampler, probe: Removals, rounds: Rounds) -> bool:
         return False
     pool = probe.tally().pool
     variance_of_a_pair = float(pool.squares[TESTS].mean()) / pool.degrees
-    return sampler.count * variance_of_a_pair >= _WORTH_IT * FOLDS * float(rounds.variances.mean())
+    variance_of_a_round = float(rounds.variances.mean())
+    # To reach a given noise, each way takes its variance times the runs that give every unit one draw.
+    return sampler.count * variance_of_a_pair >= _WORTH_IT * FOLDS * variance_of_a_round
 
 
 def by_subsets(sampler: Sampler, probe: Removals, rounds: Rounds) -> Findings | None:
@@ -58,7 +60,7 @@ def by_subsets(sampler: Sampler, probe: Removals, rounds: Rounds) -> Findings | 
         estimates_of, shortlist = _screened(rounds)
         contrasts = evidence.leaders(shortlist.units, shortlist.means[:, TESTS], shortlist.errors[:, TESTS])
         leaders = evidence.units_of(contrasts)
-        more_leading, more_drawn = _true_removals(sampler, step, leaders, first=drawn.size)
+        more_leading, more_drawn = _true_removals(sampler, step, leaders, seeds_used=drawn.size)
         leading, drawn = Removals.joined(leading, more_leading), Removals.joined(drawn, more_drawn)
         agreement = evidence.agreement(estimates_of, contrasts, leading, drawn, sampler.count)
         if not agreement.holds and step.removals_end < 1:
@@ -95,25 +97,29 @@ def _screened(rounds: Rounds) -> tuple[Callable[[Tensor], Estimates], Estimates]
     return estimates_of, estimates_of(torch.cat(shortlist))
 
 
-def _true_removals(sampler: Sampler, step: Step, leaders: list[int], first: int) -> tuple[Removals, Removals]:
+def _true_removals(sampler: Sampler, step: Step, leaders: list[int], seeds_used: int) -> tuple[Removals, Removals]:
     """With each new seed, remove the leaders and the next unit of the uniform draw that the probe began.
 
-    There is a leader for M_beta and one for B, which may be the same. A seed also takes its run on all the rows.
+    There is a leader for M_beta and one for B. With its run on all the rows a seed takes four runs, or fewer if the
+    two leaders are one unit, or the drawn unit is a leader. Returns the leaders' removals, and the drawn units'.
+    A drawn leader's is in both.
     """
-    most_seeds = int(sampler.budget.runs * (step.removals_end - step.rounds_end))
-    next_units = {
+    most_seeds = int(sampler.budget.runs * (step.removals_end - step.rounds_end))  # ample: `remove` keeps the budget
+    drawn_by_seed = {
         seed_for("confirm", number): sampler.order[(PROBED_UNITS + number) % sampler.count]
-        for number in range(first, first + most_seeds)
+        for number in range(seeds_used, seeds_used + most_seeds)
     }
 
     def pairs() -> Iterator[Pair]:
-        for seed, drawn in next_units.items():
+        for seed, drawn in drawn_by_seed.items():
             yield Pair(drawn, seed)
             yield from (Pair(leader, seed) for leader in leaders if leader != drawn)
 
     found = sampler.remove(pairs(), step.removals_end)  # the budget may end within a seed
-    drawn_units = torch.tensor([next_units[seed] for seed in found.seeds.tolist()], dtype=torch.int64)
-    return found.where(torch.isin(found.units, torch.tensor(leaders))), found.where(found.units == drawn_units)
+    drawn_units = torch.tensor([drawn_by_seed[seed] for seed in found.seeds.tolist()], dtype=torch.int64)
+    is_leader = torch.isin(found.units, torch.tensor(leaders))
+    is_drawn = found.units == drawn_units
+    return found.where(is_leader), found.where(is_drawn)
 
 
 def _repeated(leading: Removals, leaders: list[int]) -> Estimates:
