@@ -8,6 +8,7 @@ from .estimators.reruns.rerun import rerun as rerun
 from .estimators.step.sgd_step import sgd_step as sgd_step
 from .results.attribution import Attribution as Attribution
 from .results.elasticity import Elasticity as Elasticity
+from .results.explanation import Explanation as Explanation
 from .results.from_values import from_values as from_values
 from .results.groups import LeaveGroupsOut as LeaveGroupsOut
 from .results.leave_one_out import LeaveOneOut as LeaveOneOut

@@ -13,6 +13,7 @@ from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
 from lesutil.inputs.setup import Setup
+from lesutil.results.predictions import Predictions
 
 _NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
 _SEEDS_AT_ONCE = 256  # at least. The bank holds a run on all the rows for each seed that it is asked for
@@ -79,6 +80,10 @@ class Scoring:
     def train_losses(self, outputs: Outputs) -> Tensor:
         """Of a run that gave its outputs at every training row."""
         return self._losses(outputs.train, self._train_targets)
+
+    def predictions(self) -> Predictions:
+        """Of the reference run."""
+        return Predictions.of(self.setup, self._logits(self.bank.sentinels.reference.test))
 
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
         """The means over these seeds, or over all, of the losses and accuracies on all the rows."""

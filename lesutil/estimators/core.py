@@ -4,16 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from lesutil.base.cache import Cache
 from lesutil.base.errors import InputError, collecting_doubts, doubts_so_far, warn_of_doubt
 from lesutil.base.progress import row_bar
-from lesutil.inputs.batches import as_tensor
 from lesutil.inputs.identity import Identity, probe_loss
-from lesutil.inputs.rows import Rows
 from lesutil.inputs.setup import Data, Setup, measuring
 from lesutil.inputs.setup import prepare as prepare
 from lesutil.results.cautions import is_unfinished
@@ -22,8 +19,11 @@ from lesutil.results.facts import Facts, Kind
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Block, Matrix, is_small, require_room
 from lesutil.results.names import Names
+from lesutil.results.predictions import Predictions
 from lesutil.results.result import Source
 from lesutil.results.sensitivity import Sensitivity
+
+_MOST_OUTPUTS = 10**7  # at all the test points, that are computed only to say which points are the worst
 
 
 class Estimator:
@@ -54,6 +54,12 @@ class Estimator:
     def test_losses(self) -> Tensor | None:
         """The measured loss of each test point, whose spread tells `gap` how far the observed gap may stray."""
         return None
+
+    def test_outputs(self, setup: Setup) -> Tensor | None:
+        """Of the trained model, from which `worst` and `explain` say what it predicts."""
+        if setup.loss.shape.numel() * len(setup.test) > _MOST_OUTPUTS:
+            return None
+        return setup.network.outputs(setup.test.inputs).double()
 
     def key(self, setup: Setup) -> object:
         """All that the values depend on, its own code and attributes included. None keeps them out of the cache."""
@@ -96,6 +102,9 @@ def measure(setup: Setup, estimator: Estimator) -> Any:
     contents = Contents(
         matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions
     )
+    outputs = estimator.test_outputs(setup)
+    if outputs is not None:
+        contents = replace(contents, predictions=Predictions.of(setup, outputs))
     source = cast(Source, estimator) if estimator.can_refit else None
     return estimator.result(with_setup(contents, setup), source)
 
@@ -147,14 +156,6 @@ def with_setup(contents: Contents, setup: Setup) -> Contents:
     if train.labels.numel() == len(train) and test.labels.numel() == len(test):
         return replace(contents, targets=Targets(train.labels.flatten()[rows].double(), test.labels.flatten().double()))
     return contents
-
-
-def images_of(inputs: Any) -> Tensor | None:
-    """The training inputs, if they are pictures with their channels first."""
-    if isinstance(inputs, Rows) and inputs.is_one_batch:
-        inputs = inputs.groups[0].tensors[0]
-    is_image = isinstance(inputs, Tensor | np.ndarray) and inputs.ndim == 4 and inputs.shape[1] in (1, 3)
-    return as_tensor(inputs, "train") if is_image else None
 
 
 def facts_of(setup: Setup) -> dict[str, Any]:

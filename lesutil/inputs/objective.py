@@ -243,6 +243,11 @@ class Losses(NamedTuple):
         trained.warn_if_it_squashes_twice()
         return Losses(trained, measured, eval_loss is not None)
 
+    @property
+    def unclipped(self) -> Loss:
+        """In which to rank examples, since a bounded loss ties many at its bound."""
+        return self.measured if self.measured.bound is None or self.measured.kind == "custom" else self.loss
+
     def facts(self) -> dict[str, Any]:
         name = "custom" if self.measured.argument == "eval_loss" and self.measured.function else self.measured.name
         eval_loss = name if self.is_measured_apart else None

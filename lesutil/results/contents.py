@@ -1,10 +1,12 @@
 """All that a result holds, and that its file keeps."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,9 +15,11 @@ from lesutil.inputs.identity import Identity
 from lesutil.inputs.labels import Classes
 from lesutil.results.calibration import Calibration
 from lesutil.results.facts import Design, Facts
+from lesutil.results.gallery import Gallery, Look
 from lesutil.results.limits import Evidence
 from lesutil.results.matrix import Matrix
 from lesutil.results.names import Names
+from lesutil.results.predictions import Predictions
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,6 +97,8 @@ class Contents:
     test_index: Names | None = None
     groups: Names | None = None  # if the matrix's rows are groups
     doubts: tuple[str, ...] = ()  # all that the call warned of
+    predictions: Predictions | None = None
+    gallery: Gallery = Gallery()  # which no file holds
 
     @cached_property
     def by_row(self) -> ByRow:
@@ -105,6 +111,46 @@ class Contents:
     def row_names(self) -> Names:
         """The groups, the user's index, or else the rows' numbers."""
         return self.groups or self.index or Names(self.rows.tolist(), [None])
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.groups is None else "group"
+
+    @cached_property
+    def line_names(self) -> list[str]:
+        """The user's name for each line, with its position where another row has that name, or may have it."""
+        names = [str(name) for name in self.row_names.labels]
+        if self.index is None:
+            return names
+        counts, has_every_row = Counter(names), self.has_every_row
+        return [
+            name if name == str(row) or (has_every_row and counts[name] == 1) else f"{name} (position {row})"
+            for name, row in zip(names, self.rows.tolist(), strict=True)
+        ]
+
+    def places_of(self, lines: Sequence[int]) -> dict[str, Any]:
+        """Columns that lead to these lines' rows: their `position` and, if it is known, their `file`."""
+        if self.groups is not None:
+            return {}
+        rows, files = self.rows[list(lines)].numpy(), self.gallery.train.files
+        return {"position": rows} if files is None else {"position": rows, "file": [str(files[row]) for row in rows]}
+
+    def look_at(self, line: int) -> Look:
+        return self.gallery.train.look(int(self.rows[line])) if self.groups is None else Look()
+
+    @cached_property
+    def is_first_line(self) -> Tensor:
+        """For each line: False if `rows=` had named its row before."""
+        is_first = torch.zeros(len(self.rows), dtype=torch.bool)
+        is_first[np.unique(self.rows.numpy(), return_index=True)[1]] = True
+        return is_first
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some rows or groups were not measured at all."""
+        if self.groups is None:
+            return len(self.rows.unique()) < self.facts.m
+        return self.facts.reruns is not None and self.facts.reruns.sample is not None
 
     @property
     def has_every_row(self) -> bool:

@@ -30,7 +30,7 @@ class LeaveGroupsOut(Result):
 
     def report(self, path: str | os.PathLike[str], *, images: Any = None) -> None:
         """Write one HTML page, as `LeaveOneOut.report` does. It shows no images."""
-        write_page(path, self._complete(), self._table(), constants=None, pictures={}, plot=self.plot)
+        write_page(path, self._complete(), self._table(), constants=None, plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:
         if name not in _OF_SINGLE_ROWS:

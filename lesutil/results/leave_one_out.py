@@ -14,23 +14,16 @@ from lesutil.inputs.arguments import checked_rows
 from lesutil.results.bounds_report import BoundsReport, bounds_at
 from lesutil.results.check import Check
 from lesutil.results.constants import Constants, measure_constants
-from lesutil.results.contents import Contents
 from lesutil.results.gap import Gap, estimate_gap
 from lesutil.results.limits import checked_level
-from lesutil.results.page import SHOWN, write_page
-from lesutil.results.result import Result, Source
+from lesutil.results.page import write_page
+from lesutil.results.result import Result
 from lesutil.results.sensitivity import Sensitivity
-from lesutil.results.table import suspects
 from lesutil.results.versus import Versus, compare_results
 
 
 class LeaveOneOut(Sensitivity):
     """The `Sensitivity` of a learning algorithm, which also has stability constants, a check and bounds."""
-
-    def __init__(self, contents: Contents, source: Source | None = None, images: Tensor | None = None) -> None:
-        """`images` are all m training inputs, if they are pictures. Only those that the page shows are kept."""
-        super().__init__(contents, source)
-        self._pictures = {} if images is None else {row: images[row].clone() for row in self._suspect_rows()}
 
     @property
     def self_values(self) -> Tensor:
@@ -111,15 +104,11 @@ class LeaveOneOut(Sensitivity):
             images: the training images, as an array or a Dataset, to show beside the likely wrong labels. A result
                 that `rerun` has just made from images has them already. A saved file never holds them.
         """
-        table, constants = self._table(), self.constants()
-        pictures = self._pictures if images is None else {row: images[row] for row in self._suspect_rows()}
-        write_page(path, self._complete(), table, constants=constants, pictures=pictures, plot=self.plot)
+        shown = self.with_examples(images)
+        write_page(path, shown._complete(), self._table(), constants=self.constants(), plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:
         return None
-
-    def _suspect_rows(self) -> list[int]:
-        return self._contents.rows[suspects(self._contents, SHOWN)].tolist()
 
     def _rows_to_check(self, count: int) -> Tensor:
         """The most sensitive rows, and as many drawn from the others."""

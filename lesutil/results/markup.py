@@ -6,11 +6,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-import numpy as np
 from PIL import Image
-from torch import Tensor
-
-from lesutil.base.errors import InputError
 
 _STYLE = """
 pre { white-space: pre-wrap }
@@ -57,22 +53,7 @@ def image(png: io.BytesIO, description: str) -> Markup:
     return Markup(f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">')
 
 
-def thumbnail(given: Any) -> Markup:
-    """From an image, or a Dataset's item that starts with one. Its numbers are stretched to the full range."""
-    if isinstance(given, tuple):
-        given = given[0]
-    if isinstance(given, Tensor):
-        given = given.detach().cpu().float()
-    pixels = np.asarray(given, dtype=float)
-    if pixels.ndim == 3 and len(pixels) in (1, 3):  # channels first
-        pixels = np.moveaxis(pixels, 0, -1)
-    if pixels.shape[2:] == (1,):
-        pixels = pixels[..., 0]
-    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,), (4,)):
-        raise InputError(f"images must hold a picture for each training row, not shape {pixels.shape}.")
-    spread = np.ptp(pixels)
-    stretched = (pixels - pixels.min()) / spread if spread else np.zeros_like(pixels)
-    picture, png = Image.fromarray((255 * stretched).astype(np.uint8)), io.BytesIO()
-    picture.thumbnail((128, 128))
+def thumbnail(picture: Image.Image) -> Markup:
+    png = io.BytesIO()
     picture.save(png, "png")
-    return image(png, "the training image")
+    return image(png, "the example's picture")

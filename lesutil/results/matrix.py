@@ -1,7 +1,7 @@
 """A train x test matrix that is held whole only when it is small or asked for."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -81,6 +81,11 @@ class Matrix:
             found[is_here] = block.cpu()[lines[is_here] - start, columns[is_here]]
             start += len(block)
         return found
+
+    def columns(self, points: Sequence[int]) -> Tensor:
+        """Every row's values at these test points, without holding the matrix."""
+        with torch.inference_mode(False):
+            return torch.cat([block[:, list(points)].cpu() for block in self.blocks()])
 
     def whole(self) -> Tensor:
         """Every value, on the CPU."""

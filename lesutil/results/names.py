@@ -19,6 +19,22 @@ class Names(NamedTuple):
         chosen = labels if rows is None else [labels[row] for row in rows]
         return Names([_plain(label) for label in chosen], [_plain(name) for name in getattr(given, "names", [None])])
 
+    @staticmethod
+    def numbers(count: int) -> "Names":
+        return Names(list(range(count)), [None])
+
+    def only(self, places: Iterable[int]) -> "Names":
+        return Names([self.labels[place] for place in places], self.levels)
+
+    def places_of(self, label: Any) -> list[int]:
+        """Where this label stands. A date may be given as text, as it is printed."""
+        label = _plain(label)
+        found = [place for place, each in enumerate(self.labels) if (each == label) is True]
+        if not found and isinstance(label, str):
+            dates = {place: each for place, each in enumerate(self.labels) if isinstance(each, datetime.date)}
+            return [place for place, date in dates.items() if label in (str(date), str(date).removesuffix(" 00:00:00"))]
+        return found
+
     def to_index(self) -> "pd.Index":
         import pandas as pd
 

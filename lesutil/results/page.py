@@ -3,8 +3,7 @@
 import io
 import math
 import os
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +38,10 @@ def write_page(
     table: Table,
     *,
     constants: Constants | None,  # None for groups
-    pictures: Mapping[int, Any],  # by training row
     plot: Callable[[Axes], Axes],
 ) -> None:
     page = _Page(contents, table, constants)
-    parts = [*page.summary(), *page.effects(), *page.wrong_labels(pictures), *page.figure(plot), *page.method()]
+    parts = [*page.summary(), *page.effects(), *page.wrong_labels(), *page.figure(plot), *page.method()]
     try:
         with atomic_path(Path(path).expanduser()) as partial:
             partial.write_text(markup.document("Stability report", parts), "utf-8", "xmlcharrefreplace")
@@ -59,7 +57,7 @@ class _Page:
         self._unit = "row" if contents.groups is None else "group"
         self._is_by_folds = contents.facts.design is Design.FOLDS
         self._measured = len(contents.rows.unique())
-        self._names = _line_names(contents)
+        self._names = contents.line_names
         self._suspects = suspects(contents, SHOWN)
 
         ranked = np.argsort(table.effect, kind="stable").tolist()
@@ -95,7 +93,7 @@ class _Page:
             self._table_of_effects(self._hurting),
         ]
 
-    def wrong_labels(self, pictures: Mapping[int, Any]) -> list[Markup]:
+    def wrong_labels(self) -> list[Markup]:
         table, lines = self._table, self._suspects
         if not lines or table.held_out_loss is None:
             return []
@@ -108,9 +106,9 @@ class _Page:
             "loss without it": [_short(loss) for loss in without],
             "loss with it": [_short(loss) for loss in with_it],
         }
-        rows = self._contents.rows[lines].tolist()
-        if any(row in pictures for row in rows):
-            columns["picture"] = [markup.thumbnail(pictures[row]) if row in pictures else "" for row in rows]
+        pictures = [self._contents.look_at(line).picture for line in lines]
+        if any(pictures):
+            columns["picture"] = [markup.thumbnail(picture) if picture else "" for picture in pictures]
         if self._is_partial:
             heading = f"The highest losses{self._among}"
             explained = "The other rows were not measured, so these need not be the likeliest wrong labels."
@@ -243,18 +241,6 @@ class _Page:
             columns["margin"] = [f"± {_short(margin)}" for margin in table.margin[lines]]
             columns["clear of noise"] = ["yes" if is_clear else "no" for is_clear in table.is_clear[lines]]
         return markup.table(columns)
-
-
-def _line_names(contents: Contents) -> list[str]:
-    """The user's name for each line, with its position where another row has that name, or may have it."""
-    names = [str(name) for name in contents.row_names.labels]
-    if contents.index is None:
-        return names
-    counts, has_every_row = Counter(names), contents.has_every_row
-    return [
-        name if has_every_row and counts[name] == 1 else f"{name} (position {row})"
-        for name, row in zip(names, contents.rows.tolist(), strict=True)
-    ]
 
 
 def _short(number: float) -> str:

@@ -1,15 +1,19 @@
-"""A result in one picture: a map of classes, the effects of a regression's rows, or those of groups."""
+"""A result in one picture: a map of classes, the effects of rows or groups, or the rows behind one test point."""
 
-from collections.abc import Sequence
-from typing import Any
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
 
 from lesutil.results.contents import Contents
 from lesutil.results.facts import Design
 
 _MOST_GROUPS = 30
+_TILES_A_LINE = 8
 _EFFECT = "effect on the mean test loss (negative helps)"
 
 
@@ -66,3 +70,69 @@ def draw_groups(ax: Axes, names: Sequence[Any], effects: Any, margins: Any) -> N
     ax.set_yticks(range(len(shown)), [str(names[group]) for group in shown], parse_math=False)
     ax.axvline(0, color="0.4", linewidth=0.8)
     ax.set(xlabel=_EFFECT, ylabel="group")
+
+
+class Tile(NamedTuple):
+    picture: Image.Image | None
+    caption: str
+
+
+def draw_tiles(subject: Tile, lines: Mapping[str, Sequence[Tile]], footnote: str) -> Figure:
+    """One picture, beside named lines of others. A long line wraps."""
+    import matplotlib.pyplot as plt
+
+    shelves = [
+        (heading if start == 0 else "", tiles[start : start + _TILES_A_LINE])
+        for heading, tiles in lines.items()
+        for start in range(0, len(tiles), _TILES_A_LINE)
+    ]
+    across, down = max((len(tiles) for _, tiles in shelves), default=2), max(len(shelves), 1)
+    figure = plt.figure(figsize=(2 + 1.1 * across, 0.7 + 1.7 * down), layout="constrained")
+    grid = figure.add_gridspec(down, 1 + across, width_ratios=[1.7] + [1] * across)
+    _draw_tile(figure.add_subplot(grid[:, 0]), subject)
+    for line, (heading, tiles) in enumerate(shelves):
+        for place, tile in enumerate(tiles):
+            ax = figure.add_subplot(grid[line, 1 + place])
+            _draw_tile(ax, tile)
+            if place == 0:
+                ax.set_ylabel(heading, weight="bold")
+    if shelves:
+        footnote = f"Under each row is its effect on the test point's loss. {footnote}"
+    _add_footnote(figure, footnote)
+    return figure
+
+
+def draw_bars(
+    ax: Axes, names: Sequence[str], effects: Sequence[float], *, is_noise: Sequence[bool], title: str, footnote: str
+) -> Figure:
+    """The effects of some rows on one test point, from the top down. Those that may be noise are grey."""
+    colours = np.where(is_noise, "0.7", np.where(np.array(effects) > 0, "C3", "C0"))
+    ax.barh(range(len(names)), effects, color=colours.tolist())
+    ax.set_yticks(range(len(names)), [_shortened(name, 50) for name in names], parse_math=False, size="small")
+    ax.axvline(0, color="0.4", linewidth=0.8)
+    ax.locator_params(axis="x", nbins=5)
+    ax.invert_yaxis()
+    ax.set_xlabel("effect on its loss (negative helps)")
+    ax.set_title(title, parse_math=False, size="medium")
+    figure = ax.figure
+    assert isinstance(figure, Figure)
+    _add_footnote(figure, footnote)
+    return figure
+
+
+def _draw_tile(ax: Axes, tile: Tile) -> None:
+    if tile.picture is not None:
+        ax.imshow(np.asarray(tile.picture), cmap="gray", vmin=0, vmax=255)
+    caption = "\n".join(_shortened(line, 22) for line in tile.caption.splitlines())
+    ax.set(xticks=[], yticks=[], frame_on=False)
+    ax.set_xlabel(caption, parse_math=False, size="small")
+
+
+def _add_footnote(figure: Figure, text: str) -> None:
+    if text:
+        figure.supxlabel(textwrap.fill(text, int(14 * figure.get_figwidth())), size="small")
+
+
+def _shortened(text: str, most: int) -> str:
+    """Both ends of a long name are kept, since names often differ only at one."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

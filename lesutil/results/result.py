@@ -1,17 +1,23 @@
 """What every result has, whether its rows are single examples or groups: values, facts, a table and a file."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
-from lesutil.base.errors import NotOfThisResult
+from lesutil.base.errors import InputError, NotOfThisResult
 from lesutil.inputs.arguments import checked_count
 from lesutil.results.contents import Contents
+from lesutil.results.explanation import Explanation, explain_points
 from lesutil.results.facts import Design
+from lesutil.results.gallery import Gallery, Shelf
+from lesutil.results.names import Names
+from lesutil.results.points import position_of
+from lesutil.results.predictions import Predictions
 from lesutil.results.storage import write_result
 from lesutil.results.summary import Summary, summarise
 from lesutil.results.table import Table, errors_to_pass
@@ -150,6 +156,64 @@ class Result:
         """
         return self._table().to_frame(self._contents.row_names.to_index())
 
+    def worst(self, k: int = 10) -> "pd.DataFrame":
+        """The k test points with the highest loss, highest first, under the user's own index.
+
+        Returns:
+            Their `position`; where known their `file`, `label` and what was `predicted`; and their `loss`, unclipped.
+            The model is the one that was trained on every row: for a random algorithm, that of the first run.
+        """
+        import pandas as pd
+
+        contents, predictions = self._contents, self._require_predictions()
+        points = predictions.worst(checked_count(k, "k"))
+        known = {
+            "file": contents.gallery.test.files,
+            "label": predictions.labels,
+            "predicted": predictions.predicted,
+            "loss": predictions.losses,
+        }
+        columns = {name: [each[point] for point in points] for name, each in known.items() if each is not None}
+        names = contents.test_index or Names.numbers(len(predictions.losses))
+        return pd.DataFrame({"position": points, **columns}, names.only(points).to_index())
+
+    def explain(self, point: Any = None, k: int = 5, *, by: str | None = None) -> Explanation:
+        """The k training rows that help one test point most, and the k that hurt it most.
+
+        Args:
+            point: a test point's position, or its label in the index. The default is the one with the highest loss.
+            k: how many rows of each kind, at most. Rows that were not measured are never named.
+            by: `"position"` or `"label"`, for an index of whole numbers. Those are otherwise positions, as in `rows=`.
+        """
+        contents, count = self._contents, checked_count(k, "k")
+        if point is None:
+            (position,) = self._require_predictions().worst(1)
+        else:
+            position = position_of(point, contents.test_index, contents.matrix.shape[1], by)
+        (explanation,) = explain_points(contents, [position], count)
+        return explanation
+
+    def with_examples(
+        self, train: Any = None, test: Any = None, *, train_files: Any = None, test_files: Any = None
+    ) -> Self:
+        """This result, with these examples to show in `explain` and in the report.
+
+        A new result refers to the examples that it was made from, and shows those. A saved file never holds them.
+
+        Args:
+            train: an entry for each training row: an array of images, a table, a list of texts, a Dataset, or a pair
+                of one of these and the labels. An ImageFolder brings its files' names.
+            test: the same, for the test points.
+            train_files: a file's name for each training row.
+            test_files: the same, for the test points.
+        """
+        contents = self._contents
+        shelves = (
+            contents.gallery.train.with_given(train, train_files, contents.facts.m, "train"),
+            contents.gallery.test.with_given(test, test_files, contents.matrix.shape[1], "test"),
+        )
+        return self._showing(Gallery(*shelves))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to exactly this path, atomically and without pickle. `lesutil.load` reads it."""
         self._contents.matrix.whole()  # first, so that one pass serves the late facts too
@@ -169,6 +233,19 @@ class Result:
     def _why_it_lacks(self, name: str) -> str | None:
         """For a method that only other kinds of result have."""
         return None
+
+    def _require_predictions(self) -> Predictions:
+        if self._contents.predictions is None:
+            raise InputError(
+                "This result does not know the test points' losses, as one from from_values or from an earlier release "
+                "does not. Give explain a test point of your own choice."
+            )
+        return self._contents.predictions
+
+    def _showing(self, gallery: Gallery) -> Self:
+        shown = copy.copy(self)
+        shown._contents = replace(self._contents, gallery=gallery)
+        return shown
 
     def _complete(self) -> Contents:
         """The contents, with the facts that waited to be asked for."""
@@ -200,3 +277,9 @@ class Result:
         with torch.inference_mode(False):
             self._gathered = summarise(matrix, classes if by_class else None, top)
         return self._gathered
+
+
+def showing_its_examples(result: Any, train: Any, test: Any) -> Any:
+    """A new result, which shows the call's own examples, as far as they can be found again."""
+    contents = result._contents
+    return result._showing(Gallery(Shelf.of(train, contents.facts.m), Shelf.of(test, contents.matrix.shape[1])))

@@ -22,6 +22,7 @@ from lesutil.results.facts import Design, Facts, Kind, Sample
 from lesutil.results.limits import Evidence
 from lesutil.results.matrix import Matrix
 from lesutil.results.names import Names
+from lesutil.results.predictions import Predictions
 from lesutil.results.words import plain_facts
 
 # A file gets a later number only if an earlier release would misread it: would take groups for rows, or would give
@@ -63,6 +64,8 @@ def _header(contents: Contents) -> dict[str, Any]:
         details["calibration"] = vars(contents.details.calibration)
     if contents.details.identity is not None:
         details["identity"] = contents.details.identity.to_json()
+    if contents.predictions is not None:  # no arrays, which an earlier release would take for the rows'
+        details["predictions"] = vars(contents.predictions)
     named = {"index": contents.index, "test_index": contents.test_index, "groups": contents.groups}
     return {
         "format": version,
@@ -152,7 +155,17 @@ def _contents(header: Mapping[str, Any], arrays: dict[str, Tensor], named: Mappi
         test_index=named.get("test_index"),
         groups=named.get("groups"),
         doubts=tuple(doubts or ()),
+        predictions=_predictions(details.get("predictions"), matrix.shape[1]),
     )
+
+
+def _predictions(stored: Mapping[str, Any] | None, tests: int) -> Predictions | None:
+    if stored is None:
+        return None
+    predictions = Predictions(stored["losses"], stored.get("labels"), stored.get("predicted"))
+    if any(part is not None and len(part) != tests for part in vars(predictions).values()):
+        raise ValueError("The predictions do not fit the test points.")
+    return predictions
 
 
 def _details(stored: Mapping[str, Any], plain: Mapping[str, Any]) -> Details:

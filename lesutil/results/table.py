@@ -39,7 +39,7 @@ class Table:
             margins = (errors * errors_to_pass(contents, count)).nan_to_num(nan=math.inf, posinf=math.inf)
         own = torch.full_like(effects, math.nan) if by_row.self_values is None else by_row.self_values
         return Table(
-            label=_labels(contents),
+            label=row_labels(contents),
             effect=effects.numpy(),
             standard_error=errors.numpy(),
             own_effect=own.numpy(),
@@ -82,7 +82,7 @@ def suspects(contents: Contents, count: int) -> list[int]:
     return np.lexsort((-own.numpy(), -held_out.numpy()))[:count].tolist()
 
 
-def _labels(contents: Contents) -> list[Any]:
+def row_labels(contents: Contents) -> list[Any]:
     if contents.groups is not None:
         return list(contents.groups.labels)
     if contents.classes is not None:

@@ -35,6 +35,7 @@ from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, Data, measuring
 from lesutil.results.attribution import Attribution
 from lesutil.results.calibration import NOT_CLEAR
+from lesutil.results.result import showing_its_examples
 from lesutil.training.recipe import Training
 
 _MOST_RUNS = 1000
@@ -116,7 +117,7 @@ def attribute(
         predicted = predict(networks.margin_changes, folds, networks.link.margins)
         if not predicted.calibration.is_clear:
             warn_of_doubt(NOT_CLEAR)
-        return result_from(scoring, networks, made, folds, predicted)
+        return showing_its_examples(result_from(scoring, networks, made, folds, predicted), train, test)
 
 
 def _folds_of_round(number: int, m: int) -> Tensor:

@@ -11,7 +11,7 @@ from lesutil.bank.scoring import Scoring
 from lesutil.estimators.attribution.calibration import FOLDS
 from lesutil.estimators.attribution.ensemble import Predicted
 from lesutil.estimators.attribution.networks import Counted, Networks
-from lesutil.estimators.core import facts_of, images_of, with_setup
+from lesutil.estimators.core import facts_of, with_setup
 from lesutil.inputs.setup import glimpse
 from lesutil.results.attribution import Attribution
 from lesutil.results.contents import ByRow, Contents, Details
@@ -50,8 +50,9 @@ def result_from(
         facts=facts,
         known_by_row=ByRow(self_values=own.change[rows], held_out_losses=own.held_out[rows]),
         details=details,
+        predictions=scoring.predictions(),
     )
-    return Attribution(with_setup(contents, setup), images=images_of(setup.train.inputs))
+    return Attribution(with_setup(contents, setup))
 
 
 def _values(networks: Networks, predicted: Predicted, rows: Tensor) -> Matrix:

@@ -30,6 +30,7 @@ from lesutil.inputs.metrics import metric_name, require_outputs_first
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.result import showing_its_examples
 from lesutil.results.words import WHOLE_MODEL
 
 METHODS = ("auto", "influence", "newton", "retrain")
@@ -109,7 +110,7 @@ def leave_one_out(
         estimator.is_whole_linear_model = _count_weights(setup) <= head.weights.numel()
         estimator.known = {"method": method, "l2": l2, **_facts(given, problem, estimator.problem)}
         del given
-    return measure(setup, estimator)
+    return showing_its_examples(measure(setup, estimator), train, test)
 
 
 def _check_the_cost(sources: Sources, head: Head, loss: Loss, method: str) -> None:

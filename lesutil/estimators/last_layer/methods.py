@@ -78,6 +78,9 @@ class Method(Estimator):
     def test_losses(self) -> Tensor:
         return self.evaluation.loss(self.problem.test.logits, self.problem.test.labels)
 
+    def test_outputs(self, setup: Setup) -> Tensor:
+        return self.problem.test.logits
+
     def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
         seen = float(by_row["leverages"].max()) if by_row else 0.0
         return cautions(facts, facts.get("largest_leverage", seen))

@@ -30,6 +30,7 @@ from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.result import showing_its_examples
 
 _MOST_SEEDS = 10**6
 
@@ -136,7 +137,7 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         with bank.open(fewest, most, budget.seconds):
             findings = with_given_seeds(sampler, request.seeds) if request.seeds else with_planned_seeds(sampler)
         _raise_doubts(scoring)
-        return result_from(scoring, findings, units)
+        return showing_its_examples(result_from(scoring, findings, units), train, test)
 
 
 def _checked_seeds(seeds: Any) -> list[int] | None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lesutil.bank.scoring import Scoring
-from lesutil.estimators.core import facts_of, images_of, with_setup
+from lesutil.estimators.core import facts_of, with_setup
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.stages import MOSTLY_NOISE
 from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Estimates
@@ -68,11 +68,12 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
         facts=facts,
         known_by_row=_by_row(gathered.estimates, findings),
         details=details,
+        predictions=scoring.predictions(),
         groups=None if units.groups is None else Names.of(units.groups, lines.tolist()),
     )
     if units.groups is not None:
         return LeaveGroupsOut(with_setup(contents, setup))
-    return LeaveOneOut(with_setup(contents, setup), images=images_of(setup.train.inputs))
+    return LeaveOneOut(with_setup(contents, setup))
 
 
 def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates]:

@@ -18,6 +18,7 @@ from lesutil.inputs.copying import checked_model, warn_of_gradient_hooks
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, prepare
 from lesutil.results.matrix import Block
+from lesutil.results.result import showing_its_examples
 from lesutil.results.sensitivity import Sensitivity
 
 METHODS = {"exact": exact_steps, "first-order": FirstOrder}
@@ -70,7 +71,7 @@ def sgd_step(
     options |= {"loss": loss, "eval_loss": eval_loss, "loss_bound": loss_bound}
     setup = prepare(model, train, test, dtype=torch.float64 if is_double else torch.float32, **options)
     warn_of_gradient_hooks(model)
-    return measure(setup, _Step(setup, method, lr))
+    return showing_its_examples(measure(setup, _Step(setup, method, lr)), train, test)
 
 
 class _Step(Estimator):
