@@ -17,7 +17,7 @@ from lesutil.results.gallery import Look
 from lesutil.results.names import Names
 from lesutil.results.pictures import Tile, draw_bars, draw_tiles, new_axes
 from lesutil.results.table import errors_to_pass, row_labels
-from lesutil.results.words import WIDTH, as_text
+from lesutil.results.words import WIDTH, as_text, called
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +83,7 @@ class Explanation:
         helping, hurting = ([self._tile(row) for row in rows] for rows in (self.helping, self.hurting))
         footnote = " ".join(self.notes)
         if all(tile.picture is not None for tile in (*helping, *hurting)) and (helping or hurting or test.picture):
-            subject = Tile(test.picture, "\n".join([f"test point {self.title}", *self.facts()]))
+            subject = Tile(test.picture, "\n".join([called("test point", self.title), *self.facts()]))
             return draw_tiles(subject, {"help most": helping, "hurt most": hurting}, footnote)
         rows = (*self.helping, *reversed(self.hurting))
         return draw_bars(
@@ -91,7 +91,7 @@ class Explanation:
             [self._described(row) for row in rows],
             [row.effect for row in rows],
             is_noise=[row.is_clear is False for row in rows],
-            title=f"test point {self.title}\n{', '.join(self.facts())}",
+            title=f"{called('test point', self.title)}\n{', '.join(self.facts())}",
             footnote=footnote,
         )
 
@@ -104,7 +104,7 @@ class Explanation:
         return [f"{name} {as_text(value)}" for name, value in known.items() if value is not None]
 
     def __repr__(self) -> str:
-        lines = [f"test point {self.title}: {', '.join(self.facts())}".removesuffix(": ")]
+        lines = [", ".join([called("test point", self.title), *self.facts()])]
         for heading, rows in (("help", self.helping), ("hurt", self.hurting)):
             if rows:
                 lines.append(f"the {self._contents.unit}s that {heading} most, with their effect on its loss:")
@@ -115,7 +115,7 @@ class Explanation:
         return self._contents.look_at(row.line)
 
     def _described(self, row: Row, *, with_file: bool = False) -> str:
-        parts = [f"{self._contents.unit} {row.name}"]
+        parts = [called(self._contents.unit, row.name)]
         if row.label is not None and self._contents.groups is None:
             parts.append(f"label {as_text(row.label)}")
         if with_file:

@@ -61,6 +61,11 @@ def as_text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def called(unit: str, name: str) -> str:
+    """A number needs a word before it, and a name does not."""
+    return name if name[:1].isalpha() and unit != "group" else f"{unit} {name}"
+
+
 def print_out(contents: Contents) -> str:
     rows, tests = contents.matrix.shape
     unit = "training" if contents.groups is None else "groups"

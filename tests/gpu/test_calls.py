@@ -83,6 +83,7 @@ def everything(result, tmp_path):
     if "largest_leverage" in result.facts:
         found += [result.self_values, result.check(3).refitted, torch.tensor(result.facts["largest_leverage"])]
     found.append(torch.tensor(result.elasticity().ratio))
+    found.append(torch.tensor(result.explain(2).to_frame().effect.to_numpy()))
     result.plot(Figure().subplots())
     result.save(tmp_path / "saved")
     assert all(part.is_cpu for part in found) and repr(result)
