@@ -6,6 +6,7 @@ from .estimators.attribution.attribute import attribute as attribute
 from .estimators.last_layer.leave_one_out import leave_one_out as leave_one_out
 from .estimators.reruns.rerun import rerun as rerun
 from .estimators.step.sgd_step import sgd_step as sgd_step
+from .estimators.what_if.what_if import what_if as what_if
 from .results.attribution import Attribution as Attribution
 from .results.elasticity import Elasticity as Elasticity
 from .results.explanation import Explanation as Explanation
@@ -14,6 +15,7 @@ from .results.groups import LeaveGroupsOut as LeaveGroupsOut
 from .results.leave_one_out import LeaveOneOut as LeaveOneOut
 from .results.loading import load as load
 from .results.sensitivity import Sensitivity as Sensitivity
+from .results.what_if import WhatIf as WhatIf
 from .theory.certificates.certify import Certificate as Certificate
 from .theory.certificates.certify import certify as certify
 from .training.recipe import Recipe as Recipe

@@ -17,7 +17,7 @@ LAYERS = [
     *("runner", "chapters", "notebook", "report", "models", "data"),
     *("estimators", "bank", "algorithms", "results", "bounds", "theory", "training", "gradients", "inputs", "base"),
 ]
-WAYS_TO_MEASURE = {"last_layer", "step", "reruns", "attribution"}
+WAYS_TO_MEASURE = {"last_layer", "step", "reruns", "attribution", "what_if"}
 
 
 def name_of(path):

@@ -49,6 +49,7 @@ class Prepared(NamedTuple):
     loss_kind: str
     classes: Tensor | None  # of the training rows, for a classifier
     drops_classes: bool = False  # whether a run that lacks a class gives no outputs for it
+    class_labels: list[Any] | None = None  # as they were given, if the classes have been numbered anew
 
 
 def prepared(
@@ -117,7 +118,8 @@ def _of_estimator(estimator: Any, train: Any, test: Any, losses: LossArguments, 
 
     counts_errors = measured.kind == "zero_one"
     runs = scikit.ScikitRuns(estimator, x, y, tests, loss.kind, classes, counts_errors=counts_errors)
-    return Prepared(runs, data, setup, loss.kind, data.train.labels if is_classifier else None, drops_classes=True)
+    numbers = data.train.labels if is_classifier else None
+    return Prepared(runs, data, setup, loss.kind, numbers, drops_classes=True, class_labels=classes)
 
 
 def _with_labels(function: Callable[..., Tensor], classes: Tensor, outputs: Tensor, numbers: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
+from lesutil.inputs.labels import answers
 from lesutil.inputs.setup import Setup
 from lesutil.results.predictions import Predictions
 
@@ -80,6 +81,19 @@ class Scoring:
     def train_losses(self, outputs: Outputs) -> Tensor:
         """Of a run that gave its outputs at every training row."""
         return self._losses(outputs.train, self._train_targets)
+
+    def test_losses(self, outputs: Outputs) -> Tensor:
+        return self._losses(outputs.test, self._test_targets)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.setup.classes is not None and not self.setup.loss.is_regression
+
+    def is_right(self, outputs: Outputs) -> Tensor:
+        """For each test point, whether a classifier's answer is its label."""
+        assert self.setup.classes is not None
+        logits = self.setup.loss.ending.logits(self._logits(outputs.test).reshape(len(outputs.test), -1))
+        return answers(logits) == self.setup.classes.test
 
     def predictions(self) -> Predictions:
         """Of the reference run."""

@@ -61,6 +61,10 @@ def as_text(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def called(unit: str, name: str) -> str:
     """A number needs a word before it, and a name does not."""
     return name if name[:1].isalpha() and unit != "group" else f"{unit} {name}"

@@ -13,6 +13,7 @@ from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.reads import call_script
+from lesutil.algorithms.loop.relabelling import relabelled
 from lesutil.algorithms.loop.served import serve
 from lesutil.algorithms.loop.stand_ins import Roles, StandIns
 from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes, trained
@@ -111,8 +112,6 @@ class LoopRuns(OwnCode):
         return outputs._replace(trace=trace._replace(is_trained_on=reads.by_training()).arrays())
 
     def train(self, run: Run) -> Any:
-        if run.change.labels:
-            raise InputError("A Loop cannot be given new labels. Change them in the Dataset")
         if self._knows_roles:
             return self._call_script(run)
         predict = self._call_script(run, roles := Roles(len(self._dataset)))
@@ -136,7 +135,10 @@ class LoopRuns(OwnCode):
     def _call_script(self, run: Run, roles: Roles | None = None) -> Any:
         m = len(self._dataset)
         removed = np.flatnonzero(run.change.copies(m, at_most=1) == 0).tolist()
-        return call_script(self.fit, serve(self._dataset, StandIns(m, removed, run.seed, self._roles), roles), run.seed)
+        dataset = self._dataset
+        if run.change.labels:
+            dataset = relabelled(dataset, self._labels.flatten().tolist(), run.change.labels, self.label_names)
+        return call_script(self.fit, serve(dataset, StandIns(m, removed, run.seed, self._roles), roles), run.seed)
 
     def _lasting(self, roles: np.ndarray | None) -> np.ndarray | None:
         """These roles, if another seed gives the same. A split that the seed draws says nothing of other runs."""
