@@ -24,7 +24,7 @@ from lesutil.results import summary
 from lesutil.training.train import Recipe, train
 
 pytestmark = pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
-WITH_A_TEST_OF_THEIR_OWN = {"load", "certify", "attribute"}
+WITH_A_TEST_OF_THEIR_OWN = {"what_if", "load", "certify", "attribute"}
 WEIGHTS = torch.tensor([1.0, 2.0, 3.0])  # stays on the CPU, as in a user's closure
 
 
@@ -132,6 +132,18 @@ def test_an_attribution(place, halve, tmp_path):
         for _ in ("cold", "half filled"):
             torch.testing.assert_close(attribute(*problem(30, place), cache=tmp_path), expected, rtol=1e-5, atol=1e-9)
             halve(tmp_path)
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+@pytest.mark.parametrize("change", [{"drop": [1, 4]}, {"drop": [1], "relabel": {2: 0}}], ids=["drop", "relabel"])
+def test_a_what_if(change, place):
+    def what_if(model, *sides, **options):
+        training = lesutil.Training(model, lesutil.Recipe("sgd", 0.1, 2, 4))
+        return lesutil.what_if(training, *sides, **change, seeds=3, **options).to_frame().to_numpy()
+
+    expected = what_if(*problem(9), device="cpu")
+    with pretend_gpu():
+        assert what_if(*problem(9, place)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])
