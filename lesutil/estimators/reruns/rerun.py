@@ -33,6 +33,7 @@ from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.result import showing_its_examples
 
 _MOST_SEEDS = 10**6
 
@@ -149,7 +150,7 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         with bank.open(fewest, most, budget.seconds):
             findings = _findings(sampler, request)
         _raise_doubts(scoring)
-        return result_from(scoring, findings, units)
+        return showing_its_examples(result_from(scoring, findings, units), train, test)
 
 
 def _findings(sampler: Sampler, request: Request) -> Findings:
