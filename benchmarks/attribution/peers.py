@@ -56,7 +56,7 @@ def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
 
 
 def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
-    """With a projection to 1,024 numbers, which is made once for all the dampings."""
+    """With a projection to 1,024 numbers. dattri runs once, and its projections serve for the other dampings."""
     from dattri.algorithm import trak
     from dattri.task import AttributionTask
 
@@ -69,29 +69,39 @@ def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
         is_label = torch.arange(len(logits)) == example[1]
         return (logits * is_label).sum() - logits.masked_fill(is_label, -torch.inf).logsumexp(0)
 
-    projected: dict[object, Tensor] = {}
+    projected: list[Tensor] = []  # batch by batch, network by network
     project = trak.random_project
 
-    def project_once(gradients: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def keeping(*arguments: Any, **options: Any) -> Any:
         def projection(gradients: Tensor, ensemble_id: int) -> Tensor:
-            key = ensemble_id, float(gradients[:, -100:].double().sum())
-            if key not in projected:
-                projected[key] = project(gradients, *args, **kwargs)(gradients, ensemble_id=ensemble_id)
-            return projected[key]
+            projected.append(project(*arguments, **options)(gradients, ensemble_id=ensemble_id))
+            return projected[-1]
 
         return projection
 
+    def by_network() -> Sequence[Tensor]:
+        joined = torch.cat(projected).chunk(len(networks))
+        projected.clear()
+        return joined
+
     networks = [copy.deepcopy(network).to(memory_format=torch.contiguous_format) for network in networks]
     task = AttributionTask(margin, networks[0], [copy.deepcopy(network.state_dict()) for network in networks])
-    totals, times = {}, []
-    for damping in (0.0, 10.0, 100.0, 1000.0):
-        started = time.process_time()
-        attributor = trak.TRAKAttributor(
-            task, lambda *given: log_chance(*given).exp(), {"proj_dim": 1024, "device": "cpu"}, regularization=damping
-        )
-        with patch.object(trak, "random_project", project_once), patch.object(trak, "tqdm", lambda items, **_: items):
-            attributor.cache(DataLoader(problem.train, 2000))
-            with torch.no_grad():
-                totals[damping] = attributor.attribute(DataLoader(problem.test, _BATCH))
-        times.append(time.process_time() - started)
-    return Scores(totals, times[0] / len(networks))
+    started, settings = time.process_time(), {"proj_dim": 1024, "device": "cpu"}
+    attributor = trak.TRAKAttributor(task, lambda *given: log_chance(*given).exp(), settings, regularization=100.0)
+    with patch.object(trak, "random_project", keeping), patch.object(trak, "tqdm", lambda items, **_: items):
+        attributor.cache(DataLoader(problem.train, 2000))
+        trains = by_network()
+        with torch.no_grad():
+            its_own = attributor.attribute(DataLoader(problem.test, _BATCH))
+        tests = by_network()
+    seconds = (time.process_time() - started) / len(networks)
+
+    totals = dict.fromkeys((1e-3, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5), torch.zeros(()))
+    for train, test in zip(trains, tests, strict=True):
+        kernel = train.T @ train
+        for damping in totals:
+            solved = torch.linalg.solve(kernel + damping * torch.eye(len(kernel)), test.T)
+            totals[damping] = totals[damping] + attributor.Q[:, None] * (train @ solved) / len(networks)
+    if (totals[100.0] - its_own).norm() > 0.01 * its_own.norm():
+        raise RuntimeError("These scores are no longer dattri's own.")
+    return Scores(totals, seconds)

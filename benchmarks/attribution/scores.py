@@ -39,6 +39,7 @@ def beside_the_peers(problem: Problem) -> dict[str, Any]:
     found, seconds = timed_attribution(problem)
     line = {"lesutil": halves.score(-found.values), "lesutil seconds": seconds}
     line |= {"agreement": found.calibration.agreement, "size ratio": size_ratio(problem, found.values)}
+    print(line, flush=True)
     every_row = torch.ones(len(problem.train), dtype=torch.bool)
     networks = [problem.fit_rows(every_row, seed) for seed in range(NETWORKS)]
     for name, peer in (("kronfluence", peers.kronfluence), ("TRAK", peers.trak)):

@@ -66,3 +66,8 @@ def test_a_training_takes_any_weight_and_new_labels():
 
     changed = losses(np.where(np.arange(12) == 3, 0.25, 1), np.where(np.arange(12) == 4, 9.0, TRAIN[1]))
     np.testing.assert_allclose(values(training, Change({3: 0.25}, {4: 9.0})), losses(1, TRAIN[1]) - changed)
+
+
+def test_the_plan_refuses_a_change_that_its_subsets_would_not_make():
+    with pytest.raises(lesutil.InputError, match="needs given seeds"):
+        Request(change_of_row=lambda row: Change.of_row(row, weight=2))

@@ -33,6 +33,7 @@ from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.result import showing_its_examples
 
 _MOST_SEEDS = 10**6
 
@@ -48,6 +49,10 @@ class Request:
     groups: Any = None
     only_folds: bool = False
     change_of_row: Callable[[int], Change] = Change.of_row
+
+    def __post_init__(self) -> None:
+        if self.seeds is None and self.change_of_row is not Change.of_row:
+            raise InputError("The plan's subsets always remove rows, so any other change needs given seeds.")
 
 
 def rerun(
@@ -149,7 +154,7 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         with bank.open(fewest, most, budget.seconds):
             findings = _findings(sampler, request)
         _raise_doubts(scoring)
-        return result_from(scoring, findings, units)
+        return showing_its_examples(result_from(scoring, findings, units), train, test)
 
 
 def _findings(sampler: Sampler, request: Request) -> Findings:
