@@ -29,7 +29,7 @@ sphinx:
     html_static_path: [book/_static]
     html_css_files: [lesutil.css]
     html_js_files: [lesutil.js]
-    html_show_search_summary: false # an excerpt would show raw TeX
+    html_show_search_summary: false # excerpts.py makes them, without raw TeX
     copybutton_prompt_text: "$ " # a console block is copied without its prompts and output
     copybutton_line_continuation_character: "\\"
     bibtex_reference_style: author_year

@@ -15,6 +15,7 @@ parts:
       - file: notebooks/definitions
       - file: notebooks/martingale
       - file: notebooks/deviation
+      - file: notebooks/tail_bound
       - file: notebooks/kernels
       - file: notebooks/sgd
       - file: notebooks/errata

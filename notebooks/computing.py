@@ -7,10 +7,10 @@
 # ---
 
 # %% [markdown]
-# # How the matrices are computed
+# # Speed and memory
 #
-# A head with $C$ classes and $d$ features has a Hessian with $(Cd)^2$ entries: 7.5 GB for CIFAR-10's pixels. `lesutil` inverts
-# it exactly, in float64, and seldom forms it. This chapter derives how, and then measures the result.
+# How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on two CPU cores, and this page shows its
+# [record](../book/glossary.md#record). GPU times are not measured.
 
 # %% tags=["remove-input"]
 from lesutil.chapters import computing
@@ -23,7 +23,72 @@ profile: Profile = "quick"  # quick or paper; this page only draws a record
 run = start("computing", globals())
 
 # %% [markdown]
-# ## The Hessian of a softmax head
+# ## Times
+#
+# Each contender runs alone in a new process, on the same inputs. Compare times only within a case: the cases come from several runs on shared machines, where a time can vary by a third.
+# A slow contender is timed on part of the work, and scaled to the whole. The *error* is the largest difference from a reference, over the reference's largest value.
+# *Memory* is the peak of the whole process.
+
+# %% tags=["remove-input"]
+record = run.committed("benchmarks")
+run.table("benchmarks", computing.benchmark_rows(record))
+
+# %% [markdown] tags=["aside"]
+# ### The method in full
+#
+# - **Times** are the median of five calls or more, or in some cases the best of up to three. `book/records/benchmarks.json` has each median's range, and each case's commit.
+# - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use the images named below, through
+#   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
+#   features, and the SGD step uses Gaussian images in float32.
+# - **Reruns** of the two-layer network have the paper's sizes, and those of the CNN are as in [its chapter](stability.ipynb). The MLP
+#   and the SVM train on 2,000 Gaussian points with 20 features; the MLP takes 20 epochs of batches of 50. The plain torch loop
+#   indexes tensors and has no DataLoader. Our times include the probe and the sentinels, and starting any processes.
+# - **The reference** is dattri's dense Hessian; where that cannot
+#   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
+#   converge, our Cholesky route); for refits, scikit-learn at a
+#   tight tolerance; and for reruns and the SGD step, the plain loop.
+# - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
+#   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the
+#   test losses. Its `newton-cholesky` solver is left out, since it factors the dense Hessian at every step of every row. A
+#   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
+#   random projection; Captum's run needs 19 GB.
+# - **The book's** times leave out installing packages and downloading weights.
+
+# %% tags=["remove-input", "aside"]
+made = record.provenance
+peers = ", ".join(
+    f"{peer} {made['versions'][peer]}"
+    for peer in ("dattri", "captum", "scikit-learn", "torch")
+)
+run.say(f"""
+    Each machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. The images are {made["data"]}.
+""")
+
+# %% [markdown]
+# ## A random algorithm
+#
+# If training is random, what counts is how soon the [limits](../book/glossary.md#limits) get narrow. The figure compares the plan of `rerun` with a plain loop that gives each row the same number of seeds.
+
+# %% tags=["remove-input"]
+run.figure(
+    "widths",
+    computing.width_against_seconds(record),
+    alt="The width of the limits on B against the seconds spent, for two plans, on logarithmic axes.",
+    caption="A small ReLU network, with one call of each plan at 2, 5, 10 and 20 runs a row. The plain loop's seconds are scaled from a few of its runs. Lower left is better.",
+    source=record,
+    data="scikit-learn's digits",
+)
+
+# %% [markdown]
+# With the same number of runs, `rerun`'s limits are at least 5<!-- narrower --> times narrower, and they come at least 12<!-- sooner --> times sooner.
+#
+# ## Where the speed comes from
+#
+# A last layer with $C$ classes and $d$ features has a Hessian with $(Cd)^2$ entries: 7.5 GB for CIFAR-10's pixels. `lesutil` inverts
+# it exactly, in float64, and seldom forms it. Small networks are rerun many at a time. The folds derive each method.
+
+# %% [markdown] tags=["aside"]
+# ### The Hessian of a softmax head
 #
 # Let $X$ be the $m \times d$ features, with a column of ones for the bias, and $p_i$ the softmax output of example $i$. Its
 # gradient is $r_i \otimes x_i$, where $r_i$ is $p_i$ minus the one-hot label, and
@@ -68,11 +133,12 @@ run = start("computing", globals())
 # removes the softmax's flat direction. There we form $H$, of size $N = (C-1)d$, and factor it. Binary and squared losses always
 # go this way, with $N = Cd$. Rows are then computed in blocks. Past 256 MB, `by_class`, `constants` and `top` share one pass over
 # those blocks, and `values` is built only if it is read.
+
+# %% [markdown] tags=["aside"]
+# ### Newton steps and refits, and the sizes that each route serves
 #
-# ## Newton steps and refits
-#
-# Both routes give a factor $F$ with $H^{-1} = F^\top F$. Removing example $i$ changes $H$ by a matrix of rank at most $C$. With
-# $J_i$, $A_i$ and $M_i$ as in [the chapter on accuracy](accuracy.ipynb), and $W_i = J_i F^\top$, Woodbury's identity gives
+# Both routes give a factor $F$ with $H^{-1} = F^\top F$. Removing example $i$ changes $H$ by a matrix of rank at most $C$. Let $J_i$ be the
+# Jacobian of its outputs in the weights, and $A_i$ the Hessian of its loss in the outputs. With $M_i = J_i H^{-1} J_i^\top/m$ and $W_i = J_i F^\top$, Woodbury's identity gives
 #
 # $$
 # H_{-i}^{-1} = F^\top \left(I + \tfrac1m W_i^\top (I - A_i M_i)^{-1} A_i W_i\right) F.
@@ -90,8 +156,9 @@ run = start("computing", globals())
 # | Refits | either | Newton, and $Cd(m + d)$ or $N^2 + Cdm$ for each row and iteration | as Newton |
 #
 # Work that fits neither route is refused before the features are computed, with the size that it needs.
-#
-# ## One SGD step
+
+# %% [markdown] tags=["aside"]
+# ### One SGD step
 #
 # A step has the size $\gamma$.
 #
@@ -130,8 +197,9 @@ run = start("computing", globals())
 # Past one block, first order repeats the test points' backward passes for each block of training points. The inputs, and
 # the values at 8 bytes each, are held whole; a matrix that would not fit is refused at once, and `rows=` takes a part.
 # Exact values carry the rounding of the loss itself, about $10^{-16}$ times the logits, so smaller changes are lost.
-#
-# ## Reruns
+
+# %% [markdown] tags=["aside"]
+# ### Many reruns at once
 #
 # A rerun of a small model spends most of its time between operations, not in them. `rerun` saves that time in four ways.
 #
@@ -149,85 +217,6 @@ run = start("computing", globals())
 #
 # A model that `vmap` cannot follow runs one row at a time, and on a CPU so does any other with convolutions and BatchNorm, for which `vmap` is slower. So do scikit-learn's estimators and your own
 # functions, which gain from `n_jobs` instead.
-#
-# ## Benchmarks
-#
-# `make bench` measures these tables. Each contender runs alone in a new process, on the same inputs. First come the targets that we
-# set ourselves, for two cores.
-
-# %% tags=["remove-input"]
-record = run.committed("benchmarks")
-run.table("targets", computing.target_rows(record))
-
-# %% [markdown]
-# The next table shows where the time goes in the cases that have least room: to matrix products, to solves and factorisations,
-# to torch's other operations, or to Python. It then gives three gains over the peer. The first is measured.
-# The second is what we would have if only the products and solves took time, as long as they take now. The *limit* comes from a count of
-# operations: it has them all run at the machine's best rate. Only fewer operations could pass it.
-
-# %% tags=["remove-input"]
-run.table("profiles", computing.profile_rows(record))
-
-# %% [markdown]
-# No case can run wholly at that rate. A last layer needs triangular solves, which are slower than products. A small network is many
-# small products, which are slower than one large one, and its activations take passes over memory that count as no operations. Winograd's convolution needs fewer operations, but we do not use it.
-# It adds rounding, to values that are small differences of two losses.
-#
-# For the SVM, the limit is what two cores give. The plain loop, cut in two halves that run at once with nothing to import, gains
-# 1.95<!-- halves_gain --> times. `rerun` gains 1.75<!-- our_gain -->.
-#
-# For a random algorithm, what counts is how soon the limits get narrow.
-
-# %% tags=["remove-input"]
-run.figure(
-    "widths",
-    computing.width_against_seconds(record),
-    alt="The width of the limits on B against the seconds spent, for two plans, on logarithmic axes.",
-    caption="What time buys on the ReLU network of the chapter on noise: one call of each plan at 2, 5, 10 and 20 runs a row. The plain loop's seconds are scaled from two of its runs. Lower left is better.",
-    data="scikit-learn's digits",
-)
-
-# %% [markdown]
-# Here is every measurement.
-
-# %% tags=["remove-input"]
-run.table("benchmarks", computing.benchmark_rows(record))
-made, rates = record.provenance, computing.settings(record)
-peers = ", ".join(
-    f"{peer} {made['versions'][peer]}"
-    for peer in ("dattri", "captum", "scikit-learn", "torch")
-)
-run.say(f"""
-    Each machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. Their matrix products reach {rates["gflops_float64"]} GFLOP/s in
-    float64, and {rates["gflops_float32"]} in float32. The record names the commit of each case, and the latest is {made["commit"]}. The data are {made["data"]}.
-""")
-
-# %% [markdown]
-# - **Rates.** The *matmul share* is the
-#   operations that a route executes, over its time, as a share of the machine's GFLOP/s given above. GPU times are not measured; a test checks
-#   that no method reads values back to the host once a row.
-# - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use those data, through
-#   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
-#   features, and the SGD step uses Gaussian images in float32. A case with a range shows the median of five calls or more. The others show the best of up to three.
-# - **Reruns** of the two-layer network have the paper's sizes, and those of the CNN are as in [its chapter](stability.ipynb). The MLP
-#   and the SVM train on 2,000 Gaussian points with 20 features; the MLP takes 20 epochs of batches of 50. The plain torch loop
-#   indexes tensors and has no DataLoader. Our times include the probe and the sentinels, and starting any processes.
-# - **Error** is the largest difference over the reference's largest value. The reference is dattri's dense Hessian; where that cannot
-#   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
-#   converge, our Cholesky route); for refits, scikit-learn at a
-#   tight tolerance; and for reruns and the SGD step, the plain loop.
-# - **Profiles** come from one more call, under torch's profiler, which itself adds to the share of small operations. For reruns and
-#   the default method, that call also counts the operations, of matrix products alone.
-# - **Memory** is the peak of the whole process. In brackets is what the call added to the imports and inputs.
-# - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
-#   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the
-#   test losses. Its `newton-cholesky` solver is left out, since it factors the dense Hessian at every step of every row. A
-#   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
-#   random projection; Captum's run needs 19 GB.
-# - **Noise.** The cases come from several runs, on shared virtual machines with different processors, so compare times only within a
-#   case. Times and matmul rates can vary by a third from minute to minute. The rate is measured at the start of each `make bench`, so a
-#   share is no more exact than that.
-# - **The book's** times leave out installing packages and downloading weights.
 
 # %% tags=["remove-input"]
 run.finish()

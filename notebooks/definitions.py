@@ -9,14 +9,8 @@
 # %% [markdown]
 # # Definitions, and a map of the results
 #
-# If leaving out one training example barely changes what an algorithm learns, its training error cannot be far from its
-# risk. Uniform stability measures that change by its worst case. [Deng et al. (2021)](../book/bibliography.md#deng2021toward) let it depend on *which*
-# example is left out and *where* the loss is measured, and prove a bound in which an average replaces the worst case.
-#
-# This part of the book proves every result of their Appendix A, and runs checks under each proof. The results and the
-# main lines of argument are theirs; the wording is ours. One step needs a new argument, and a few need small repairs;
-# the [errata](errata.ipynb) explain them. All twelve numbered statements stand, but three need care. Lemma A.4 and Corollary A.1
-# need a bounded space. Proposition A.2 holds in the two readings that we spell out.
+# What exactly does the paper assume, and which result rests on which? This part of the book proves every result in Appendix A of [Deng et al. (2021)](../book/bibliography.md#deng2021toward), and runs
+# checks under each proof. The results and the main lines of argument are theirs; the wording and [the repairs](errata.ipynb) are ours.
 #
 # <div class="note">
 #
@@ -28,11 +22,7 @@
 # </div>
 
 # %% tags=["hide-input"]
-from lesutil.chapters.proofs.display import check, results_table
 from lesutil.notebook import Profile, start
-from lesutil.theory.checks import main_theorem
-from lesutil.theory.checks.catalogue import RESULTS
-from lesutil.theory.problems.small_problems import memoriser
 
 # %% tags=["parameters", "remove-input"]
 profile: Profile = "quick"  # quick or paper; they are the same here
@@ -91,16 +81,6 @@ run = start("definitions", globals())
 # A locally elastic algorithm has all three, with the constants $M_\beta/m$, $B/m$ and $D/m$. It sits between them: it
 # holds for every sample, as uniform stability does, yet it can be averaged over the data.
 #
-# For an example, take $K$ equally likely cells, and let each copy of $z$ in the sample lower the loss at $z$ by $1/m$.
-# This *memoriser* changes nothing anywhere else. Listing every sample for $K = 5$ and $m = 3$ gives its constants:
-
-# %%
-found = memoriser(cells=5, m=3).constants
-run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D']}$.")
-
-# %% [markdown]
-# The average $B$ is $K$ times smaller than the worst case, while the diagonal $D$ is as large as it can be.
-#
 # ## The hypotheses
 #
 # <div class="assumption" id="hypotheses">
@@ -115,6 +95,9 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 # $\mathbb{R}^d$.
 #
 # </div>
+
+# %% [markdown] tags=["aside"]
+# ### What the hypotheses allow
 #
 # We take $M_\beta > 0$ wherever it is a divisor; any upper limit on $\beta$ will serve. The algorithm may depend on the
 # order of the sample. Nor need $\mathcal{A}_{S^{-i}}$ come from the same rule as $\mathcal{A}_S$: any predictor that
@@ -122,8 +105,13 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 #
 # Most results concern one sample size, and $\beta$ may then depend on it. A statement about "all large $m$" needs the
 # same $M_l$, $M_\beta$ and $B$ at every size.
-#
-# ## Notation
+
+# %% [markdown]
+# Numbers with a dot, such as Lemma A.4 or Theorem 3.1, are the paper's. Theorems 1 to 6, with 2′ and 5′, are this book's. Our
+# other statements have names and no numbers.
+
+# %% [markdown] tags=["aside"]
+# ### Our notation beside the paper's
 #
 # The appendix uses a few letters for two things. We rename these, and write $t = \log{\left(\frac{2}{\delta} \right)}$
 # for a failure probability $\delta$.
@@ -148,11 +136,9 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 # | $\xi$ | $\lambda$ | the argument of a moment-generating function |
 # | $L_\beta$ | $L$ | the Lipschitz constant of $\beta$ |
 # | $\gamma_s$, $c_0$ | $\eta_t$, $c$ | the step size of SGD at step $s$, and its scale |
-#
-# Numbers with a dot, such as Lemma A.4 or Theorem 3.1, are the paper's. Theorems 1 to 6, with 2′ and 5′, are this book's. Our
-# other statements have names and no numbers.
-#
-# ## Standard tools
+
+# %% [markdown] tags=["aside"]
+# ### The standard tools that the proofs use
 #
 # The proofs use these textbook facts, along with Markov's and Chebyshev's inequalities, and do not prove them.
 #
@@ -169,13 +155,14 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 # - **The Efron–Stein inequality.** For a function $Y$ of independent draws,
 #   $\operatorname{Var} Y \le \sum_i \mathbb{E} (Y - \mathbb{E}_i Y)^2$, where $\mathbb{E}_i$ averages over draw $i$
 #   alone.
-# - **Bonami's inequality** and **the Paley–Zygmund inequality**, which [their chapter](sharpness.ipynb) states.
+# - **Bonami's inequality** and **the Paley–Zygmund inequality**, which are stated where they are used.
 # - **Co-coercivity.** For a convex function on $\mathbb{R}^d$ with an $\alpha$-Lipschitz gradient, the difference $g$
 #   of the gradients at two points that differ by $u$ satisfies $\|g\|^2 \le \alpha \langle g, u \rangle$.
-#
+
+# %% [markdown]
 # ## How the proofs are checked
 #
-# Each claim carries one of five labels. A check that fails stops the book's build.
+# The line under each proof opens into its checks, and each carries one of five labels. A check that fails stops the book's build.
 #
 # | Label | What is done | What it shows |
 # |---|---|---|
@@ -185,19 +172,17 @@ run.say(rf"$M_\beta = {found['M_beta']}$, $B = {found['B']}$ and $D = {found['D'
 # | **simulated** | real fits and runs, or a known law, in floating point | it holds on those examples |
 # | **argued** | nothing is executed | it rests on the written proof |
 #
-# (Later chapters also use *certificate* for a proved bound on a model.)
+# The last four are not formal proofs. A machine checks the steps, but the logic that joins them is argued.
+
+# %% [markdown] tags=["aside"]
+# ### How the checks are themselves tested
+#
 # A symbolic certificate may assume that sizes, constants and scales are positive or non-negative, as their meaning requires, and
 # that $x$, $x_1, x_2, x_3$ and $V$ are real. All else that it assumes is listed after "Given". The formula on the page
 # is typeset from the text that is checked, and `lesutil.bounds` evaluates that same text. The tests alter each
 # constant, sign and exponent of each symbolic claim, and require the check to fail; they tighten every other check
 # until it fails too. Each such check prints how near it comes to its bound. For each term of a final bound, we
 # [name a problem that needs it](sharpness.ipynb), or say that we know none.
-#
-# The last four are not formal proofs. A machine checks the steps, but the logic that joins them is argued. The checks fold into one
-# line under each proof. Open this one to see how they look:
-
-# %%
-check(main_theorem.EXPECTED_GAP)
 
 # %% [markdown]
 # ## Which result needs which
@@ -208,26 +193,20 @@ check(main_theorem.EXPECTED_GAP)
 # | [Lemma A.4](deviation.ipynb#lemma-a4) | H3, a net and Hoeffding's inequality |
 # | [Corollary A.1](martingale.ipynb#corollary-a1) | Lemmas A.3 and A.4 |
 # | [Lemma A.6](martingale.ipynb#lemma-a6) | Lemmas A.3 and A.5 |
-# | [Concentration about the mean](main_theorem.ipynb#lemma-concentration) | Lemmas A.4 and A.6; the paper's route ends here |
-# | [Theorem 1](finite_sample.ipynb#theorem-1) | [the expected gap](main_theorem.ipynb#lemma-mean) and standard tools alone |
-# | [Lemma A.1](main_theorem.ipynb#lemma-a1) | Theorem 1, McDiarmid's inequality and the expected gap |
+# | [Concentration about the mean](tail_bound.ipynb#lemma-concentration) | Lemmas A.4 and A.6; the paper's route ends here |
+# | [Theorem 1](tail_bound.ipynb#theorem-1) | [the expected gap](main_theorem.ipynb#lemma-mean) and standard tools alone |
+# | [Lemma A.1](tail_bound.ipynb#lemma-a1) | Theorem 1, McDiarmid's inequality and the expected gap |
 # | [Theorem 3.1](main_theorem.ipynb#theorem-a1) | Lemma A.1 |
 # | [Theorem 2](finite_sample.ipynb#theorem-2), [Theorem 2′](finite_sample.ipynb#theorem-2-prime) | standard tools alone |
-# | [Theorem 3](finite_sample.ipynb#theorem-3) | Theorem 2′ and [the remainder's second moment](finite_sample.ipynb#lemma-remainder) |
-# | [Theorem 4](sharpness.ipynb#theorem-4) | Theorem 3 and [the remainder's higher moments](sharpness.ipynb#lemma-moments) |
+# | [Theorem 3](finite_sample.ipynb#theorem-3) | [the remainder's second moment](finite_sample.ipynb#lemma-remainder) |
+# | [Theorem 4](finite_sample.ipynb#theorem-4) | Theorem 3 and [the remainder's higher moments](finite_sample.ipynb#lemma-moments) |
 # | [Theorem 5](certified.ipynb#theorem-5), [Theorem 5′](certified.ipynb#theorem-5-prime) | the remainder's second moment, Theorem 3 and [the limit on the eigenvalue](certified.ipynb#lemma-eigenvalue) |
 # | [Theorem 6](sharpness.ipynb#theorem-6) | an example; it is a lower bound |
 # | [Lemma 4.1](kernels.ipynb#lemma-4-1) | convexity; it supplies a $\beta$ for the theorems |
 # | [Proposition A.1](sgd.ipynb#proposition-a1), [Proposition A.2](sgd.ipynb#proposition-a2), [Proposition A.3](sgd.ipynb#proposition-a3) | [the coupling](sgd.ipynb#lemma-coupling); each supplies a $\beta$ |
 #
-# ## All results, with their labels
+# All twelve numbered statements of the paper stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out.
 #
-# This cell runs every check, and counts them.
-
-# %%
-results_table(RESULTS)
-
-# %% [markdown]
 # ## Exercises
 #
 # **1.** Let $S'$ be $S$ with $z_i$ replaced by $z_i'$. How far apart can $R(S)$ and $R(S')$ be?
@@ -239,12 +218,12 @@ results_table(RESULTS)
 #
 # </details>
 #
-# **2.** Suppose that $\beta(x, z) = u(x)\, v(z)$ with $u, v \ge 0$. Show that $D \le B$. Can the memoriser's $\beta$
+# **2.** Suppose that $\beta(x, z) = u(x)\, v(z)$ with $u, v \ge 0$. Show that $D \le B$. Can the $\beta$ of [the memoriser](main_theorem.ipynb)
 # have this form?
 #
 # <details><summary>Solution</summary>
 #
-# $D = \mathbb{E}[u(z) v(z)] \le \sup u \cdot \mathbb{E} v = B$. The memoriser has $D = 1$ and $B = 1/K$, so for $K > 1$
+# $D = \mathbb{E}[u(z) v(z)] \le \sup u \cdot \mathbb{E} v = B$. On $K$ cells, the memoriser has $D = 1$ and $B = 1/K$, so for $K > 1$
 # its least $\beta$ is no such product.
 #
 # </details>

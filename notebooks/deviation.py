@@ -28,8 +28,6 @@ profile: Profile = "quick"  # quick or paper; they are the same here
 run = start("deviation", globals())
 
 # %% [markdown]
-# ## Statement
-#
 # <div class="lemma" id="lemma-a4">
 #
 # **Lemma A.4**
@@ -56,8 +54,6 @@ run = start("deviation", globals())
 #
 # **Idea.** Spend $\eta$ in three parts: one half on putting back the missing term, one third on moving to the net, and
 # one sixth on chance.
-#
-# ## Proof
 #
 # Write $W(x)$ for the deviation of the full average:
 #
@@ -97,8 +93,9 @@ run = start("deviation", globals())
 #
 # The lemma needs a bounded $\mathcal{Z}$, and its prefactor differs from the formula in the paper's proof. The
 # [errata](errata.ipynb) give an example for each.
-#
-# ## Checks
+
+# %% [markdown] tags=["aside"]
+# ### What the checks use
 #
 # SymPy checks each piece of arithmetic. For the enumerated checks, $\mathcal{Z} = [0, 1]$, the data are fair bits, and
 # $\beta(x, z) = 1 - |x - z|$. So $M_\beta = L_\beta = d = 1$ and $\rho = 1/2$. The deviation is affine in $x$, so its
@@ -111,7 +108,7 @@ check(deviation.LEMMA_A4)
 # %% [markdown]
 # ## How much does the bound give away?
 #
-# On the same example the probability is a binomial tail, so we can compute it exactly. Take $\eta = 0.3$.
+# If the data are fair bits and $\beta(x, z) = 1 - |x - z|$, the probability is a binomial tail, so we can compute it exactly. Take $\eta = 0.3$.
 
 # %% tags=["hide-input"]
 sizes = [10, 20, 40, 60, 80, 100, 130, 160, *range(200, 1601, 200)]
@@ -129,13 +126,6 @@ run.say(f"At $m = 100$ the exact probability is about 1 in {one_in:,.0f}.")
 # All three fall exponentially, as straight lines on this axis, but at very different rates. At $m = 100$
 # both bounds are still above the grey line at 1. Only $\eta/6$ was left
 # for chance, and that costs a factor of 36 in the exponent.
-#
-# ## Recap
-#
-# - A bad event needs a deviation of $\eta/6$ at one of finitely many points, so its probability falls exponentially in
-#   $m$.
-# - The exponent holds $\eta^2/M_\beta^2$. This is where the worst case stays in Theorem 3.1: in how large $m$ must be.
-# - This is the only use of H3. [Theorem 1](finite_sample.ipynb#theorem-1) avoids the net altogether.
 #
 # ## Exercises
 #
@@ -157,6 +147,11 @@ run.say(f"At $m = 100$ the exact probability is about 1 in {one_in:,.0f}.")
 # towards 2, and makes the prefactor grow like $\theta^{-d}$.
 #
 # </details>
+#
+# ## What we have
+#
+# The bad events are exponentially rare, at a rate of $\eta^2/M_\beta^2$. This is where the [worst case](../book/glossary.md#worst-case) stays in Theorem 3.1: in how large $m$ must be.
+# [The next chapter](tail_bound.ipynb) turns that into a bound on the gap.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,8 +9,8 @@
 # %% [markdown]
 # # The main theorem, proved in Coq
 #
-# The paper's proof had a false step, and a written proof of ours could have one too. Why believe the theorem? Because a
-# *proof assistant* has checked it. Coq takes a statement and a proof, and a small *kernel* verifies every step down to the
+# The paper's proof has [three false steps](errata.ipynb), and a written proof of ours could have one too. Why believe the theorem? Because a
+# *proof assistant* has checked a proof of it. Coq takes a statement and a proof, and a small *kernel* verifies every step down to the
 # axioms. What is left for you is to check that the statement is the right one. This chapter does that, line by line.
 
 # %% tags=["hide-input"]
@@ -44,7 +44,7 @@ run.say(f"""
 # %% [markdown]
 # ## What you must audit
 #
-# Only `Statement.v`, which is shown here from the file. A distribution is a list of atoms with their masses. A sample is a list of
+# Only [Statement.v](../book/proofs/Statement.v), which is shown here from the file. A distribution is a list of atoms with their masses. A sample is a list of
 # $m$ independent draws, so a mean over samples is a finite sum. `prob_le m F b` is $\mathbb P(F(S) \le b)$.
 
 # %% tags=["remove-input"]
@@ -93,6 +93,7 @@ run.say(
 # %% [markdown]
 # The first is [Theorem 3.1](main_theorem.ipynb#theorem-a1). In the second, [our corollary](finite_sample.ipynb#corollary-uniform),
 # $\beta$ is a constant, and $B$ is any number from 0. So the same bound holds with no elasticity at all.
+# That is in fact Coq's route: it derives the second from Theorem 3, and the first from the second, using of $B$ only that it is not negative.
 #
 # ### The baseline
 #
@@ -104,9 +105,9 @@ run.say(
 run.say(coq.source("bound_uniform", "Uniform_stability_bound"))
 
 # %% [markdown]
-# ### The false step
+# ### The first false step
 #
-# The paper's proof uses $\mathbb E \Delta \le 2B/m$. This says that some algorithm breaks it: [the errata's first counterexample](errata.ipynb).
+# The paper's proof uses $\mathbb E \Delta \le 2B/m$. This says that some algorithm breaks it: [the memoriser](main_theorem.ipynb).
 
 # %% tags=["remove-input"]
 run.say(coq.source("Expected_gap_can_exceed_2B_over_m"))
@@ -132,23 +133,20 @@ run.say(coq.source(*names, "ramp", "allowance_5", "Theorem_5_prime_b"))
 # %% [markdown]
 # ## The theorem is not empty
 #
-# Hypotheses that nothing meets would prove anything. So `Examples.v` takes a *memoriser*: the points are 100 equally likely cells, and the loss
-# at a cell is 1 less its share of the sample. Coq proves that it meets H1 and H2, and gets a number from Theorem 3. It also
+# Hypotheses that nothing meets would prove anything. So [Examples.v](../book/proofs/Examples.v) takes the memoriser: the points are $K + 1$ equally likely cells, and the loss
+# at a cell is 1 less its share of the sample. Coq proves that it meets H1 and H2 at *every* $m$ with the same constants, as Theorem 3.1 asks. For 100 cells it gets a number from Theorem 3. It also
 # confirms a probability that one can count by hand.
 
 # %% tags=["remove-input"]
-run.say(
-    coq.source(
-        "uniform", "same", "memoriser", "memoriser_bound", "hand_count", file="Examples"
-    )
-)
+examples = ["memoriser_at_every_size", "memoriser_bound", "hand_count"]
+run.say(coq.source("uniform", "same", "memoriser", *examples, file="Examples"))
 
 # %% [markdown]
 # ## What is left out
 #
 # - Distributions with infinitely many atoms, and random algorithms. Images stored as bytes do form a finite set.
 # - Theorem 3.1's three explicit conditions on $m$. Coq shows only that some threshold exists.
-# - The book's other results. The line under each gives its mark: *proved in Coq*, *algebra checked by SymPy*, or *checked on examples*.
+# - The paper's own route to its theorem, our written repair of it, and the book's other results. The line under each gives its mark: *proved in Coq*, *algebra checked by SymPy*, or *checked on examples*.
 # - Our Python, and its rounding. Only its formulas are tied to these statements.
 #
 # This is the first formal proof that we know of for Theorem 3.1. You need trust only Coq's kernel, those four axioms, and your own reading

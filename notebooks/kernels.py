@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Kernel methods: Lemma 4.1
 #
-# The theorems ask for a $\beta$ that holds for *every* sample. Which algorithms have one? Any that minimises a convex,
+# The theorems ask for a [sensitivity](../book/glossary.md#sensitivity) $\beta$ that holds for *every* sample. Which algorithms have one? Any that minimises a convex,
 # Lipschitz loss plus a squared norm. Its $\beta$ is a product of the lengths of the two points, so it is small for most
 # pairs if most points are short.
 
@@ -82,10 +82,8 @@ run = start("kernels", globals())
 # squared norm give
 #
 # $$
-# \begin{aligned}
-# J(f) &\le J(f + ph) \\
-# &\le (1 - p) J(f) + p J(f^{-i}) - \lambda p (1 - p) \|h\|^2.
-# \end{aligned}
+# J(f) \le J(f + ph)
+# \le (1 - p) J(f) + p J(f^{-i}) - \lambda p (1 - p) \|h\|^2.
 # $$
 #
 # Subtract $J(f)$, divide by $p$, and let $p \to 0$: then $\lambda\|h\|^2 \le J(f^{-i}) - J(f)$. In the same way
@@ -116,11 +114,14 @@ run = start("kernels", globals())
 # The hinge loss $\max(0, 1 - y\,g(x))$, with $y = \pm1$, is convex and 1-Lipschitz, so the lemma applies with
 # $\sigma = 1$. To use it in a theorem, the loss must also be bounded. If $\mathcal{H}$ contains 0, then
 # $\lambda\|f\|^2 \le J(0) = 1$, and likewise for $f^{-i}$. So we can take $M_l = 1 + \bar\kappa/\sqrt\lambda$.
+
+# %% [markdown] tags=["aside"]
+# ### What the simulation uses
 #
 # The simulation draws points in the plane whose lengths are log-uniform on $[0.1, 2]$, with noisy labels, and uses
 # $K(x, x') = (1/4 + x^\top x')^2$. The duality gap limits the solver's error, and the check allows for that much.
 
-# %% tags=["remove-input"]
+# %% tags=["remove-input", "aside"]
 run.say(rf"""
     It fits {kernel_fits.TRAINING_POINTS} points with $\lambda$ = {kernel_fits.PENALTY:g}, and refits without each. It measures
     the change at those points and at {kernel_fits.FRESH_POINTS} fresh ones.
@@ -174,13 +175,12 @@ run.say(f"""
 """)
 
 # %% [markdown]
-# Each dot is one removed point and one test point; the smallest changes, zeros included, are drawn on the floor of the
-# plot. For the SVM, the lemma's constant leaves almost nothing to spare. The dashed line is the largest measured change.
-# No uniform bound can go below it, yet
+# The smallest changes, zeros included, are drawn on the floor of the plot. The dashed line is the largest measured change. No uniform bound can go below it, yet
 # most of the SVM's pairs have a bound far below it. For least squares there is more room, because $\sigma$ allows for the worst
 # prediction of any function in the ball, and enters squared.
-#
-# ## If the divisor changes
+
+# %% [markdown] tags=["aside"]
+# ### If the divisor changes to $m - 1$
 #
 # Retraining on $m - 1$ points usually means dividing by $m - 1$. That also changes the weight of every other point, and
 # it needs another constant.
@@ -207,20 +207,21 @@ run.say(f"""
 #
 # </div>
 
-# %%
+# %% tags=["aside"]
 check(kernels.RETRAINED)
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # The extra term is needed. Fit $f(x) = wx$ with the loss $|wx - 10|$ and $\lambda = 1$ to the inputs $(-1, 1, 1, 1)$,
 # remove the first, and test at $x = 1$:
 
-# %%
+# %% tags=["aside"]
 refute(counterexamples.changed_divisor())
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # This is a matter of convention, not an error in the paper. H2 allows any comparison that ignores $z_i$, so the
 # generalisation bounds hold with the smaller $\beta$ of Lemma 4.1, however one would retrain.
-#
+
+# %% [markdown]
 # ## A library's estimators, by reruns
 #
 # Does the lemma hold for the estimators that people use? We take a linear kernel on random points, so $\kappa$ is a plain length.
@@ -273,18 +274,12 @@ run.figure(
     caption="Reruns of four estimators against Lemma 4.1. Only `SVC` breaks its hypotheses.",
     data="random points",
 )
-run.table("shares", reruns.keep_shares(run, kernel_pairs))
+run.table("shares", reruns.keep_shares(run, kernel_pairs), shown=False)
+assert run.metrics["svc_share_of_bound"] > 1
 
 # %% [markdown]
-# The two classes have the same size here, and the penalty is strong. Removing one point tips that balance, and a free
+# `SVC` crosses the line. The two classes have the same size here, and the penalty is strong. Removing one point tips that balance, and a free
 # intercept can then jump to the larger class. Check a bound's hypotheses before you apply it to a library's estimator.
-#
-# ## Recap
-#
-# - A convex Lipschitz loss and a squared-norm penalty give $\beta(z_i, z) = \sigma^2\kappa(x_i)\kappa(x)/(2\lambda)$,
-#   for every sample.
-# - Local elasticity gains the factor $\mathbb{E}\kappa/\bar\kappa$.
-# - [The chapter on certificates](certified.ipynb) sharpens this argument, for a bound on real images.
 #
 # ## Exercises
 #
@@ -306,6 +301,11 @@ run.table("shares", reruns.keep_shares(run, kernel_pairs))
 # label 0 the slope of the loss there is about 3.92, not 2.
 #
 # </details>
+#
+# ## What we have
+#
+# A convex, Lipschitz loss with a squared-norm penalty has a $\beta$ for every sample, and local elasticity gains the factor $\bar\kappa/\mathbb{E}\kappa$.
+# [The chapter on certificates](certified.ipynb) sharpens this argument, for a bound on real images.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,48 +9,8 @@
 # %% [markdown]
 # # The main theorem
 #
-# How far can a model's loss on new data lie above its loss on the training set? The paper's answer is a formula that holds
-# the *average* sensitivity $B$, and not the worst case $M_\beta$. Its appendix restates Theorem 3.1 as Theorem A.1.
-#
-# <div class="theorem" id="theorem-a1">
-#
-# **Theorem 3.1, or A.1**
-#
-# Assume [H1 and H2](definitions.ipynb#hypotheses) at every sample size, with the same $M_l$, $M_\beta$ and $B$. Fix $0 < \delta < 1$ and $\eta > 0$,
-# and put $t = \log{\left(\frac{2}{\delta} \right)}$. For all large enough $m$, with probability at least $1 - \delta$,
-#
-# $$
-# \Delta \le \frac{2 B}{m} + 2 \left(2 B + \eta + M_l\right) \sqrt{\frac{2 t}{m}}.
-# $$
-#
-# It is enough that, for some $C' \ge 1$,
-#
-# $$
-# \begin{gathered}
-# \frac{\log{\left(C' m \right)}}{m} \le \frac{\eta^{2}}{64 M_\beta^{2}}, \\
-# \frac{2 M^{2} t}{\tilde{M}^{2} m} \le \frac{\eta^{2}}{128 M_\beta^{2}}, \\
-# \frac{2 M}{\tilde{M}} \sqrt{\frac{2 t}{m}} \le \frac{\eta^{2}}{128 M_\beta^{2}}.
-# \end{gathered}
-# $$
-#
-# </div>
-#
-# | Symbol | Meaning |
-# |---|---|
-# | $m$ | the number of training examples |
-# | $\Delta$ | the *gap*: the mean loss on new data, minus the mean loss on the training set |
-# | H1 | the examples are independent draws from one distribution, and every loss lies between 0 and $M_l$ |
-# | H2 | removing the example $z_i$ moves the loss at any point $z$ by at most $\beta(z_i, z)/m$ |
-# | $M_\beta$ | the largest value of $\beta$ |
-# | $B$ | the largest, over $z_i$, of the mean of $\beta(z_i, z)$ over $z$ |
-# | $\delta$ | the chance that the bound fails |
-# | $\eta$ | a slack that we choose; a smaller one tightens the bound, but asks for a larger $m$ |
-# | $M$, $\tilde M$ | short for $2 \left(M_\beta + B + M_l\right)$ and $2 \left(2 B + \eta + M_l\right)$ |
-# | $C'$ | a constant of the paper's proof; ours allows $C' = 1$ |
-#
-# The paper's proof has two halves: the gap is small on average, and it stays near its average. The second half is
-# [the martingale argument](martingale.ipynb). The first needs a repair, which adds a term. To get the theorem exactly as stated, we take another
-# route. It uses McDiarmid's inequality and [Theorem 1](finite_sample.ipynb#theorem-1), and needs no lemma of the martingale chapter.
+# Is the paper's theorem right? It limits how much a model can overfit, and its formula holds the *average* effect of one training example where the classical
+# bound holds the *worst* effect. This chapter states the theorem, breaks a step of its printed proof with a small example, and gives the repair.
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs.display import check, refute
@@ -64,189 +24,109 @@ profile: Profile = "quick"  # quick or paper; they are the same here
 run = start("main_theorem", globals())
 
 # %% [markdown]
-# ## The expected gap
+# ## What it says
+#
+# An algorithm turns a sample $S = (z_1, \dots, z_m)$ into a predictor $\mathcal{A}_S$, whose loss at a point $z$ is $l(\mathcal{A}_S, z)$. The
+# [risk](../book/glossary.md#risk) $R(S)$ is its mean loss on new data. The [gap](../book/glossary.md#gap) $\Delta$ is the risk minus the mean loss on $S$.
+# There are two hypotheses, which [the full proofs](definitions.ipynb#hypotheses) state with more care.
+#
+# - **H1.** The examples are independent draws from one distribution, and every loss lies between 0 and $M_l$.
+# - **H2.** Let $S^{-i}$ be the sample without $z_i$. In *every* sample, going from $S$ to $S^{-i}$ moves the loss at any point $z$ by at most $\beta(z_i, z)/m$.
+#   This is [locally elastic stability](../book/glossary.md#locally-elastic-stability).
+#
+# As in the last chapter, the [worst case](../book/glossary.md#worst-case) $M_\beta$ is the largest value of $\beta$. The
+# [worst average](../book/glossary.md#worst-average) $B$ is the largest, over $z_i$, of the mean of $\beta(z_i, z)$ over $z$.
+#
+# <div class="theorem" id="theorem-a1">
+#
+# **Theorem 3.1, or A.1**
+#
+# Assume H1 and H2 at every sample size, with the same $M_l$, $M_\beta$ and $B$. Fix a chance of failure $0 < \delta < 1$ and a slack $\eta > 0$,
+# and put $t = \log{\left(\frac{2}{\delta} \right)}$. For all large enough $m$, with probability at least $1 - \delta$,
+#
+# $$
+# \Delta \le \frac{2 B}{m} + 2 \left(2 B + \eta + M_l\right) \sqrt{\frac{2 t}{m}}.
+# $$
+#
+# </div>
+#
+# The point is that $M_\beta$ is not in the formula. We may choose the slack: a smaller $\eta$ tightens the bound, but asks for a larger $m$.
+#
+# **Idea.** The paper's proof has two halves. First, the gap is small on average. Second, it stays near its average, because no single example can move it far.
+# An example acts on all $m$ training losses at once, and in most samples those effects add up to about their mean, which is at most $B$.
+# The second half is sound after small repairs, and [has its own chapters](martingale.ipynb). The first is where the proof fails.
+#
+# ## The false step
+#
+# The paper claims that the expected gap is at most $2B/m$. Test that on an algorithm that only memorises. The points are 10 equally likely cells, and the loss at a cell is 1
+# minus that cell's share of the sample. Removing an example moves the loss at its own cell by $1/m$, and nowhere else. So $M_\beta = 1$, and $B = 1/10$.
+# We list every sample of size 3, and compute the expected gap exactly.
+
+# %%
+refute(counterexamples.expected_gap(cells=10, m=3))
+
+# %% [markdown]
+# The true value is above the paper's limit. What the step misses is an example's effect on its *own* loss. That effect is what overfitting is made of, and an average over
+# other points does not control it. So we need a third constant, the mean [own effect](../book/glossary.md#own-effect) $D = \mathbb{E}\,\beta(z, z)$. The memoriser has $D = 1$,
+# and the table's repaired limit comes from this lemma.
 #
 # <div class="lemma" id="lemma-mean">
 #
 # **Lemma (the expected gap)**
 #
-# Under [H1 and H2](definitions.ipynb#hypotheses),
+# Under H1 and H2,
 #
 # $$
-# |\mathbb{E} \Delta| \le \frac{B + D}{m},
+# |\mathbb{E} \Delta| \le \frac{B + D}{m}.
 # $$
-#
-# where $D$ is the mean of $\beta(z, z)$, a point's effect on its own loss.
 #
 # </div>
-#
-# **Idea.** For a predictor trained without $z_j$, that point is as good as a fresh one.
 #
 # <div class="proof">
 #
 # **Proof**
 #
-# As $z_j$ is independent of $S^{-j}$, we have $\mathbb{E}\, l(\mathcal{A}_{S^{-j}}, z_j) = \mathbb{E} R(S^{-j})$. So
+# For a predictor trained without $z_j$, that point is as good as a fresh one: $\mathbb{E}\, l(\mathcal{A}_{S^{-j}}, z_j) = \mathbb{E} R(S^{-j})$. So
 # $\mathbb{E}\Delta$ is the average over $j$ of
 #
 # $$
 # \mathbb{E}\big[R(S) - R(S^{-j})\big] + \mathbb{E}\big[l(\mathcal{A}_{S^{-j}}, z_j) - l(\mathcal{A}_S, z_j)\big].
 # $$
 #
-# By H2, the first difference is at most $\bar\beta(z_j)/m \le B/m$ in size. The second is at most $\beta(z_j, z_j)/m$,
+# By H2, the first difference is at most $B/m$ in size. The second is at most $\beta(z_j, z_j)/m$,
 # whose mean is $D/m$. ∎
 #
 # </div>
 #
-# The paper has $2B/m$ here. That is right when $D \le B$, but false in general; the [errata](errata.ipynb) run a counterexample.
+# Each result in this book has checks that run when the page is built. They fold into one line, which you can open.
 
 # %%
 check(main_theorem.EXPECTED_GAP)
 
 # %% [markdown]
-# ## Concentration about the mean
+# ## The repair
 #
-# This is what the martingale argument delivers.
+# Must the theorem now gain a term $D/m$? No. That term is of order $1/m$, and the theorem's main term, of order $1/\sqrt m$, is larger than it needs to be. For a large
+# enough $m$, the spare room pays for $D/m$. [Our proof of the paper's Lemma A.1](tail_bound.ipynb#lemma-a1) makes this exact, and the theorem follows in a few lines.
+
+# %% [markdown] tags=["aside"]
+# ### The paper's conditions on $m$, and the proof
 #
-# <div class="lemma" id="lemma-concentration">
-#
-# **Lemma (concentration about the mean)**
-#
-# Assume H1 to H3, and $\eta > 2M_\beta/m$. Let $c = \tilde M/(M + 2\eta)$ and $C' = C/(2c)$, with $C$ from
-# [Lemma A.4](deviation.ipynb#lemma-a4). If $\varepsilon > 0$ meets the condition
-#
-# $$
-# \frac{\varepsilon}{2 \tilde{M}^{2}} \left(- \varepsilon + \frac{4 \varepsilon M^{2}}{\tilde{M}^{2}} + 4 M\right) \le \frac{\eta^{2}}{32 M_\beta^{2}} - \frac{\log{\left(C' m \right)}}{m},
-# $$
-#
-# then
+# Write $M = 2 \left(M_\beta + B + M_l\right)$ and $\tilde M = 2 \left(2 B + \eta + M_l\right)$. The sample is large enough if, for some $C' \ge 1$,
 #
 # $$
-# \mathbb{P}(\Delta \ge \mathbb{E}\Delta + \varepsilon) \le 2 \exp\left(- \frac{m \varepsilon^{2}}{2 \tilde{M}^{2}}\right).
+# \frac{\log{\left(C' m \right)}}{m} \le \frac{\eta^{2}}{64 M_\beta^{2}}, \qquad
+# \frac{2 M^{2} t}{\tilde{M}^{2} m} \le \frac{\eta^{2}}{128 M_\beta^{2}}, \qquad
+# \frac{2 M}{\tilde{M}} \sqrt{\frac{2 t}{m}} \le \frac{\eta^{2}}{128 M_\beta^{2}}.
 # $$
 #
-# </div>
-#
-# **Idea.** The condition says that the rare bad samples add no more to the moment-generating function than the good
-# ones do.
+# These three conditions are the paper's. Its $C'$ comes from its proof; ours allows $C' = 1$, and does not need the second condition.
 #
 # <div class="proof">
 #
 # **Proof**
 #
-# Apply [Lemma A.6](martingale.ipynb#lemma-a6) to $F = m\Delta$, with $\xi = \varepsilon/\tilde M^2$ and the $\tau_m$ of Lemma
-# A.4. Put $G = \exp(m\xi^2\tilde M^2/2)$. The first of its three terms is $G/2$. As $Mc \le \tilde M$, the second is at
-# most $G/2$. The logarithm of the third is
-#
-# $$
-# \log(C'm) - \frac{m\eta^2}{32M_\beta^2} + 2m\xi M \max(1, \xi M).
-# $$
-#
-# Replace the maximum by the larger $1 + \xi M$. The result is at most $\log G$ exactly when the condition holds. So
-# $\mathbb{E}\, e^{\xi(F - \mathbb{E}F)} \le 2G$. By Markov's inequality, $F - \mathbb{E}F$ reaches $m\varepsilon$ with
-# probability at most $2G e^{-\xi m\varepsilon}$, which is the stated bound. ∎
-#
-# </div>
-#
-# Since $B \le M_\beta$, we have $c \le 1$, and so $C' \ge 1$.
-
-# %%
-check(main_theorem.CONCENTRATION)
-
-# %% [markdown]
-# ## Lemma A.1: the tail bound
-#
-# The two lemmas together give the paper's Lemma A.1 with $(B + D)/m$ in place of $2B/m$. To get the statement as
-# printed we take another road, through [Theorem 1](finite_sample.ipynb#theorem-1). Its proof, in [a later chapter](finite_sample.ipynb), uses
-# nothing from this chapter but the expected gap.
-#
-# <div class="lemma" id="lemma-a1">
-#
-# **Lemma A.1**
-#
-# Assume H1 and H2. Let $\eta > 0$, $\varepsilon > 0$ and $C' \ge 1$. If
-#
-# $$
-# \frac{\varepsilon}{2 \tilde{M}^{2}} \left(- \varepsilon + \frac{4 \varepsilon M^{2}}{\tilde{M}^{2}} + 4 M\right) \le \frac{\eta^{2}}{32 M_\beta^{2}} - \frac{\log{\left(C' m \right)}}{m},
-# $$
-#
-# then
-#
-# $$
-# \mathbb{P}\Big(\Delta \ge \frac{2B}{m} + \varepsilon\Big) \le 2 \exp\left(- \frac{m \varepsilon^{2}}{2 \tilde{M}^{2}}\right).
-# $$
-#
-# If $\eta > M_\beta$, the condition is not needed.
-#
-# </div>
-#
-# The paper claims this for *some* $C' > 0$, which comes from the net. Here every $C' \ge 1$ will do, and H3 is not used.
-#
-# **Idea.** There are two cases. If $\eta$ is above $M_\beta$, then $\tilde M$ is at least the most that any one point can move
-# $m\Delta$. The classical argument, which assumes the worst of every point, then suffices. If $\eta$ is smaller, the condition
-# forces $m$ to be very large. At such an $m$, Theorem 1 gives a tighter bound than the one that we need.
-#
-# <div class="proof">
-#
-# **Proof**
-#
-# Define $t$ by $\varepsilon = \tilde M\sqrt{2t/m}$, so that the claimed bound is $2e^{-t}$. There is nothing to prove
-# unless $t > \log 2 > 2/3$. As $\Delta \le M_l$, we may also assume $\varepsilon \le M_l$.
-#
-# **Case 1: $\eta > M_\beta$.** Replacing one point moves $mR$ by at most $2B$, its own loss by at most $M_l$, and the
-# other losses by at most $2M_\beta$ in all. So it moves $m\Delta$ by at most $\tilde M$. By McDiarmid's inequality,
-# $\Delta$ reaches $\mathbb{E}\Delta + \varepsilon/2$ with probability at most $e^{-t}$. The other half of $\varepsilon$
-# covers the extra term $D/m$ of the expected gap: $2tm \ge 1$ gives $\varepsilon \ge \tilde M/m$, and $D \le \eta \le \tilde M/2$. Hence
-# $\mathbb{E}\Delta \le 2B/m + \varepsilon/2$.
-#
-# **Case 2: $\eta \le M_\beta$.** Put $w^2 = \sqrt{2t/m} = \varepsilon/\tilde M$. As
-# $\varepsilon \le M_l \le \tilde M/2$, we have $w^2 \le 1/2$. In this case $\tilde M \le 2M$, so the left side of the
-# condition is at least $w^2$. As $\log(C'm) \ge 0$, the condition gives
-#
-# $$
-# \eta^2 \ge 32 M_\beta^2 w^2.
-# $$
-#
-# Take $\delta = 2e^{-t}$ in Theorem 1, where $b = \min(M_l, M_\beta/m)$ and $\eta_m = \sqrt{2bBt} + bt/3$.
-# This $\eta_m$ is not the slack $\eta$. By
-# [its corollary](finite_sample.ipynb#corollary-recovery), its bound is below $2B/m + \varepsilon$ if
-#
-# $$
-# \left(2 + \frac{2}{t^{3/2}}\right) \eta_m + \max\left(0, D - B\right) \sqrt{\frac{2}{m t}} < 3M_l + 4B + 4\eta.
-# $$
-#
-# This is condition $(\ast)$ there, made strict. From $b \le M_\beta/m$ and $B \le M_\beta$ we get
-# $\eta_m \le M_\beta(w^2 + w^4/6)$. From $t > 2/3$, the factor before $\eta_m$ is at most 6, and the second term is at
-# most $M_\beta w^2/t \le \frac32 M_\beta w^2$. So the left side is at most
-#
-# $$
-# M_\beta w^2 \Big(6 + w^2 + \frac32\Big) \le 8M_\beta w^2 \le \sqrt{32}\, M_\beta w \le \eta,
-# $$
-#
-# which is below the right side. ∎
-#
-# </div>
-#
-# The enumerated check uses a fair bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$, where $\bar z$ is the sum of the
-# sample divided by $m$. With $a = 1/500$ and $\eta = 1/20$, the condition can be met at $m = 400$. That example falls
-# under Case 1. Case 2 needs a far larger $m$, and is checked symbolically.
-
-# %%
-check(main_theorem.LEMMA_A1)
-
-# %% [markdown]
-# ## The proof of Theorem 3.1
-#
-# We can now prove [the theorem](#theorem-a1) that opens this chapter.
-#
-# **Idea.** Choose $\varepsilon$ so that the tail in Lemma A.1 is $\delta$. It shrinks as $m$ grows, so the lemma's
-# condition is met in the end.
-#
-# <div class="proof">
-#
-# **Proof**
-#
-# Take $\varepsilon = \tilde M\sqrt{2t/m}$. Then [Lemma A.1](#lemma-a1) gives the stated bound, with failure
+# Take $\varepsilon = \tilde M\sqrt{2t/m}$. Then [Lemma A.1](tail_bound.ipynb#lemma-a1) gives the stated bound, with failure
 # probability $2e^{-t} = \delta$. If $\eta > M_\beta$, we are done. Otherwise we must check its condition.
 #
 # Put $y = (2M/\tilde M)\sqrt{2t/m}$ and $a = \eta^2/(128M_\beta^2)$. As $\eta \le M_\beta$, we have $a \le 2$. The left side of the lemma's
@@ -258,36 +138,41 @@ check(main_theorem.LEMMA_A1)
 #
 # </div>
 #
-# The three conditions are the paper's. The second turns out not to be needed. The enumerated check uses the same bit as
-# above, so it too has $\eta > M_\beta$; the other case is checked only symbolically.
+# The enumerated check uses the same fair bit as that of Lemma A.1, so it has $\eta > M_\beta$. The other case is checked only symbolically.
 
 # %%
 check(main_theorem.THEOREM_3_1)
 
 # %% [markdown]
+# A written repair could have a false step too. So the proof assistant Coq [has checked the theorem's statement](formal.ipynb), for distributions on finitely many points.
+# It does so by a different route, through the next chapter's Theorem 3. The written repair and the appendix's lemmas are not in Coq: SymPy checks their algebra, and we test them on small examples.
+#
 # ## "Large enough" cannot be dropped
 #
-# $M_\beta$ has left the formula, but not the theorem. Take $10^9$ equally likely cells. On a sample of size $n$, let
-# the loss be $1 - \min(1, 1000/n)$ on the cells seen, and 1 elsewhere. This is locally elastic at every size, with
-# $\beta = 1001$ when the test point is in the removed point's cell, and 1 otherwise, so $B$ is barely above 1. At $m = 1000$ the training loss is 0, and the
+# $M_\beta$ has left the formula, but it still decides how large $m$ must be. Take $10^9$ equally likely cells. On a sample of size $n$, let
+# the loss be $1 - \min(1, 1000/n)$ on the cells seen, and 1 elsewhere. This meets H2 at every size, with
+# $\beta = 1001$ when the test point is in the removed point's cell, and 1 otherwise. So $B$ is barely above 1. But at $m = 1000$ the training loss is 0, and the
 # risk is almost 1. With $\eta = 1$ and $\delta = 0.05$:
 
 # %%
 refute(counterexamples.small_sample())
 
 # %% [markdown]
-# Every sample breaks the formula. The theorem is not at fault, since its conditions fail at this $m$. So a number from
-# the formula means nothing until the conditions are checked, and `lesutil.bounds.compare` reports both.
-#
-# ## Recap
-#
-# - The expected gap is at most $(B + D)/m$.
-# - Lemma A.1 and Theorem 3.1 hold as printed, and they do not need H3.
-# - The worst case $M_\beta$ decides how large $m$ must be. [The chapter on finite samples](finite_sample.ipynb) finds out how large that is.
+# Every sample breaks the formula, because this $m$ is too small. A number from the formula means nothing until the conditions on $m$ are checked.
 #
 # ## Exercises
 #
-# **1.** Solve the third condition for $m$. What happens if $\eta$ is halved, when it is small beside $M_l$?
+# **1.** The memoriser on $K$ cells has $l(\mathcal{A}_S, z) = 1 - N_z/m$, where $N_z$ counts the copies of $z$ in $S$.
+# Find $\mathbb{E}\Delta$. For which $K$ is it above $2B/m$?
+#
+# <details><summary>Solution</summary>
+#
+# A fresh point has $m/K$ copies on average. A training point has $1 + (m - 1)/K$, counting itself. So
+# $\mathbb{E}\Delta = (1 - 1/K)/m$, which is above $2B/m = 2/(Km)$ for $K \ge 4$. As $(B + D)/m = (1 + 1/K)/m$, the lemma is sharp as $K$ grows.
+#
+# </details>
+#
+# **2.** Solve the third condition for $m$. What happens if $\eta$ is halved, when it is small beside $M_l$?
 #
 # <details><summary>Solution</summary>
 #
@@ -296,15 +181,10 @@ refute(counterexamples.small_sample())
 #
 # </details>
 #
-# **2.** The memoriser on $K$ cells has $l(\mathcal{A}_S, z) = 1 - N_z/m$, where $N_z$ counts the copies of $z$ in $S$.
-# Find $\mathbb{E}\Delta$, and compare it with $(B + D)/m$.
+# ## So, is it right?
 #
-# <details><summary>Solution</summary>
-#
-# A fresh point has $m/K$ copies on average. A training point has $1 + (m - 1)/K$, counting itself. So
-# $\mathbb{E}\Delta = (1 - 1/K)/m$, while $(B + D)/m = (1 + 1/K)/m$. The lemma is sharp as $K$ grows.
-#
-# </details>
+# **Yes, exactly as printed.** Its proof has [three false steps](errata.ipynb), and only the one above needs a new argument. But the theorem is silent until $m$ is large enough.
+# [The next chapter](finite_sample.ipynb) gives a bound for every $m$.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,8 +9,8 @@
 # %% [markdown]
 # # The martingale argument
 #
-# The classical proof of a stability bound reveals the sample one point at a time, and charges each point the most that
-# it could change the result. That charge is about $M_\beta$. But a point acts on all $m$ losses at once, and for most
+# Why should the gap stay near its mean? The classical proof reveals the sample one point at a time, and charges each point the most that
+# it could change the result. That charge is about the [worst case](../book/glossary.md#worst-case) $M_\beta$. But a point acts on all $m$ losses at once, and for most
 # samples its total effect is near its *average* effect, which is at most $B$. The plan of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) is
 # to charge $B$ on those samples, and to show that the others are too rare to matter.
 #
@@ -95,6 +95,9 @@ run = start("martingale", globals())
 # interval and keeps its length. Last, a variable with mean 0 has 0 in its interval, so $|X_k^{(2)}| \le M P_k \le M$. ∎
 #
 # </div>
+
+# %% [markdown] tags=["aside"]
+# ### What this chapter's checks use
 #
 # The enumerated checks below use both functions $F$ on six problems: a memoriser, the mean of a biased bit, and four
 # random algorithms that depend on the order of the sample. Each takes the least valid $\beta$ and $\tau_m$, and
@@ -113,10 +116,8 @@ check(martingale.SPLIT)
 # For $\xi > 0$, $c > 0$ and each $k$,
 #
 # $$
-# \begin{aligned}
-# & \mathbb{E}\Big[e^{2\xi \sum_{i<k} X_i^{(2)}}\, \mathbf{1}\{P_k \ge c\}\Big] \\
-# & \quad \le e^{2M(k-1)\xi}\, \mathbb{P}(P_k \ge c) \le \frac{\exp\left(2 M \left(k - 1\right) \xi\right) \tau_m}{c}.
-# \end{aligned}
+# \mathbb{E}\Big[e^{2\xi \sum_{i<k} X_i^{(2)}}\, \mathbf{1}\{P_k \ge c\}\Big]
+# \le e^{2M(k-1)\xi}\, \mathbb{P}(P_k \ge c) \le \frac{\exp\left(2 M \left(k - 1\right) \xi\right) \tau_m}{c}.
 # $$
 #
 # </div>
@@ -196,10 +197,8 @@ check(martingale.LEMMA_A3)
 # $\xi > 0$ and $c > 0$,
 #
 # $$
-# \begin{aligned}
-# & \mathbb{E}\, e^{2\xi \sum_k X_k^{(2)}} \le \\
-# & \exp\left(\frac{m \xi^{2} M^{2} c^{2}}{2}\right) + \frac{m}{c} C \exp\left(- \frac{m \eta^{2}}{32 M_\beta^{2}}\right) \exp\left(2 m \xi M \max\left(1, \xi M\right)\right).
-# \end{aligned}
+# \mathbb{E}\, e^{2\xi \sum_k X_k^{(2)}} \le
+# \exp\left(\frac{m \xi^{2} M^{2} c^{2}}{2}\right) + \frac{m}{c} C \exp\left(- \frac{m \eta^{2}}{32 M_\beta^{2}}\right) \exp\left(2 m \xi M \max\left(1, \xi M\right)\right).
 # $$
 #
 # </div>
@@ -214,6 +213,9 @@ check(martingale.LEMMA_A3)
 # [Lemma A.3](#lemma-a3). The factor $\max(1, \xi M)$ only enlarges the last exponent. ∎
 #
 # </div>
+
+# %% [markdown] tags=["aside"]
+# ### What the check uses
 #
 # The enumerated check picks $C$ so that $\tau_m$ is the exact probability of the likeliest bad event. So it tests how
 # the two lemmas are joined. It does not test Lemma A.4, whose condition on $\eta$ most of these small problems miss.
@@ -251,7 +253,12 @@ check(martingale.COROLLARY_A1)
 # %%
 check(martingale.LEMMA_A5)
 
-# %% tags=["hide-input"]
+# %% [markdown] tags=["aside"]
+# ### How much room the lemma leaves
+#
+# We take the summed loss of the memoriser on three cells.
+
+# %% tags=["hide-input", "aside"]
 run.figure(
     "good_part",
     figures.moment_function(martingale.splits()[0]),
@@ -259,11 +266,12 @@ run.figure(
     caption="Lemma A.5 on a problem small enough to compute exactly: the curve must stay under the parabola.",
 )
 
-# %% [markdown]
-# The figure is for the summed loss of the memoriser on three cells. Both curves are 0 at $\xi = 0$, which is why the
-# folded check above reports a case so near its bound. Elsewhere the lemma has room to spare: it knows the range of each
+# %% [markdown] tags=["aside"]
+# Both curves are 0 at $\xi = 0$, which is why the
+# check above reports a case so near its bound. Elsewhere the lemma has room to spare: it knows the range of each
 # difference, but not its variance.
-#
+
+# %% [markdown]
 # ## Lemma A.6: both parts together
 #
 # <div class="lemma" id="lemma-a6">
@@ -273,10 +281,8 @@ run.figure(
 # For $\xi > 0$ and $c > 0$,
 #
 # $$
-# \begin{aligned}
-# & \mathbb{E}\, e^{\xi \sum_k X_k} \le \frac{1}{2} \exp\left(\frac{m \xi^{2} \tilde{M}^{2}}{2}\right) + \frac{1}{2} \exp\left(\frac{m \xi^{2} M^{2} c^{2}}{2}\right) \\
-# & \qquad {} + \frac{m \tau_m}{2 c} \exp\left(2 m \xi M \max\left(1, \xi M\right)\right).
-# \end{aligned}
+# \mathbb{E}\, e^{\xi \sum_k X_k} \le \frac{1}{2} \exp\left(\frac{m \xi^{2} \tilde{M}^{2}}{2}\right) + \frac{1}{2} \exp\left(\frac{m \xi^{2} M^{2} c^{2}}{2}\right)
+# + \frac{m \tau_m}{2 c} \exp\left(2 m \xi M \max\left(1, \xi M\right)\right).
 # $$
 #
 # </div>
@@ -298,13 +304,6 @@ run.figure(
 check(martingale.LEMMA_A6)
 
 # %% [markdown]
-# ## Recap
-#
-# - Each Doob difference splits into a good part of range $\tilde M$, which is free of $M_\beta$, and a bad part of
-#   range $M P_k$.
-# - The moment-generating function is then a Gaussian one, plus a term that is proportional to $\tau_m$.
-# - [The next chapter](deviation.ipynb) shows that $\tau_m$ is exponentially small, and [the one after it](main_theorem.ipynb) turns this into a tail bound.
-#
 # ## Exercises
 #
 # **1.** Where would the proof of the split fail if one good event, with the sum over all $j$, served for every $k$?
@@ -325,6 +324,11 @@ check(martingale.LEMMA_A6)
 # $B = M_\beta$, we get $\tilde M = 4M_\beta + 2\eta + 2M_l$: nothing is gained over uniform stability.
 #
 # </details>
+#
+# ## What we have
+#
+# With $c = \tilde M/M$, Lemma A.6 bounds the moment-generating function by a Gaussian one that is free of $M_\beta$, plus a term that is proportional to $\tau_m$.
+# [The next chapter](deviation.ipynb) shows that $\tau_m$ is exponentially small.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Stochastic gradient descent: Propositions A.1 to A.3
 #
-# SGD has no minimiser to reason about. Instead we run it twice, with and without $z_i$, on the same random draws, and
+# Does SGD have a [sensitivity](../book/glossary.md#sensitivity) $\beta$ that holds for every sample? It has no minimiser to reason about. Instead we run it twice, with and without $z_i$, on the same random draws, and
 # follow the distance between the two runs. The method is that of [Hardt et al. (2016)](../book/bibliography.md#hardt2016train). [Deng et al. (2021)](../book/bibliography.md#deng2021toward)
 # adapt it to removing a point, and keep track of each point's own Lipschitz constant.
 
@@ -66,11 +66,9 @@ run = start("sgd", globals())
 # SGD on $S^{-i}$. With $u_s = \|\theta_s - \theta_s'\|$,
 #
 # $$
-# \begin{aligned}
 # |\mathbb{E}\, l(\theta_T, z) - \mathbb{E}\, l(\theta_T', z)|
-# &\le \mathbb{E} |l(\theta_T, z) - l(\theta_T', z)| \\
-# &\le L(z)\, \mathbb{E} u_T.
-# \end{aligned}
+# \le \mathbb{E} |l(\theta_T, z) - l(\theta_T', z)|
+# \le L(z)\, \mathbb{E} u_T.
 # $$
 #
 # On a step with $j_s = i$, we have $u_s \le u_{s-1} + \gamma_s(L + L_i)$.
@@ -126,9 +124,6 @@ check(sgd.COUPLING)
 # $\mathbb{E}u_s \le \mathbb{E}u_{s-1} + \gamma_s(L + L_i)/m$. Sum from $u_0 = 0$, and multiply by $L(z)$. ∎
 #
 # </div>
-#
-# The enumerated checks follow every path of SGD on $[-1, 1]$. The simulations use the long-tailed data described at the
-# end of this chapter.
 
 # %%
 check(sgd.PROPOSITION_A1)
@@ -176,11 +171,9 @@ check(sgd.PROPOSITION_A1)
 # co-coercivity,
 #
 # $$
-# \begin{aligned}
 # \|(1 - \gamma\mu)u - \gamma g\|^2
-# &\le (1 - \gamma\mu)^2\|u\|^2 - \gamma(2 - \gamma\mu - \gamma\alpha)\langle g, u\rangle \\
-# &\le (1 - \gamma\mu)^2\|u\|^2,
-# \end{aligned}
+# \le (1 - \gamma\mu)^2\|u\|^2 - \gamma(2 - \gamma\mu - \gamma\alpha)\langle g, u\rangle
+# \le (1 - \gamma\mu)^2\|u\|^2,
 # $$
 #
 # since $\gamma\mu \le \gamma\alpha \le 1$. In case (b) the same holds for $\tilde l$, which is $\mu$-strongly convex
@@ -198,35 +191,34 @@ check(sgd.PROPOSITION_A1)
 # by the Lipschitz constant on the ball: $L(z)$ for $l$, and $L(z) + \mu r$ for $\tilde l$. ∎
 #
 # </div>
-#
-# The enumerated checks follow each run alone, so they test the weaker claim with the absolute value outside. The
-# simulation tests the coupled claim, in reading (a), for the logistic loss with a penalty included in $l$.
 
 # %%
 check(sgd.PROPOSITION_A2)
 
-# %% [markdown]
-# Three cautions follow. First, the term $\mu r$ cannot be dropped in case (b). Take $l = -z\theta$, $\mu = r = 1$, eight
+# %% [markdown] tags=["aside"]
+# ### Three conditions that cannot be dropped
+#
+# First, the term $\mu r$ cannot be dropped in case (b). Take $l = -z\theta$, $\mu = r = 1$, eight
 # steps of size $1/2$ from 0, and the data $(0, 1, 1, 1)$. Remove the 0, and test at $z = 0$, where $L(z) = 0$:
 
-# %%
+# %% tags=["aside"]
 refute(counterexamples.penalised_loss())
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # Second, the paper's limit $\gamma \le 1/\alpha$ must refer to the loss that the steps follow, which is why (b) has
 # $\alpha + \mu$. Take $l = (\theta - z)^2/2$ and $\mu = r = \gamma = 1$, so that $\gamma = 1/\alpha$. A step along
 # $\nabla\tilde l$ sends $\theta$ to $z - \theta$, and nothing fades. Train for 50 steps from 0, on one 1 and 49 zeros.
 # Remove the 1, and test at $z = 0$:
 
-# %%
+# %% tags=["aside"]
 refute(counterexamples.long_penalised_step())
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # Third, with the absolute value *inside* the expectation, the runs must be coupled. Take $l = (\theta - z)^2/2$ on
 # $[-1, 1]$, $\gamma = 1$, and 1,000 points, half 0 and half 1. Each run ends on the last point that it drew, so
 # independent runs often end far apart. At $z = 0$:
 
-# %%
+# %% tags=["aside"]
 refute(counterexamples.independent_runs())
 
 # %% [markdown]
@@ -321,13 +313,22 @@ run.say(rf"""
     There are {coupled_runs.GROUPS} groups. If the steep losses belong to the rare ones, $B/M_\beta$ is
     {run.metrics["rare_steep"]:.2f}. If they belong to the common ones, it is {run.metrics["common_steep"]:.2f}. If all groups are
     alike, it is 1. A long tail alone gains nothing: the large gradients must be *in* the tail.
+""")
 
-    The simulations above use the first case, with inputs in uniformly random directions of $\mathbb R^3$. They train on
+# %% [markdown] tags=["aside"]
+# ### What the checks use, and how much room the bounds leave
+#
+# The enumerated checks follow every path of SGD on $[-1, 1]$. For Proposition A.2 they follow each run alone, so they test the weaker claim with the absolute value outside. Its
+# simulation tests the coupled claim, in reading (a), for the logistic loss with a penalty included in $l$.
+
+# %% tags=["remove-input", "aside"]
+run.say(rf"""
+    The simulations use the population in which the rare groups are steep, with inputs in uniformly random directions of $\mathbb R^3$. They train on
     {coupled_runs.EXAMPLES} points for {coupled_runs.STEPS} steps, and test on one point of each group. Each change is a mean over
     {coupled_runs.RUNS} coupled runs.
 """)
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "aside"]
 run.figure(
     "coupled_runs",
     figures.against_bounds(sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX),
@@ -342,18 +343,19 @@ run.say(
     f"From left to right, the nearest dot reaches {nearest[0]}, {nearest[1]} and {nearest[2]} of its bound."
 )
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # Each dot is one removed point and one test point. All lie below the diagonal, with room to spare: the proofs assume
 # that the two gradients are as long as possible and opposed, and random directions seldom are. The enumerated check of
 # Proposition A.1 has a case where they are, and there the bound is attained. The simulations have so much room that they would not notice a
 # constant that was several times too small. For Proposition A.3 we have no run that comes close: its recursion is checked
 # against its bound, but the bound on real runs rests on the proof.
-#
-# ## The three bounds as functions
+
+# %% [markdown] tags=["aside"]
+# ### The three bounds as functions, for your own constants
 #
 # `lesutil.bounds` has each proposition, for your own constants. Here they are beside paired runs, to see how much room each leaves.
 
-# %%
+# %% tags=["aside"]
 count, mu, c0 = coupled_runs.STEPS, 0.1, 2.0
 logistic, sigmoid = coupled_runs.LOGISTIC, coupled_runs.SIGMOID
 sgd_pairs = {}
@@ -381,13 +383,6 @@ sgd_pairs["A.3, not convex"] = changes, bound
 run.table("shares", reruns.keep_shares(run, sgd_pairs))
 
 # %% [markdown]
-# ## Recap
-#
-# - Two coupled runs differ in one step out of $m$. Convexity keeps the damage from growing, and strong convexity makes
-#   it fade.
-# - Without convexity, steps that shrink like $1/s$ give a bound that grows as a power of $T$ below 1.
-# - The bounds gain on uniform stability when $L(z)$ is large only for rare $z$.
-#
 # ## Exercises
 #
 # **1.** Take $T = m$ steps of size $1/\sqrt m$ in Proposition A.1. Is $\beta$ bounded as $m$ grows?
@@ -395,7 +390,7 @@ run.table("shares", reruns.keep_shares(run, sgd_pairs))
 # <details><summary>Solution</summary>
 #
 # No: $\Gamma = \sqrt m$, so $\beta$ grows like $\sqrt m$. Theorem 3.1 takes $\beta$ to be free of $m$.
-# [Theorem 2](finite_sample.ipynb#theorem-2) holds at each $m$ separately, and still gives a gap of order $1/\sqrt m$.
+# [Theorem 3](finite_sample.ipynb#theorem-3) holds at each $m$ separately, and still gives a gap of order $1/\sqrt m$.
 #
 # </details>
 #
@@ -408,6 +403,10 @@ run.table("shares", reruns.keep_shares(run, sgd_pairs))
 # $L = L_i = 1$.
 #
 # </details>
+#
+# ## What we have
+#
+# SGD has such a $\beta$ for its expected loss, in all three settings. It gains on uniform stability when the gradient is large only for rare examples.
 
 # %% tags=["remove-input"]
 run.finish()

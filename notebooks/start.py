@@ -77,29 +77,31 @@ def changes(x, y, test, width):
 # %% [markdown]
 # ## Points in a plane
 #
-# The label of a point is $+1$ if its two coordinates have the same sign, and $-1$ if not.
+# The label of a point is $+1$ if its two coordinates have the same sign, and $-1$ if not. We train on 40 random points, and test on a grid.
 
 # %%
 draws = torch.Generator().manual_seed(seed)
-points = 2 * torch.rand(340, 2, generator=draws).double() - 1
-signs = points.prod(1, keepdim=True).sign()
-plane = points[:40], signs[:40], (points[40:], signs[40:])
+points = 2 * torch.rand(40, 2, generator=draws).double() - 1
+ticks = torch.linspace(-1, 1, 12).double()
+grid = torch.cartesian_prod(ticks, ticks)
+signs, grid_signs = (a.prod(1, keepdim=True).sign() for a in (points, grid))
+plane = points, signs, (grid, grid_signs)
 in_plane = changes(*plane, width=0.3)
 
 # %% [markdown]
-# Move the slider to choose the training point that is removed (the star). Each circle is a test point, and its area
-# shows how much its loss moves, on one scale for every star. Point at a circle, or tap it, for its value. Blue means that the star helped it, and orange that the star harmed it.
+# Move the slider to choose the training point that is removed (the star). Each circle is a test point, and a larger circle means that its loss moves more.
+# Blue means that the star helped: without it, the loss there rises. Orange means that the star harmed. Point at a circle, or tap it, for its value.
 
 # %% tags=["remove-input"]
 run.slider(
     "plane",
-    figures.pick_a_point(points[:40], points[40:], in_plane),
+    figures.pick_a_point(points, grid, in_plane),
     alt="Points in a plane. The test points near the removed training point change most.",
     caption="Who moves when the star is removed. Every position of the slider has the same scale.",
 )
 
 # %% [markdown]
-# Many stars change nothing much. Where one does, the circles near it swell, and the far ones hardly move. That is **local elasticity**: an example matters mostly
+# Many stars change nothing much. Where one does, the circles near it swell, and the far ones hardly move. That is **[local elasticity](../book/glossary.md#local-elasticity)**: an example matters mostly
 # to the examples that are like it.
 #
 # ## Real images
@@ -122,7 +124,7 @@ width = float(torch.pdist(x).median())
 values = changes(x, y, test, width)
 
 # %% [markdown]
-# Images have no plane to draw in, so we group them by class. Each cell of the **class map** is the mean size of the change,
+# Images have no plane to draw in, so we group them by class. Each cell of the **[class map](../book/glossary.md#class-map)** is the mean size of the change,
 # over one class of training images and one class of test images.
 
 # %%
@@ -143,7 +145,7 @@ run.figure(
 # ## Two numbers
 #
 # With $m$ training points, a change tends to shrink as $1/m$. So the theory multiplies its size by $m$, and calls that
-# $\beta$. Two summaries of $\beta$ matter.
+# the [sensitivity](../book/glossary.md#sensitivity) $\beta$. Two summaries of $\beta$ matter.
 #
 # - $M_\beta$ is the **worst case**: the largest $\beta$ of any pair of a training point and a test point.
 # - $B$ is the **worst average**: the largest, over training points, of the mean $\beta$ over test points.
@@ -151,13 +153,11 @@ run.figure(
 # %%
 beta = len(x) * values.abs()
 M_beta, B = beta.max(), beta.mean(1).max()
+print(f"M_beta = {M_beta:.3g} and B = {B:.3g}")
 
 # %% tags=["remove-input"]
 run.metric("M_beta", M_beta)
 run.metric("B", B)
-run.say(
-    f"Here $M_\\beta$ is {M_beta:.3g} and $B$ is {B:.3g}, so the worst case is {M_beta / B:.0f} times the worst average."
-)
 
 # %% [markdown]
 # The classical bound on how much a model overfits grows with $M_\beta$. [The paper's theorem](main_theorem.ipynb) puts
@@ -174,9 +174,16 @@ s = lesutil.rerun(model, (x, y), test, loss="squared", rows=rows)
 torch.testing.assert_close(s.values, values[rows])
 
 # %% [markdown]
-# They agree. Now a caution. Two images with the same label push the same output up, whatever they show, so even noise has a bright
-# diagonal. `elasticity` therefore also tests the pattern *off* the diagonal. That test is ours, and not the paper's. It asks whether two
-# trainings on different images agree on the pattern, so we split the training images in two.
+# They agree.
+#
+# ## Is it resemblance, or only the labels?
+#
+# The **diagonal ratio** sums up a class map: it is the mean change within a class, divided by the mean change between classes. A high ratio looks like proof that
+# similar images move each other. But two images with the same label push the same output up, whatever they show. So even a model that knows only how common each class is
+# has a bright diagonal. We call that model's ratio **labels alone**. With $C$ equally common classes it is $C - 1$.
+#
+# The labels cannot explain a pattern *off* the diagonal, such as cats moving dogs more than they move ships. So we split the training images in two, make a map from each half, and
+# ask whether the two agree off the diagonal. This test of [resemblance](../book/glossary.md#resemblance) is ours, and not the paper's. A small p-value means that such agreement is unlikely by chance.
 
 
 # %%
@@ -217,11 +224,19 @@ control = resemblance(mixed, (test_mixed, test[1]))
 run.say(literal(elasticity_sentence("shuffled images", control)))
 
 # %% [markdown]
-# ## Where next
+# ## So, whose loss moves?
+
+# %% tags=["remove-input"]
+run.say(f"""
+    In these images, the most that one removal does to one test image is **{M_beta / B:.1f} times** the most that it does to the test images on average.
+    The larger that ratio, the more a bound can gain by using averages. Next: [is the paper's bound right?](main_theorem.ipynb)
+""")
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of a run
 #
-# - [Learn the theory](definitions.ipynb), starting from the definitions.
-# - See whether [neural networks](stability.ipynb) behave in the same way.
-# - [Measure your own model](../book/reruns.md).
+# - `M_beta`: the worst case, M_β. It is the largest change of any pair of images, times m.
+# - `B`: the worst average, B. It is the largest mean change over the test images, times m.
 
 # %% tags=["remove-input"]
 run.finish()

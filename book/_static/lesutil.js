@@ -41,3 +41,43 @@ addEventListener("hashchange", openTarget);
 document.addEventListener("toggle", event => {
   for (const plot of event.target.open ? event.target.querySelectorAll(".js-plotly-plot") : []) Plotly.Plots.resize(plot);
 }, true);
+
+// A phone hides its scrollbars, so a box that is wider than the screen says that it scrolls.
+addEventListener("load", async () => {
+  await window.MathJax?.startup?.promise;
+  const observer = new ResizeObserver(changes => {
+    for (const { target } of changes) target.classList.toggle("lesutil-scrolls", target.scrollWidth > target.clientWidth + 2);
+  });
+  const boxes = ".lesutil-table, .lesutil-slider, .pst-scrollable-table-container, div.math mjx-container";
+  for (const box of document.querySelector("article.bd-article")?.querySelectorAll(boxes) ?? []) observer.observe(box);
+});
+
+// Each search result names a section or a statement, and quotes it. Sphinx drops results that thereby become the same.
+const OPENING_BONUS = 4; // a page that names the words in its opening is likely to be about them
+
+function placeResult(result) {
+  const [page, , anchor, description, score] = result;
+  const places = window.lesutilPlaces[page];
+  if (description || !places?.length) return score; // an entry of the API describes itself
+
+  const query = new URLSearchParams(location.search).get("q").trim().toLowerCase();
+  const holding = words => places.find(place => `${place.title} ${place.text}`.toLowerCase().includes(words));
+  const exact = holding(query), opening = places[0];
+  const place = anchor ? places.find(each => `#${each.id}` === anchor) : exact ?? holding(query.split(" ")[0]) ?? opening;
+  if (!place) return score;
+
+  const asHtml = text => Object.assign(document.createElement("span"), { textContent: text }).innerHTML;
+  const title = place === opening ? opening.title : `${opening.title} > ${place.title}`;
+  result.splice(1, 3, asHtml(title), `#${place.id}`, asHtml(excerpt(place.text, query)));
+  return exact === opening ? score + OPENING_BONUS : score;
+}
+
+function excerpt(text, query) {
+  const start = text.lastIndexOf(" ", text.toLowerCase().indexOf(query) - 60) + 1;
+  const end = text.indexOf(" ", start + 180);
+  return (start > 0 ? "… " : "") + (end < 0 ? text.slice(start) : `${text.slice(start, end)} …`);
+}
+
+document.addEventListener("DOMContentLoaded", () => {
+  if (window.lesutilPlaces) Scorer.score = placeResult;
+});

@@ -28,6 +28,15 @@ Proof.
   eapply Rle_trans; [|apply (sum_delta _ x _ (seq_NoDup (S K) 0) (uniform_nonneg K x))].
   apply sum_le. intros z _. unfold same. cbn [mass uniform]. destruct (x =? z); lra.
 Qed.
+(* The same M_l, beta and B serve at every sample size, as Theorem 3.1 asks. *)
+Theorem memoriser_at_every_size : forall K m, (1 <= m)%nat ->
+  H1 m (memoriser m) 1 /\
+  H2 m (memoriser m) (fun s1 s2 => memoriser m (s1 ++ s2)) same 1 /\
+  forall x, mean (uniform K) (same x) <= / INR (S K).
+Proof.
+  intros K m Hm. split; [now apply memoriser_H1|]. split; [now apply memoriser_H2|apply memoriser_B].
+Qed.
+
 Lemma sqrt_le x y : 0 <= y -> x <= y * y -> sqrt x <= y.
 Proof. intros. rewrite <- (sqrt_square y) by auto. now apply sqrt_le_1_alt. Qed.
 

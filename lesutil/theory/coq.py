@@ -24,7 +24,7 @@ AXIOMS = {
     "FunctionalExtensionality.functional_extensionality_dep",
     "Classical_Prop.classic",
 }
-_EXAMPLES = ("memoriser_bound", "hand_count")
+_EXAMPLES = ("memoriser_at_every_size", "memoriser_bound", "hand_count")
 _RECORD = "checked.json"
 
 

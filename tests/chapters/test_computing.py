@@ -1,37 +1,33 @@
-"""The tables of the chapter on computing."""
+"""The chapter on speed and memory."""
 
+import math
 from dataclasses import replace
 
-import pytest
+import pandas as pd
+from claims import check_claims
 
 from lesutil.chapters import computing
 from lesutil.report import records
 
 
-def with_row(record, case, place, /, **changes):
-    rows = [row | changes if number == place else row for number, row in enumerate(record.arrays[case]["rows"])]
-    return replace(record, arrays=record.arrays | {case: record.arrays[case] | {"rows": rows}})
+def test_the_table_has_every_contender_but_those_shown_elsewhere():
+    def case(name):
+        rows = [{"contender": "ours", "seconds": 1}, {"contender": "peer", "seconds": 9, "timed": "2 rows"}]
+        return {"rows": [{"case": name, **row} for row in rows]}
+
+    arrays = {name: case(name) for name in ("step", "widths", "attribution_cnn")}
+    rows = computing.benchmark_rows(replace(records.load("benchmarks"), arrays=arrays))
+    shown = [(row["case"], row["contender"], row["seconds"]) for row in rows]
+    assert shown == [("step", "ours", 1), ("", "peer (timed on 2 rows)", 9)]
 
 
-@pytest.mark.parametrize(
-    ("case", "words", "ratio", "verdict"),
-    [
-        ("exact_step", "exact SGD", 7.1, "met"),
-        ("exact_step", "exact SGD", 6.9, "missed"),
-        ("busy", "one core busy", 1.9, "met"),
-        ("busy", "one core busy", 2.1, "missed"),
-    ],
-)
-def test_a_verdict_follows_the_measured_times(case, words, ratio, verdict):
-    record = with_row(with_row(records.load("benchmarks"), case, 0, seconds=10), case, 1, seconds=10 * ratio)
-    (row,) = (row for row in computing.target_rows(record) if words in row["case"])
-    assert (row["measured"], row["verdict"]) == (f"{ratio} times", verdict)
-
-
-def test_the_limit_is_the_gain_at_the_whole_matmul_rate():
-    record = with_row(records.load("benchmarks"), "exact_step", 0, seconds=10, share=0.25, case="this one")
-    rows = computing.profile_rows(with_row(record, "exact_step", 1, seconds=30))
-    assert [row["limit"] for row in rows if row["case"] == "this one"] == ["12×"]
+def test_what_the_page_says_of_the_limits():
+    rows = pd.DataFrame(records.load("benchmarks").arrays["widths"]["rows"]).set_index("case")[
+        ["contender", "width", "seconds"]
+    ]
+    is_ours = rows.pop("contender") == "lesutil"
+    least = (rows[~is_ours] / rows[is_ours]).min()
+    check_claims("computing", narrower=math.floor(least.width), sooner=math.floor(least.seconds))
 
 
 def test_each_gain_is_for_equal_results():

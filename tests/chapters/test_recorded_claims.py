@@ -207,8 +207,3 @@ def test_noise():
         claims[f"{name}_B"] = study.loc[(problem, "B"), "high over low"]
         claims[f"{name}_error"] = 100 * study.loc[(problem, "B"), "error over equal seeds"]
     check_claims("noise", **claims)
-
-
-def test_computing():
-    ours, loop, halves = (row["seconds"] for row in records.load("benchmarks").arrays["rerun_svm"]["rows"])
-    check_claims("computing", halves_gain=loop / halves, our_gain=loop / ours)

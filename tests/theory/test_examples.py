@@ -114,3 +114,17 @@ def test_no_universal_constant_saves_the_prefactor(universal):
 def test_an_example_that_does_not_refute_raises(attempt):
     with pytest.raises(CheckFailed):
         attempt()
+
+
+def test_the_chance_that_reruns_mislead_against_a_simulation():
+    m, features, samples = 60, 300, 10_000
+    mistakes = np.sort(np.random.default_rng(0).binomial(m, 0.5, size=(samples, features)), axis=1)
+    is_clear = mistakes[:, 1] - mistakes[:, 0] >= 2
+    is_broken = 0.5 - mistakes[:, 0] / m > math.sqrt(math.log(1 / 0.05) / (2 * m))
+    chance = counterexamples.measured_constants(m, features).actual
+    assert chance == pytest.approx(np.mean(is_clear & is_broken), abs=4 * 0.5 / math.sqrt(samples))
+
+
+def test_with_one_feature_there_is_no_choice_and_the_bound_holds():
+    with pytest.raises(CheckFailed):
+        counterexamples.measured_constants(200, features=1)

@@ -5,18 +5,20 @@ import pytest
 
 from lesutil.theory.bounds import formulas
 from lesutil.theory.bounds.tex import display_tex, tex
+from lesutil.theory.checks import catalogue
 from lesutil.theory.checks.catalogue import RESULTS
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 STATED = {
     "martingale": "LOSS_RANGES GAP_RANGES LEMMA_A2 LEMMA_A3 LEMMA_A3_PRINTED COROLLARY_A1 LEMMA_A5 LEMMA_A6",
     "deviation": "NET_PREFACTOR LEMMA_A4 LEMMA_A4_PRINTED",
-    "main_theorem": "MEAN_GAP LEMMA_A1_CONDITION LEMMA_A1 THEOREM_3_1 THEOREM_3_1_CONDITIONS RECOVERY_COST LOG_TERM",
+    "main_theorem": "MEAN_GAP THEOREM_3_1 THEOREM_3_1_CONDITIONS LOG_TERM",
+    "tail_bound": "LEMMA_A1_CONDITION LEMMA_A1 RECOVERY_COST CLIP_LEVEL THEOREM_1 RECOVERY_CONDITION",
     "kernels": "LEMMA_4_1 LEMMA_4_1_RETRAINED RIDGE_SLOPE",
     "sgd": "PROPOSITION_A1 PROPOSITION_A2 PROPOSITION_A2_PENALISED PROPOSITION_A3 NONCONVEX_CONSTANTS",
-    "finite_sample": "UNIFORM_STABILITY CLIP_LEVEL THEOREM_1 RECOVERY_CONDITION THEOREM_2 THEOREM_2_PRIME "
-    "THEOREM_2_BERNSTEIN THEOREM_3",
-    "sharpness": "HIGHER_MOMENTS THEOREM_4 THEOREM_6_LEVEL",
+    "finite_sample": "UNIFORM_STABILITY THEOREM_2 THEOREM_2_PRIME THEOREM_2_BERNSTEIN THEOREM_3 HIGHER_MOMENTS "
+    "THEOREM_4",
+    "sharpness": "THEOREM_6_LEVEL",
 }
 
 
@@ -63,12 +65,11 @@ def test_each_statement_shows_the_formula_that_is_checked(chapter, name):
         assert without_layout(tex(text)) in without_layout(page(chapter))
 
 
-@pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.name)
-def test_each_result_is_stated_and_then_checked_on_its_page(result):
-    after_statement = page(result.page).split(f' id="{result.anchor}">\n')[1]
-    if result.anchor == "theorem-a1":  # stated first, and proved last
-        after_statement = after_statement.partition("## The proof of Theorem 3.1")[2]
-    after_statement = after_statement.split(' id="')[0]
-    assert '<div class="proof">' in after_statement
-    module = {"certified": "certificate_checks"}.get(result.page, result.page)
-    assert f"check({module}." in after_statement
+@pytest.mark.parametrize("chapter", sorted({result.page for result in RESULTS}))
+def test_a_page_states_proves_and_checks_each_of_its_results_once(chapter):
+    text, results = page(chapter), [result for result in RESULTS if result.page == chapter]
+    assert [text.count(f' id="{result.anchor}">') for result in results] == [1] * len(results)
+    assert text.count('<div class="proof">') >= len(results)
+    calls = re.findall(r"^check\((\w+)\.(\w+)\)$", text, re.MULTILINE)
+    checked = [getattr(getattr(catalogue, module), name) for module, name in calls]
+    assert sorted(result.anchor for result in checked) == sorted(result.anchor for result in results)

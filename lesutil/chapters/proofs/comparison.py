@@ -23,18 +23,20 @@ TITLES = {
     "theorem_3": "Theorem 3",
     "theorem_4": "Theorem 4",
 }
-_CURVES = {
-    "Theorem 3.1's formula": formulas.THEOREM_3_1,
-    TITLES["uniform_stability"]: formulas.UNIFORM_STABILITY,
-    TITLES["theorem_1"]: formulas.THEOREM_1,
-    TITLES["theorem_2"]: formulas.THEOREM_2,
-    TITLES["theorem_2_prime"]: formulas.THEOREM_2_PRIME,
-    TITLES["theorem_3"]: formulas.THEOREM_3,
+_FORMULA, _WORST_CASE = "Theorem 3.1's formula", "Theorem 3, worst case alone"
+BOUND_COLOURS = {
+    _FORMULA: COLOURS[0],
+    TITLES["uniform_stability"]: COLOURS[1],
+    TITLES["theorem_1"]: COLOURS[2],
+    TITLES["theorem_2"]: COLOURS[3],
+    _WORST_CASE: COLOURS[4],
+    TITLES["theorem_3"]: COLOURS[5],
+    TITLES["theorem_4"]: COLOURS[-1],
 }
-BOUND_COLOURS = dict(zip([*_CURVES, TITLES["theorem_4"]], [*COLOURS[:6], COLOURS[-1]], strict=True))
-_SIZES = [round(10**power) for power in np.linspace(2, 8, 25)]
-_SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
-_DELTAS = (0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
+SIZES = [round(10**power) for power in np.linspace(2, 8, 25)]
+SHARES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
+DELTAS = (0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)
+_FIRST_SHARE, _FIRST_DELTA = 0.03, 0.05
 
 
 def size_text(m: int) -> str:
@@ -57,66 +59,67 @@ def bound_rows(bounds: Mapping[str, Bound]) -> list[dict[str, Any]]:
     ]
 
 
+def curves(M_l: float, M_beta: float, B: float, delta: float) -> dict[str, np.ndarray]:
+    """Each bound at each of `SIZES`, by its title, with D = eta = B."""
+    given = {"M_l": M_l, "M_beta": M_beta, "B": B, "D": B, "eta": B, "delta": delta}
+
+    def least(formula: str, **changed: float) -> np.ndarray:
+        values, _, _ = search(formula, {**given, **changed, "m": SIZES})
+        return values
+
+    return {
+        TITLES["theorem_3"]: least(formulas.THEOREM_3),
+        _WORST_CASE: least(formulas.THEOREM_3, B=M_beta, D=M_beta),
+        TITLES["uniform_stability"]: least(formulas.UNIFORM_STABILITY),
+        _FORMULA: np.array([float(evaluate(formulas.THEOREM_3_1, m, given)) for m in SIZES]),
+        TITLES["theorem_1"]: least(formulas.THEOREM_1),
+        TITLES["theorem_4"]: least(formulas.THEOREM_4),
+    }
+
+
 def bounds_against_m(M_l: float, M_beta: float) -> go.Figure:
-    """One slider sets B / M_beta and the other delta, with eta = B and D = M_beta.
+    """The `curves` under two sliders: one sets B / M_beta, and the other delta.
 
     Plotly's sliders cannot read each other, so they set different attributes: there is a set of curves for each
     delta, of which the second slider shows one, and the first slider replaces the values of them all.
     """
-
-    def curves(share: float) -> list[list[float]]:
-        constants = {"M_l": M_l, "M_beta": M_beta, "B": share * M_beta, "D": M_beta, "eta": share * M_beta}
-        return [
-            [float(f"{value:.4g}") for value in curve(formula, {**constants, "delta": delta})]
-            for delta in _DELTAS
-            for formula in _CURVES.values()
-        ]
-
-    def curve(formula: str, constants: dict[str, float]) -> Any:
-        if formula == formulas.THEOREM_3:
-            return search(formula, {**constants, "m": _SIZES})[0]
-        return [float(evaluate(formula, m, constants)) for m in _SIZES]
-
-    def shown(chosen: float) -> list[bool]:
-        return [delta == chosen for delta in _DELTAS for _ in _CURVES]
-
-    values = {share: curves(share) for share in _SHARES}
-    share, delta = 0.01, 0.05
-    styles = [(name, BOUND_COLOURS[name]) for name in _CURVES] * len(_DELTAS)
-    figure = go.Figure(
-        [
-            go.Scatter(x=_SIZES, y=y, name=name, mode="lines", line={"color": colour}, visible=visible)
-            for y, (name, colour), visible in zip(values[share], styles, shown(delta), strict=True)
-        ]
-    )
-    figure.add_scatter(
-        x=[_SIZES[0], _SIZES[-1]],
-        y=[M_l] * 2,
-        name="vacuous above",
-        mode="lines",
-        line={"color": "grey", "dash": "dot"},
-    )
-    traces = list(range(len(styles)))
+    drawn = {(share, delta): curves(M_l, M_beta, share * M_beta, delta) for share in SHARES for delta in DELTAS}
+    traces = [(delta, title) for delta in DELTAS for title in drawn[_FIRST_SHARE, delta]]
+    figure = go.Figure()
+    for delta, title in traces:
+        y = _rounded(drawn[_FIRST_SHARE, delta][title])
+        figure.add_scatter(x=SIZES, y=y, name=title, mode="lines", line=_line(title), visible=delta == _FIRST_DELTA)
+    ceiling = {"color": "black", "dash": "dot", "width": 1}
+    figure.add_scatter(x=[SIZES[0], SIZES[-1]], y=[M_l, M_l], name="vacuous above", mode="lines", line=ceiling)
 
     def slider(prefix: str, y: float, start: float, changes: Mapping[float, Mapping[str, Any]]) -> dict[str, Any]:
-        steps = [{"label": f"{at:g}", "method": "restyle", "args": [change, traces]} for at, change in changes.items()]
+        moved = list(range(len(traces)))
+        steps = [{"label": f"{at:g}", "method": "restyle", "args": [change, moved]} for at, change in changes.items()]
         return {"steps": steps, "active": list(changes).index(start), "y": y, "currentvalue": {"prefix": prefix}}
 
+    by_share = {share: {"y": [_rounded(drawn[share, delta][title]) for delta, title in traces]} for share in SHARES}
+    by_delta = {chosen: {"visible": [delta == chosen for delta, _ in traces]} for chosen in DELTAS}
+    axis = {"type": "log", "exponentformat": "power", "dtick": 1}
     return figure.update_layout(
         template="simple_white",
-        height=660,
+        height=700,
         margin={"l": 60, "r": 20, "t": 50, "b": 230},
         legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
-        xaxis={"type": "log", "title": "sample size m", "exponentformat": "power", "dtick": 1},
-        yaxis={
-            "type": "log",
-            "title": "bound on the gap (loss)",
-            "range": [np.log10(M_l) - 4, np.log10(M_l) + 2],
-            "exponentformat": "power",
-            "dtick": 1,
-        },
+        xaxis={**axis, "title": "sample size m"},
+        yaxis={**axis, "title": "bound on the gap (loss)", "range": [np.log10(M_l) - 4, np.log10(M_l) + 1]},
         sliders=[
-            slider("B / M<sub>β</sub> = ", -0.15, share, {at: {"y": y} for at, y in values.items()}),
-            slider("δ = ", -0.42, delta, {at: {"visible": shown(at)} for at in _DELTAS}),
+            slider("B / M<sub>β</sub> = ", -0.2, _FIRST_SHARE, by_share),
+            slider("δ = ", -0.55, _FIRST_DELTA, by_delta),
         ],
     )
+
+
+def _rounded(curve: np.ndarray) -> list[float]:
+    """Four digits keep the page small."""
+    return [float(f"{value:.4g}") for value in curve]
+
+
+def _line(title: str) -> dict[str, Any]:
+    is_main = title in (TITLES["theorem_3"], _WORST_CASE)
+    dash = "dash" if title == _FORMULA else "solid"
+    return {"color": BOUND_COLOURS[title], "width": 4 if is_main else 1.5, "dash": dash}

@@ -2,8 +2,7 @@
 
 import html
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from lesutil.report.outputs import show
 from lesutil.theory import coq
@@ -16,42 +15,32 @@ _CARD = "border-left: 3px solid #009E73; margin: 1.2em 0; padding: 0 0 0 0.8em"
 
 def mark(result: Result) -> str:
     """The strongest kind of check that a result has."""
-    if claim := coq.proved(coq.proofs_folder()).get(result.anchor):
-        return "proved in Coq" + f" ({claim.scope})" * bool(claim.scope)
-    return (
-        "algebra checked by SymPy" if any(isinstance(item, Step) for item in result.checks) else "checked on examples"
-    )
+    claim = coq.proved(coq.proofs_folder()).get(result.anchor)
+    if claim is not None:
+        return f"proved in Coq ({claim.scope})" if claim.scope else "proved in Coq"
+    if any(isinstance(item, Step) for item in result.checks):
+        return "algebra checked by SymPy"
+    return "checked on examples"
 
 
 def check(result: Result) -> None:
     """Run every check of a result, and show them folded into one line. A check that fails stops the notebook."""
+    line = f"✓ {result.name}: {mark(result)}"
+    needs = f"<p><b>needs</b> · {html.escape(result.needs)}</p>"
     cards = "".join(_card(item) for item in result.checks)
-    closing = f"<p><b>argued</b> · Left to the written proof: {html.escape(result.argued)}.</p>"
-    counts = ", ".join(f"{n} {label}" for label, n in Counter(item.label for item in result.checks).items())
-    line = f"✓ {result.name}: {mark(result)}. Every check passes ({counts})"
-    _show(f'<details class="lesutil-checks"><summary>{html.escape(line)}</summary>{cards}{closing}</details>', line)
-
-
-def results_table(results: Iterable[Result]) -> None:
-    """Run every check, and count them by label."""
-    rows = []
-    for result in results:
-        for item in result.checks:
-            item.verify()
-        counts = "<br>".join(f"{n}&nbsp;{label}" for label, n in Counter(x.label for x in result.checks).items())
-        link = f'<a href="{result.page}.html#{result.anchor}">{html.escape(result.name)}</a>'
-        rows.append([link, html.escape(result.needs), f"<b>{mark(result)}</b><br>{counts}", html.escape(result.argued)])
-    _show(_table(["result", "needs", "checks", "argued"], rows), f"The checks of all {len(rows)} results pass")
+    argued = f"<p><b>argued</b> · Left to the written proof: {html.escape(result.argued)}.</p>"
+    summary = f"<summary>{html.escape(line)}</summary>"
+    _show(f'<details class="lesutil-checks">{summary}{needs}{cards}{argued}</details>', line)
 
 
 def refute(*examples: Counterexample) -> None:
     """Show counterexamples, which were checked when they were made."""
-    repaired = all(example.repaired is not None for example in examples)
-    rows = [
-        [html.escape(e.quantity), *(f"{float(x):.6g}" for x in (e.actual, e.claimed, *[e.repaired] * repaired))]
-        for e in examples
-    ]
-    heads = ["quantity", "actual value", "supposed limit", *["repaired limit"] * repaired]
+    columns = {"actual value": [e.actual for e in examples], "supposed limit": [e.claimed for e in examples]}
+    if all(example.repaired is not None for example in examples):
+        columns["repaired limit"] = [example.repaired for example in examples]
+    heads, rows = ["quantity", *columns], []
+    for example, *numbers in zip(examples, *columns.values(), strict=True):
+        rows.append([html.escape(example.quantity), *(f"{float(number):.6g}" for number in numbers)])
     _show(_table(heads, rows), "\n".join("  ".join(row) for row in [heads, *rows]))
 
 

@@ -1,6 +1,6 @@
 """The tables and figures that compare the finite-sample bounds with each other, and with the truth."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,7 +9,6 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from lesutil.bounds import compare
 from lesutil.chapters.proofs.comparison import BOUND_COLOURS, TITLES
 from lesutil.report.style import WIDTH
 from lesutil.theory.bounds import formulas
@@ -24,42 +23,6 @@ _FORMULAS = {
     "theorem_3": formulas.THEOREM_3,
     "theorem_4": formulas.THEOREM_4,
 }
-# A title, the key of `compare` if the constants are known, and whether it may use B and D.
-_ROWS = (
-    ("Bousquet and Elisseeff, 2002", "uniform_stability", False),
-    ("Feldman and Vondrák, 2018 and 2019", None, False),
-    ("Bousquet, Klochkov and Zhivotovskiy, 2020", None, False),
-    ("Theorem 3, worst case only", "theorem_3", False),
-    ("Theorem 4, worst case only", "theorem_4", False),
-    ("The formula of Theorem 3.1", "theorem_3_1", True),
-    *((TITLES[name], name, True) for name in ("theorem_1", "theorem_2_prime", "theorem_3", "theorem_4")),
-)
-
-
-def worst_case(constants: Mapping[str, Any]) -> dict[str, Any]:
-    return {**constants, "B": constants["M_beta"], "D": constants["M_beta"]}
-
-
-def literature_rows(settings: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """A column for each titled set of arguments to `compare`."""
-    found = {title: (compare(**worst_case(given)), compare(**given)) for title, given in settings.items()}
-    return [
-        {"bound": row, "uses B": elastic} | {title: key and pair[elastic][key].value for title, pair in found.items()}
-        for row, key, elastic in _ROWS
-    ]
-
-
-def winner_rows(settings: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """For each titled set of arguments to `compare`: the least bound, and what it would be without local elasticity."""
-    rows = []
-    for title, given in settings.items():
-        elastic, uniform = compare(**given), compare(**worst_case(given))
-        least = min(_FORMULAS, key=lambda name: elastic[name].value)
-        value, plain = elastic[least].value, min(uniform[name].value for name in _FORMULAS)
-        gain = min(plain, given["M_l"]) / min(value, given["M_l"])
-        row = {"constants": title, "least bound": TITLES[least], "its value": value}
-        rows.append(row | {"from the worst case alone": plain, "gain": gain})
-    return rows
 
 
 def _values(constants: Mapping[str, Any]) -> np.ndarray:
@@ -105,10 +68,11 @@ def parity_figure(cells: np.ndarray, quantiles: list[float], m: int, delta: floa
     return figure
 
 
-def term_table() -> str:
-    """Markdown: for each term of each final bound, the problem that needs it."""
+def term_table(names: Iterable[str]) -> str:
+    """Markdown: for each term of the named bounds, the problem that needs it."""
     lines = ["| Bound | Term | Needed on | True quantile | Bound without it |", "|---|---|---|---|---|"]
-    for name, (formula, terms) in witnesses.TERMS.items():
+    for name in names:
+        formula, terms = witnesses.TERMS[name]
         for place, term in enumerate(terms):
             evidence = "*proof alone* | |"
             if found := witnesses.violation(formula, term):

@@ -18,6 +18,7 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 
 from lesutil.runner.book import search, wrapping
+from lesutil.runner.book.excerpts import Excerpts
 from lesutil.runner.execute.page import SCRIPTS
 
 
@@ -29,6 +30,9 @@ def setup(app: Sphinx) -> None:
     app.connect("doctree-read", wrapping.wrap_formulas)
     for indexer in (search.name_statements, search.index_mentions):
         app.connect("doctree-read", indexer, priority=400)
+    excerpts = Excerpts()
+    app.connect("html-page-context", excerpts.collect)
+    app.connect("build-finished", excerpts.write)
     app.connect("html-page-context", _load_plotly)
     app.connect("html-page-context", _drop_thebe, priority=900)
 

@@ -1,4 +1,4 @@
-"""Every checked result of the book, in the book's order."""
+"""Every checked result of the book."""
 
 from lesutil.theory.checking import Result
 from lesutil.theory.checks import (

@@ -9,6 +9,7 @@ import sympy as sp
 
 from lesutil.theory.bounds import formulas as f
 from lesutil.theory.bounds.expressions import exact, sides
+from lesutil.theory.bounds.tuning import tuned
 from lesutil.theory.checking import CheckFailed
 from lesutil.theory.problems.bit_problems import binomial
 from lesutil.theory.problems.scalar_sgd import ScalarSgd
@@ -126,6 +127,21 @@ def small_sample() -> Counterexample:
     return Counterexample(
         "the least gap of any sample", 1 - Fraction(m, cells), exact(f.THEOREM_3_1, f.LOG_TERM, **values)
     )
+
+
+def measured_constants(m: int, features: int, delta: float = 0.05) -> Counterexample:
+    """The algorithm picks the best of some features that are coin flips, so its risk is 1/2.
+
+    If the winner leads by two mistakes, no removal changes it, and reruns measure a beta of 0.
+    """
+    promised = tuned(f.THEOREM_3, m, {"delta": delta, "M_l": 1, "M_beta": 0, "B": 0, "D": 0})
+    chances = [float(chance) for chance in binomial(m, Fraction(1, 2))]  # of each number of mistakes, for one feature
+    misled = 0.0
+    for mistakes, chance in enumerate(chances):
+        if 1 / 2 - mistakes / m > promised:
+            all_others_trail = sum(chances[mistakes + 2 :]) ** (features - 1)
+            misled += features * chance * all_others_trail
+    return Counterexample("chance that reruns see no change, and the bound from them fails", misled, delta)
 
 
 def wide_doob_difference() -> Counterexample:

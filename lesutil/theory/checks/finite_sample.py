@@ -183,7 +183,7 @@ UNIFORM_STABILITY = Result(
 
 THEOREM_1 = Result(
     "Theorem 1",
-    "finite_sample",
+    "tail_bound",
     "theorem-1",
     "H1, H2",
     "the Azuma–Hoeffding, Bernstein and Chebyshev inequalities",
@@ -229,7 +229,7 @@ THEOREM_1 = Result(
 
 RECOVERY = Result(
     "Theorem 3.1 from Theorem 1",
-    "finite_sample",
+    "tail_bound",
     "corollary-recovery",
     "H1, H2",
     "nothing beyond Theorem 1",

@@ -58,7 +58,7 @@ EXPECTED_GAP = Result(
 
 CONCENTRATION = Result(
     "Concentration about the mean",
-    "main_theorem",
+    "tail_bound",
     "lemma-concentration",
     "H1, H2, H3",
     "Chernoff's bound",
@@ -85,7 +85,7 @@ CONCENTRATION = Result(
 
 LEMMA_A1 = Result(
     "Lemma A.1",
-    "main_theorem",
+    "tail_bound",
     "lemma-a1",
     "H1, H2",
     "the division into cases; McDiarmid's inequality",

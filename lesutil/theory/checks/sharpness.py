@@ -134,7 +134,7 @@ def _parity_cases() -> tuple[list[Case], list[Case]]:
 
 HIGHER_MOMENTS = Result(
     "The remainder's higher moments",
-    "sharpness",
+    "finite_sample",
     "lemma-moments",
     "H1, H2",
     "Bonami's inequality, the swaps and the two averages",
@@ -156,7 +156,7 @@ HIGHER_MOMENTS = Result(
 
 THEOREM_4 = Result(
     "Theorem 4",
-    "sharpness",
+    "finite_sample",
     "theorem-4",
     "H1, H2",
     "Markov's inequality",
