@@ -37,6 +37,11 @@ CUT_OFF = """() => {
 }"""
 INLINE_SCROLLBARS = """[...document.querySelectorAll("article span.math, article span.math > mjx-container")]
     .filter(e => /auto|scroll/.test(getComputedStyle(e).overflowX) && e.scrollWidth > e.clientWidth).length"""
+SCROLLS_WITH_NO_SIGN = """[...document.querySelectorAll("article :is(div, table, mjx-container)")]
+    .filter(e => e.checkVisibility() && e.scrollWidth > e.clientWidth + 2)
+    .filter(e => /auto|scroll/.test(getComputedStyle(e).overflowX) && !e.querySelector("pre"))
+    .filter(e => !getComputedStyle(e, "::before").content.includes("Scroll"))
+    .map(e => e.outerHTML.slice(0, 100))"""
 DRAWN = """rail => [...rail.closest(".lesutil-slider").querySelectorAll(".cartesianlayer :is(image, path)")]
     .map(e => e.getAttribute("d") || e.href?.baseVal).join()"""
 
@@ -100,6 +105,7 @@ def test_a_page_is_whole_at_both_widths(tab, name):
         assert tab.evaluate(SIDEWAYS) <= 0, size
         assert tab.evaluate(CUT_OFF) == [], size
         assert tab.evaluate(INLINE_SCROLLBARS) == 0, size
+        assert tab.evaluate(SCROLLS_WITH_NO_SIGN) == [], size
 
     tab.set_viewport_size(DESKTOP)
     figures = tab.locator(".lesutil-slider")
@@ -126,12 +132,12 @@ def test_a_planted_error_in_the_maths_is_caught(tab, tex):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize(
-    ("menu", "link", "target"), [("primary", "Bibliography", "bibliography.html"), ("secondary", "Recap", "#recap")]
+    ("menu", "link", "target"), [("primary", "Bibliography", "bibliography.html"), ("secondary", "Exercises", "#exercises")]
 )
 def test_a_phones_menus_open_and_lead_somewhere(tab, scheme, menu, link, target):
     tab.set_viewport_size(PHONE)
     tab.emulate_media(color_scheme=scheme)
-    visit(tab, "notebooks/two_layer.html")
+    visit(tab, "notebooks/main_theorem.html")
     tab.locator(f"button.{menu}-toggle").click()
     tab.locator("dialog[open]").get_by_role("link", name=link).click(timeout=20_000)
     tab.wait_for_url(f"**/*{target}", timeout=20_000)
@@ -147,7 +153,7 @@ def test_the_first_slider_fits_a_phone_shows_values_and_takes_keys(tab):
     )
     assert slider.evaluate("e => e.scrollWidth - e.clientWidth") <= 1
     slider.locator(".scatterlayer .point").first.hover(force=True)
-    expect(slider.locator(".hovertext")).to_contain_text("change in loss")
+    expect(slider.locator(".hovertext")).to_contain_text("without the star")
     is_last = "e => (s => s.active + 1 == s.steps.length)(e.querySelector('.js-plotly-plot').layout.sliders[0])"
     largest, key = [slider.evaluate(sizes)], "ArrowLeft" if slider.evaluate(is_last) else "ArrowRight"
     for _ in range(2):
@@ -155,6 +161,35 @@ def test_the_first_slider_fits_a_phone_shows_values_and_takes_keys(tab):
         tab.wait_for_timeout(600)
         largest.append(slider.evaluate(sizes))
     assert largest[0] == max(largest) > 2 * min(largest)  # one scale, and not one for each step
+
+
+def test_a_tap_anywhere_on_a_circle_shows_its_own_value(tab):
+    tab.set_viewport_size(PHONE)
+    visit(tab, "notebooks/start.html")
+    plot = tab.locator(".lesutil-slider .js-plotly-plot")
+    plot.scroll_into_view_if_needed()
+    plot.evaluate("e => e.on('plotly_hover', event => window.shown = event.points[0].pointNumber)")
+    sizes = plot.evaluate("e => e.data[0].marker.size")
+    for number in sorted(range(len(sizes)), key=sizes.__getitem__)[-4:]:
+        box = plot.locator(".scatterlayer .point").nth(number).bounding_box()
+        for across, down in ((0.15, 0.5), (0.85, 0.5), (0.5, 0.15), (0.5, 0.85)):
+            tab.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+            tab.wait_for_timeout(200)  # Plotly answers only so often
+            assert tab.evaluate("window.shown") == number
+
+
+def test_a_coq_statement_is_seen_whole_and_its_file_is_linked(tab):
+    visit(tab, "notebooks/formal.html")
+    hidden = tab.locator(".highlight-coq pre").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
+    assert hidden and max(hidden) <= 0
+    assert tab.locator("article a[href$='Statement.v']").count() == 1
+
+
+def test_a_link_to_an_erratum_shows_its_heading(tab):
+    visit(tab, "notebooks/errata.html")
+    tab.locator("a[href='#erratum-3']").click()
+    tab.wait_for_timeout(1000)
+    assert 0 < tab.locator("article h2", has_text="3. ").bounding_box()["y"] < 200
 
 
 def test_a_console_block_is_copied_without_its_prompts(tab):
@@ -267,6 +302,16 @@ def test_search_leads_to_a_lemma_of_the_paper(tab):
 def test_search_leads_to_a_section(tab, query, page):
     tab.goto(f"{(SITE / 'search.html').as_uri()}?q={query}")
     expect(tab.locator(f"#search-results li:nth-child(-n+8) a[href*='{page}.html#']").first).to_be_visible()
+
+
+def test_search_lists_a_place_once_with_an_excerpt_and_puts_the_guide_early(tab):
+    tab.goto(f"{(SITE / 'search.html').as_uri()}?q=scikit-learn")
+    expect(tab.locator(".search-summary")).to_contain_text("finished")
+    titles = tab.locator("#search-results li > a").all_inner_texts()
+    excerpts = tab.locator("#search-results li > a + span").all_inner_texts()
+    assert len(set(titles)) == len(titles) == len(excerpts)
+    assert "scikit-learn" in excerpts[0] and "\\" not in "".join(excerpts)
+    assert tab.locator("#search-results li:nth-child(-n+3) a[href*='reruns.html']").count() == 1
 
 
 def test_on_a_phone_a_theorem_wraps_and_a_solution_starts_with_its_answer(tab):
