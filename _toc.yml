@@ -10,6 +10,7 @@ parts:
       - file: notebooks/influence
       - file: notebooks/stability
       - file: notebooks/your_model
+      - file: notebooks/your_network
   - caption: The full proofs
     chapters:
       - file: notebooks/definitions
@@ -38,6 +39,7 @@ parts:
     chapters:
       - file: book/running
       - file: book/parameters
+      - file: book/metrics
       - file: book/data
       - file: book/reruns
       - file: book/library
