@@ -10,7 +10,6 @@ parts:
       - file: notebooks/influence
       - file: notebooks/stability
       - file: notebooks/your_model
-      - file: notebooks/your_network
   - caption: The full proofs
     chapters:
       - file: notebooks/definitions
@@ -35,6 +34,9 @@ parts:
       - file: notebooks/certified
       - file: notebooks/sharpness
       - file: book/neighbours
+  - caption: More templates
+    chapters:
+      - file: notebooks/your_network
   - caption: Manual
     chapters:
       - file: book/running

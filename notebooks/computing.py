@@ -31,7 +31,7 @@ run = start("computing", globals())
 
 # %% tags=["remove-input"]
 record = run.committed("benchmarks")
-run.table("benchmarks", computing.benchmark_rows(record))
+run.table("benchmarks", computing.benchmark_rows(record), source=record)
 
 # %% [markdown] tags=["aside"]
 # ### The method in full

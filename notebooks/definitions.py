@@ -187,6 +187,11 @@ run = start("definitions", globals())
 # %% [markdown]
 # ## Which result needs which
 #
+# Only Lemma A.4 and what rests on it need H3. The main theorem does not.
+
+# %% [markdown] tags=["aside"]
+# ### The whole map
+#
 # | Result | Is proved from |
 # |---|---|
 # | [Lemma A.2](martingale.ipynb#lemma-a2), [Lemma A.3](martingale.ipynb#lemma-a3), [Lemma A.5](martingale.ipynb#lemma-a5) | [the split](martingale.ipynb#lemma-split) |
@@ -204,7 +209,8 @@ run = start("definitions", globals())
 # | [Theorem 6](sharpness.ipynb#theorem-6) | an example; it is a lower bound |
 # | [Lemma 4.1](kernels.ipynb#lemma-4-1) | convexity; it supplies a $\beta$ for the theorems |
 # | [Proposition A.1](sgd.ipynb#proposition-a1), [Proposition A.2](sgd.ipynb#proposition-a2), [Proposition A.3](sgd.ipynb#proposition-a3) | [the coupling](sgd.ipynb#lemma-coupling); each supplies a $\beta$ |
-#
+
+# %% [markdown]
 # All twelve numbered statements of the paper stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out.
 #
 # ## Exercises

@@ -502,11 +502,11 @@ check(finite_sample.UNIFORM_STABILITY)
 
 # %% [markdown]
 # Theorem 3 is better for two reasons, and only one of them is elasticity. It divides $M_\beta$ by $m$ and not by $\sqrt m$, and it uses averages. So for a fair comparison we
-# also evaluate Theorem 3 *from the worst case alone*, with $B = D = M_\beta$. Take a loss of at most 1, a worst case of 100, and averages that are 30 times smaller.
+# also evaluate Theorem 3 *from the worst case alone*, with $B = D = M_\beta$. Take a loss of at most 1, a worst case of 100, and averages of 3.
 
 # %%
 given = {"m": 10_000, "delta": 0.05, "M_l": 1, "M_beta": 100}
-elastic = compare(**given, B=100 / 30, D=100 / 30)
+elastic = compare(**given, B=3, D=3)
 worst_case = compare(**given, B=100, D=100)
 
 # %% tags=["remove-input"]
@@ -529,7 +529,7 @@ run.slider(
 )
 
 # %% [markdown]
-# The gain is largest at moderate sizes<!-- gain_peaks_inside -->. With little data every bound is vacuous, and with a great deal the luck of the draw is all that is left. For a tiny $\delta$,
+# At the starting setting, the gain is largest at moderate sizes<!-- gain_peaks_inside -->. With the least data every bound is vacuous<!-- all_start_vacuous -->, and with a great deal the luck of the draw is all that is left. For a tiny $\delta$,
 # Theorems 1 and 4 can beat Theorem 3<!-- others_win_at_a_tiny_delta -->. For large $m$, even the paper's own bound needs no elasticity:
 #
 # <div class="corollary" id="corollary-uniform">
@@ -575,7 +575,8 @@ def best_feature(x, y, keep, seed):
 
 # %% [markdown]
 # There is nothing to learn, so its true error rate is exactly 1/2. Its training error is lower, by luck. Now suppose that the winning feature leads by two mistakes or more.
-# Then removing one example cannot change the winner. We draw samples of 200 until that happens, and rerun without each example.
+# Then removing one example cannot change the winner. We draw samples of 200 until that happens, and rerun without each example. `rerun` warns if no loss
+# changes, since that is usually a mistake in the code. Here it is the truth.
 
 # %%
 draws = torch.Generator().manual_seed(0)
@@ -612,7 +613,7 @@ refute(counterexamples.measured_constants(m=200, features=1000))
 
 # %% [markdown]
 # The theorem is not at fault. On other samples two features tie, one removal changes the winner, and the true $M_\beta$ is as large as it can be. Our sample could not show that.
-# With limited data, no test that only runs the algorithm escapes this problem [(Kim and Barber, 2023)](../book/bibliography.md#kim2023black). The same holds for tests of an algorithm's risk
+# With limited data, no test that only runs the algorithm escapes this problem [(Kim and Barber, 2023)](../book/bibliography.md#kim2023black). Tests of an algorithm's risk meet a similar limit
 # [(Luo and Barber, 2024)](../book/bibliography.md#luo2024limits). A [certificate](../book/glossary.md#certificate) needs constants that are *proved*, as they can be for [a linear classifier](certified.ipynb).
 #
 # ## Exercises
@@ -638,7 +639,7 @@ for name, value in constants.items():
     run.metric(name, value)
 for name, bound in bounds.items():
     run.metric(name, bound.value)
-run.table("two_layer_bounds", bound_rows(bounds))
+run.table("two_layer_bounds", bound_rows(bounds), source=record)
 
 # %% [markdown]
 # **3.** May we compute all the bounds at level $\delta$, and report the smallest?

@@ -95,30 +95,33 @@ run.say(
 # $\beta$ is a constant, and $B$ is any number from 0. So the same bound holds with no elasticity at all.
 # That is in fact Coq's route: it derives the second from Theorem 3, and the first from the second, using of $B$ only that it is not negative.
 #
+# The file has three more claims.
+
+# %% [markdown] tags=["aside"]
 # ### The baseline
 #
 # [The bound of Bousquet and Elisseeff](finite_sample.ipynb#theorem-uniform) is proved by way of McDiarmid's inequality. Neither is new to
 # proof assistants: Lean's library [FormalSLT](https://github.com/Robby955/FormalSLT) has the first, and the entry *Concentration Inequalities*
 # of Isabelle's Archive of Formal Proofs has the second.
 
-# %% tags=["remove-input"]
+# %% tags=["remove-input", "aside"]
 run.say(coq.source("bound_uniform", "Uniform_stability_bound"))
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # ### The first false step
 #
 # The paper's proof uses $\mathbb E \Delta \le 2B/m$. This says that some algorithm breaks it: [the memoriser](main_theorem.ipynb).
 
-# %% tags=["remove-input"]
+# %% tags=["remove-input", "aside"]
 run.say(coq.source("Expected_gap_can_exceed_2B_over_m"))
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # ### The certificate
 #
 # This is [Theorem 5′(b)](certified.ipynb#theorem-5-prime), whose number `lesutil.certify` prints. `nu s` stands for $\hat\nu$, or any
 # number above it. `forall z, In z (atoms P)` says that the space is finite.
 
-# %% tags=["remove-input"]
+# %% tags=["remove-input", "aside"]
 names = [
     "Context {Z : Type} (k",
     "inner",

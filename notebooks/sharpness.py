@@ -131,7 +131,7 @@ run.figure(
 )
 
 # %% [markdown]
-# Theorem 3 serves at an ordinary $\delta$. For a tiny one, [Theorem 1](tail_bound.ipynb#theorem-1) or [Theorem 4](finite_sample.ipynb#theorem-4) is better at moderate sizes.
+# Theorem 3 serves at an ordinary $\delta$. At the smallest $\delta$, [Theorem 1](tail_bound.ipynb#theorem-1) is the least at moderate sizes, and [Theorem 4](finite_sample.ipynb#theorem-4) at large ones.
 
 # %% [markdown] tags=["aside"]
 # ### Beside the later bounds from uniform stability

@@ -228,15 +228,9 @@ run.say(literal(elasticity_sentence("shuffled images", control)))
 
 # %% tags=["remove-input"]
 run.say(f"""
-    In these images, the most that one removal does to one test image is **{M_beta / B:.1f} times** the most that it does to the test images on average.
+    In these images, the worst change at a single test image is **{M_beta / B:.1f} times** the worst average change.
     The larger that ratio, the more a bound can gain by using averages. Next: [is the paper's bound right?](main_theorem.ipynb)
 """)
-
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of a run
-#
-# - `M_beta`: the worst case, M_β. It is the largest change of any pair of images, times m.
-# - `B`: the worst average, B. It is the largest mean change over the test images, times m.
 
 # %% tags=["remove-input"]
 run.finish()

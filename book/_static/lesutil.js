@@ -53,8 +53,6 @@ addEventListener("load", async () => {
 });
 
 // Each search result names a section or a statement, and quotes it. Sphinx drops results that thereby become the same.
-const OPENING_BONUS = 4; // a page that names the words in its opening is likely to be about them
-
 function placeResult(result) {
   const [page, , anchor, description, score] = result;
   const places = window.lesutilPlaces[page];
@@ -62,14 +60,20 @@ function placeResult(result) {
 
   const query = new URLSearchParams(location.search).get("q").trim().toLowerCase();
   const holding = words => places.find(place => `${place.title} ${place.text}`.toLowerCase().includes(words));
-  const exact = holding(query), opening = places[0];
+  const titled = places.find(place => place.title.toLowerCase().includes(query));
+  const exact = titled ?? holding(query), opening = places[0];
   const place = anchor ? places.find(each => `#${each.id}` === anchor) : exact ?? holding(query.split(" ")[0]) ?? opening;
   if (!place) return score;
 
   const asHtml = text => Object.assign(document.createElement("span"), { textContent: text }).innerHTML;
   const title = place === opening ? opening.title : `${opening.title} > ${place.title}`;
   result.splice(1, 3, asHtml(title), `#${place.id}`, asHtml(excerpt(place.text, query)));
-  return exact === opening ? score + OPENING_BONUS : score;
+  if (anchor) return score; // found by a heading or an entry of the index
+
+  // Sphinx ranks a page by its best single word. We rank by where the whole phrase stands.
+  if (titled) return Scorer.title;
+  if (exact === opening) return Scorer.partialTitle;
+  return exact ? Scorer.term : Scorer.partialTerm;
 }
 
 function excerpt(text, query) {

@@ -23,12 +23,18 @@ def benchmark_rows(record: Record) -> list[dict[str, Any]]:
                 "case": "" if row["case"] == last_case else row["case"],
                 "contender": f"{row['contender']} (timed on {row['timed']})" if "timed" in row else row["contender"],
                 "seconds": row["seconds"],
-                "error": "" if row.get("error") is None else f"{row['error']:.0e}".replace("-", "−"),
+                "error": _error_text(row.get("error")),
                 "memory, GB": f"{row['peak_gb']:.1f}" if "peak_gb" in row else "",
             }
         )
         last_case = row["case"]
     return shown
+
+
+def _error_text(error: float | None) -> str:
+    if error is None:
+        return ""
+    return f"{error:.0e}".replace("-", "−") if error else "0"
 
 
 def width_against_seconds(record: Record) -> Figure:

@@ -28,5 +28,6 @@ def test_the_sentences_under_the_figure():
     check_claims(
         "finite_sample",
         gain_peaks_inside=gain.max() > 2 * max(gain[0], gain[-1]),
+        all_start_vacuous=all(curve[0] >= 1 for curve in usual.values()),
         others_win_at_a_tiny_delta=all((tiny[title] < tiny["Theorem 3"]).any() for title in ("Theorem 1", "Theorem 4")),
     )

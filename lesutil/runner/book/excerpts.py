@@ -12,7 +12,8 @@ from bs4 import BeautifulSoup, Tag
 from sphinx.application import Sphinx
 
 _SCRIPT = "places.js"
-_PLACES = "section[id], div.proof[id]:not(#proof)"  # sphinx-proof gives every statement the class "proof"
+# sphinx-proof makes a statement a div of the class "proof", with a section inside it.
+_PLACES = "section[id]:not(#proof-content), div.proof[id]:not(#proof)"
 
 
 class Excerpts:
@@ -48,5 +49,5 @@ def places(body: str) -> list[dict[str, str]]:
 def _described(place: Tag) -> dict[str, str]:
     heading = place.select_one("h1, h2, h3, h4, .admonition-title")
     title = heading.extract().get_text() if heading else ""
-    text = " ".join(paragraph.get_text() for paragraph in place.select("p"))
+    text = " ".join(paragraph.get_text() for paragraph in place.select("p, td:not(:has(p))"))
     return {"id": str(place["id"]), "title": " ".join(title.split()), "text": " ".join(text.split())}

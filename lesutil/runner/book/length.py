@@ -1,6 +1,6 @@
 """How many words a reader of the built book meets, without code, formulas and what is folded.
 
-`python -m lesutil.runner.book.length _build/html` prints them for each chapter.
+`python -m lesutil.runner.book.length _build/html` prints them for each chapter, and fails if there are too many.
 """
 
 import re
@@ -13,6 +13,7 @@ from bs4 import BeautifulSoup
 from lesutil.base.checkout import source_root
 from lesutil.runner.book.contents import Contents
 
+MOST_IN_ALL, MOST_ON_THE_MAIN_PATH = 28_000, 12_000
 _NOT_PROSE = "script, style, pre, code, .math, .headerlink, details.hide"
 _FOLDED = "details > :not(summary), .admonition.dropdown > :not(.admonition-title)"
 
@@ -54,6 +55,8 @@ def main() -> None:
         print(f"{words:7,}  {page}")
     print(f"{length.on_the_main_path:7,}  on the main path")
     print(f"{length.in_all:7,}  in all {len(length.chapters)} chapters that were built")
+    if length.in_all > MOST_IN_ALL or length.on_the_main_path > MOST_ON_THE_MAIN_PATH:
+        sys.exit(f"The limits are {MOST_IN_ALL:,} words in all, and {MOST_ON_THE_MAIN_PATH:,} on the main path.")
 
 
 if __name__ == "__main__":
