@@ -128,6 +128,10 @@ class ScikitRuns(Algorithm):
 def _with_the_choice_on_top(scores: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """`predict` has the last word on errors: it may have a threshold of its own, or break ties otherwise."""
     if scores.ndim == 1:  # one score, whose sign chooses
-        return np.where(chosen == 1, 1, -1) * (1 + np.abs(scores))
-    scores[np.arange(len(scores)), chosen] = 1 + scores.max(1)
+        signs = np.where(chosen == 1, 1, -1)
+        return np.where(signs * scores > 0, scores, signs * (1 + np.abs(scores)))
+    # Scores that already agree are kept, since suspects are ranked by them.
+    rivals = np.where(np.arange(scores.shape[1]) == chosen[:, None], -np.inf, scores).max(1)
+    (rows,) = np.nonzero(scores[np.arange(len(scores)), chosen] <= rivals + 1e-9)
+    scores[rows, chosen[rows]] = 1 + scores[rows].max(1)
     return scores

@@ -49,6 +49,8 @@ class Scoring:
         self.rounding = 0.0  # the root mean square change in a test loss, from running side by side
         self._train_targets = setup.measured.targets(setup.train.labels, "train")
         self._test_targets = setup.measured.targets(setup.test.labels, "test")
+        self._unclipped_targets = setup.losses.unclipped.targets(setup.train.labels, "train")
+        self._held_out_sums, self._held_out_counts = torch.zeros(2, len(setup.train), dtype=torch.float64)
         self._fits: dict[int, dict[str, float]] = {}  # by seed
         self._runs_at_once = max(10, int(_NUMBERS_AT_ONCE / (reference.train.size + reference.test.size)))
         self._reference_losses = self._note_fit(bank.seed, reference).test
@@ -95,6 +97,22 @@ class Scoring:
         logits = self.setup.loss.ending.logits(self._logits(outputs.test).reshape(len(outputs.test), -1))
         return answers(logits) == self.setup.classes.test
 
+    def note_held_out(self, batch: Sequence[Made]) -> None:
+        """Keep the unclipped loss of the rows that these runs lacked, since a bounded loss ties many of them."""
+        if not self.setup.measured.is_clipped:
+            return
+        outputs = [
+            made.outputs.train[made.run.change.rows] if made.run.is_subset else made.outputs.train for made in batch
+        ]
+        rows = torch.tensor([row for made in batch for row in made.run.change.rows], dtype=torch.int64)
+        losses = self.setup.losses.unclipped(self._logits(np.concatenate(outputs)), self._unclipped_targets[rows])
+        self._held_out_sums.index_add_(0, rows, losses.double())
+        self._held_out_counts.index_add_(0, rows, torch.ones_like(losses, dtype=torch.float64))
+
+    def unclipped_held_out(self, rows: Tensor) -> Tensor | None:
+        """The means of those. None if the measured loss is not clipped."""
+        return (self._held_out_sums / self._held_out_counts)[rows] if self.setup.measured.is_clipped else None
+
     def predictions(self) -> Predictions:
         """Of the reference run."""
         return Predictions.of(self.setup, self._logits(self.bank.sentinels.reference.test))
@@ -111,6 +129,7 @@ class Scoring:
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
             made = self.bank.get(runs[start:end], deadline)
             while batch := list(islice(made, self._runs_at_once)):
+                self.note_held_out(batch)
                 yield batch
 
     def _changes_in(self, batch: Sequence[Made]) -> tuple[Tensor, Tensor, Tensor]:

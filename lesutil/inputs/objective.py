@@ -62,6 +62,11 @@ class Loss:
     def is_regression(self) -> bool:
         return self.kind in REGRESSIONS
 
+    @property
+    def is_clipped(self) -> bool:
+        """Whether it is a formula that stops at its bound."""
+        return self.bound is not None and self.kind != "custom"
+
     def targets(self, labels: Tensor, side: str) -> Tensor:
         """The labels, checked, in the form that this loss takes."""
         if self.kind != "custom":
@@ -246,7 +251,7 @@ class Losses(NamedTuple):
     @property
     def unclipped(self) -> Loss:
         """In which to rank examples, since a bounded loss ties many at its bound."""
-        return self.measured if self.measured.bound is None or self.measured.kind == "custom" else self.loss
+        return self.loss if self.measured.is_clipped else self.measured
 
     def facts(self) -> dict[str, Any]:
         name = "custom" if self.measured.argument == "eval_loss" and self.measured.function else self.measured.name

@@ -29,6 +29,7 @@ class ByRow:
     self_values: Tensor | None = None
     train_losses: Tensor | None = None
     held_out_losses: Tensor | None = None
+    unclipped_held_out: Tensor | None = None  # if the values are in a bounded loss
     own_errors: Tensor | None = None
     effect_errors: Tensor | None = None
     degrees: Tensor | None = None

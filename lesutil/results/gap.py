@@ -12,6 +12,11 @@ from lesutil.results.words import WIDTH
 
 STABLE_RATIO = 0.5  # of Q / (sigma root m). `make calibrate` finds the plain interval too narrow past it
 _ALARM_LEVEL = 0.999  # so that independent rows seldom raise one
+_ROUNDING = 1e-9  # of the losses' spread. A smaller change is none
+_NO_CHANGE = (
+    "Q/(σ√m) = 0: no removal was seen to change a test loss, so it says nothing. An algorithm can overfit where no "
+    "single row changes it, and the interval may then miss the gap"
+)
 _CONTRADICTED = (
     "The observed gap, {observed:.3g}, lies further outside the interval than the draw of the test points explains. "
     "The interval needs rows that are independent, and drawn alike in train and test: look for repeated subjects, an "
@@ -29,7 +34,7 @@ class Gap:
         high: its other end.
         ratio: Q / (σ√m): how much one row moves the losses, beside how much the mean of m losses varies. Past 0.5,
             cross-validation's usual interval is too narrow. This one has been widened for it. NaN if the runs were
-            too few to show it.
+            too few to show it, and 0 if no removal changed anything, which is no sign of stability.
         rows: how many rows were removed.
         level: the chance with which the interval is meant to hold.
         observed: the mean loss of the given test points, minus the training loss. It has an error of its own.
@@ -62,7 +67,7 @@ class Gap:
         if math.isnan(self.ratio):
             return "Q/(σ√m) is not known: rows were removed a fold at a time, which overstates the gap a little"
         if self.ratio == 0:
-            return "Q/(σ√m) = 0: no removal was seen to change a test loss, so it says nothing"
+            return textwrap.fill(_NO_CHANGE, WIDTH - 2, subsequent_indent="  ")
         reading = "stable enough for" if self.ratio <= STABLE_RATIO else "too unstable for"
         return f"Q/(σ√m) = {self.ratio:.2g}: {reading} cross-validation's usual interval"
 
@@ -88,7 +93,7 @@ def estimate_gap(contents: Contents, level: float) -> Gap:
     is_contradicted = _is_contradicted(gap, variance, contents)
     if is_contradicted:
         warn_of_doubt(_CONTRADICTED.format(observed=observed))
-    ratio = math.nan if contents.has_only_folds else _ratio(square, variance / m)
+    ratio = math.nan if contents.has_only_folds else _ratio(square, variance, m)
     return Gap(own.value, gap.low(level), gap.high(level), ratio, rows, level, observed, is_contradicted)
 
 
@@ -99,10 +104,10 @@ def _mean_square(contents: Contents) -> float:
     return sum(float(block.square().sum()) for block in matrix.blocks()) / math.prod(matrix.shape)
 
 
-def _ratio(square: float, variance_of_the_mean: float) -> float:
-    if not square:
+def _ratio(square: float, variance: float, m: int) -> float:
+    if square <= _ROUNDING**2 * variance:
         return 0.0
-    return math.sqrt(square) / math.sqrt(variance_of_the_mean) if variance_of_the_mean else math.inf
+    return math.sqrt(square) / math.sqrt(variance / m) if variance else math.inf
 
 
 def _is_contradicted(gap: Reading, variance: float, contents: Contents) -> bool:

@@ -6,11 +6,21 @@ from typing import Any
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from lesutil.results.page import write_page
+from lesutil.results.page.page import Extras, write_page
 from lesutil.results.pictures import draw_groups, mark_unmeasured_noise, new_axes
 from lesutil.results.result import Result
 
-_OF_SINGLE_ROWS = ("constants", "bounds", "gap", "versus", "check", "by_class", "errors_by_class", "elasticity")
+_OF_SINGLE_ROWS = (
+    "constants",
+    "bounds",
+    "gap",
+    "versus",
+    "check",
+    "by_class",
+    "errors_by_class",
+    "elasticity",
+    "suspects",
+)
 
 
 class LeaveGroupsOut(Result):
@@ -28,9 +38,18 @@ class LeaveGroupsOut(Result):
         mark_unmeasured_noise(ax, self._contents)
         return ax
 
-    def report(self, path: str | os.PathLike[str], *, images: Any = None) -> None:
-        """Write one HTML page, as `LeaveOneOut.report` does. It shows no images."""
-        write_page(path, self._complete(), self._table(), constants=None, plot=self.plot)
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        what_if: Any = None,
+        data_name: str | None = None,
+        model_name: str | None = None,
+        images: Any = None,
+    ) -> None:
+        """Write one HTML page, as `LeaveOneOut.report` does. It shows no training images."""
+        extras = Extras(what_if, data_name, model_name)
+        write_page(path, self._complete(), self._table(), extras, constants=None, plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:
         if name not in _OF_SINGLE_ROWS:

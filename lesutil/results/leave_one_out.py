@@ -3,23 +3,27 @@
 import os
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import generator
-from lesutil.inputs.arguments import checked_rows
+from lesutil.inputs.arguments import checked_count, checked_rows
 from lesutil.results.bounds_report import BoundsReport, bounds_at
 from lesutil.results.check import Check
 from lesutil.results.constants import Constants, measure_constants
 from lesutil.results.gap import Gap, estimate_gap
 from lesutil.results.limits import checked_level
-from lesutil.results.page import write_page
+from lesutil.results.page.page import Extras, write_page
 from lesutil.results.result import Result
 from lesutil.results.sensitivity import Sensitivity
+from lesutil.results.suspects import suspects_frame
 from lesutil.results.versus import Versus, compare_results
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class LeaveOneOut(Sensitivity):
@@ -96,16 +100,38 @@ class LeaveOneOut(Sensitivity):
             raise InputError(f"versus needs another result of rerun or leave_one_out, not a {type(other).__name__}.")
         return compare_results(self._contents, self.constants(level), other._contents, other.constants(level))
 
-    def report(self, path: str | os.PathLike[str], *, images: Any = None) -> None:
+    def suspects(self, k: int = 10) -> "pd.DataFrame":
+        """The k measured rows whose labels are likeliest to be wrong, as the report ranks them. Some are only hard.
+
+        Returns:
+            Under the user's own index: `position`; `file`, if known; `label`; `held_out_loss`, the row's unclipped loss
+            in the runs without it, highest first; `effect`, which is NaN if it comes from a few folds; and
+            `also_helps`, whether that is negative and clear of the noise. It is empty if the losses are not known.
+        """
+        return suspects_frame(self._contents, self._table(), checked_count(k, "k"))
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        what_if: Any = None,
+        data_name: str | None = None,
+        model_name: str | None = None,
+        images: Any = None,
+    ) -> None:
         """Write one HTML page, which works offline, for a reader who does not know the theory.
+
+        It holds the pictures or cells of the rows that it names. `with_examples` says which those are.
 
         Args:
             path: of the file.
-            images: the training images, as an array or a Dataset, to show beside the likely wrong labels. A result
-                that `rerun` has just made from images has them already. A saved file never holds them.
+            what_if: a result of `lesutil.what_if` to show, or a dictionary of several by their names.
+            data_name: what the page calls the data.
+            model_name: what it calls the model.
+            images: the training images, as `with_examples` takes them.
         """
-        shown = self.with_examples(images)
-        write_page(path, shown._complete(), self._table(), constants=self.constants(), plot=self.plot)
+        contents, extras = self.with_examples(images)._complete(), Extras(what_if, data_name, model_name)
+        write_page(path, contents, self._table(), extras, constants=self.constants(), plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:
         return None

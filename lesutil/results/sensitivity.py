@@ -85,7 +85,7 @@ class Sensitivity(Result):
         return ax
 
     def _why_it_lacks(self, name: str) -> str | None:
-        if name in ("constants", "check", "bounds", "gap", "versus", "report", "self_values"):
+        if name in ("constants", "check", "bounds", "gap", "versus", "report", "suspects", "self_values"):
             return f"One SGD step is not a learning algorithm, so it has no {name}. Use leave_one_out."
         return None
 

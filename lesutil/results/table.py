@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
 from lesutil.results.limits import student
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _RISK = 0.05  # that noise alone makes anything in a table stand clear
+_NOT_SHOWN = ("removals", "is_clear")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +30,9 @@ class Table:
     held_out_loss: np.ndarray | None
     margin: np.ndarray | None
     removals: np.ndarray | None
+    is_clear: (
+        np.ndarray
+    )  # whether the effect may be spoken of: it is exact, clear of the noise, or a checked prediction
 
     @staticmethod
     def of(contents: Contents, effects: Tensor) -> "Table":
@@ -46,22 +51,24 @@ class Table:
             held_out_loss=None if by_row.held_out is None else by_row.held_out.numpy(),
             margin=None if margins is None else margins.numpy(),
             removals=None if by_row.removals is None else by_row.removals.numpy(),
+            is_clear=_is_clear(contents, effects, margins).numpy(),
         )
-
-    @property
-    def is_clear(self) -> np.ndarray:
-        """For each line: whether its effect is clear of the noise that was measured."""
-        if self.margin is None:
-            return np.ones(len(self.effect), dtype=bool)
-        return np.abs(self.effect) > self.margin
 
     def to_frame(self, index: "pd.Index") -> "pd.DataFrame":
         import pandas as pd
 
-        columns = {name: column for name, column in vars(self).items() if column is not None and name != "removals"}
+        columns = {name: column for name, column in vars(self).items() if column is not None and name not in _NOT_SHOWN}
         if self.removals is not None:
             columns["source"] = ["true reruns" if count else "subsets" for count in self.removals]
         return pd.DataFrame(columns, index, copy=True)
+
+
+def _is_clear(contents: Contents, effects: Tensor, margins: Tensor | None) -> Tensor:
+    if margins is not None:
+        return contents.has_reliable_values & (effects.abs() > margins)
+    is_predicted = contents.facts.design is Design.PREDICTED and not contents.is_mere_chance
+    is_exact = not contents.facts.may_be_random
+    return contents.has_reliable_values & (is_predicted or is_exact)
 
 
 def errors_to_pass(contents: Contents, tries: int) -> Tensor:
@@ -71,15 +78,6 @@ def errors_to_pass(contents: Contents, tries: int) -> Tensor:
         seeds = 1 if reruns is None or reruns.seeds is None else reruns.seeds
         degrees = torch.full((len(contents.rows),), seeds - 1.0)
     return torch.from_numpy(student(degrees.numpy(), _RISK / 2 / tries))
-
-
-def suspects(contents: Contents, count: int) -> list[int]:
-    """The lines whose loss is highest in the runs without them, highest first."""
-    held_out, own = contents.by_row.held_out, contents.by_row.self_values
-    if held_out is None or own is None or contents.groups is not None or contents.is_mere_chance:
-        return []
-    # A bounded loss ties many rows at its cap. Among those, a wrong label is the hardest to fit even when it is seen.
-    return np.lexsort((-own.numpy(), -held_out.numpy()))[:count].tolist()
 
 
 def row_labels(contents: Contents) -> list[Any]:

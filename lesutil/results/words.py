@@ -7,6 +7,7 @@ from typing import Any
 from lesutil.results.calibration import NOT_CLEAR
 from lesutil.results.contents import Contents
 from lesutil.results.facts import Design, Facts, Noise, Randomness, Reruns
+from lesutil.results.limits import rounded
 
 WHOLE_MODEL = "the last linear layer, which is the whole model"
 WIDTH = 76  # of a print-out
@@ -59,6 +60,10 @@ def as_text(value: Any) -> str:
     if value is None:
         return ""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def short(number: float) -> str:
+    return f"{rounded(number, 2):,g}"
 
 
 def counted(count: int, noun: str) -> str:

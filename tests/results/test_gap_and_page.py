@@ -35,7 +35,7 @@ def page(tmp_path):
     def text_of(result):
         result.report(tmp_path / "page.html")
         body = (tmp_path / "page.html").read_text("utf-8").partition("<body>")[2]
-        return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", body.replace("</a>", ""))).split())
 
     return text_of
 
@@ -70,6 +70,15 @@ def test_no_change_is_not_called_stable(page):
     with pytest.warns(lesutil.UnsafeEstimateWarning, match="No loss changed"):
         result = lesutil.rerun(DummyRegressor(strategy="constant", constant=0), *sides())
     assert "stable" not in repr(result.gap()) and "by up to" not in page(result)
+    assert "cannot tell whether the model is stable" in page(result)
+
+
+def test_a_change_within_rounding_is_not_called_stable():
+    def fit(inputs, labels, keep, seed):
+        return lambda new: new[:, 0] + 1e-13 * labels[keep.numpy()].sum()
+
+    result = lesutil.rerun(fit, *sides(), "squared")
+    assert result.values.any() and result.gap().ratio == 0 and "stable" not in repr(result.gap())
 
 
 def test_the_page_shows_negative_losses_and_the_position_of_a_repeated_name(page):
@@ -80,7 +89,7 @@ def test_the_page_shows_negative_losses_and_the_position_of_a_repeated_name(page
     line = result.to_frame().iloc[17]
     text = page(result)
     assert "likeliest to be wrong: west (position 17)" in text
-    assert f"{line.held_out_loss:.2g} {line.held_out_loss + line.own_effect:.2g}" in text
+    assert f"loss when left out {line.held_out_loss:.2g}" in text
 
 
 @pytest.mark.parametrize("options", [{"rows": 6}, {"rows": [1, 2, 3, 4, 5, 6]}])

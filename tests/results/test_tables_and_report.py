@@ -35,9 +35,9 @@ def test_the_index_is_kept(result):
 def test_the_report_finds_wrong_labels_and_keeps_names_as_text(result, tmp_path):
     result.report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
-    suspects = re.findall(r"&lt;b&gt;\$p(\d+)\$ é", page.split("Likely wrong labels")[1])
+    suspects = re.findall(r"&lt;b&gt;\$p(\d+)\$ é", page.split("Likely wrong labels")[1].split("<h2")[0])
     assert len(suspects) == 10 and len({int(row) // 5 for row in suspects} & {*FLIPPED}) >= 4
-    assert "<b>" not in page and "<script" not in page and not re.search(r'(src|href)="(?!data:)', page)
+    assert "<b>" not in page and "<script" not in page and not re.search(r'(src|href)="(?!data:|#)', page)
 
 
 @pytest.mark.parametrize("rows", [LABELS == 0, (LABELS == 0).to_numpy().astype(int), LABELS.index[LABELS == 0]])
@@ -65,7 +65,7 @@ def test_the_report_shows_pictures_and_the_file_does_not_hold_them(tmp_path):
     )
     lesutil.rerun(training, (images, labels), (1 - images, labels)).report(tmp_path / "page.html")
     pictures = re.findall(r'base64,([^"]+)', (tmp_path / "page.html").read_text("utf-8"))
-    assert len(pictures) == 11 and all(base64.b64decode(each).startswith(b"\x89PNG") for each in pictures)
+    assert len(pictures) > 20 and all(base64.b64decode(each).startswith(b"\x89PNG") for each in pictures)
 
 
 def test_a_range_is_rounded_outwards_to_the_digits_that_it_bears():
@@ -77,5 +77,5 @@ def test_a_regressors_report_names_the_one_wrong_target_in_plain_numbers(tmp_pat
     x, y = datasets.load_diabetes(return_X_y=True)
     y[7] += 2000
     lesutil.rerun(linear_model.Ridge(), (x[:40], y[:40]), (x[40:80], y[40:80])).report(tmp_path / "page.html")
-    summary = (tmp_path / "page.html").read_text().partition("class=summary>")[2].partition("</div>")[0]
-    assert "likeliest to be wrong: 7;" in summary and "e+" not in summary
+    summary = (tmp_path / "page.html").read_text().partition("class=summary>")[2].partition("</ol>")[0]
+    assert "likeliest to be wrong</a>: 7." in summary and "e+" not in summary

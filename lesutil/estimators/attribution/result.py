@@ -31,6 +31,7 @@ def result_from(
 ) -> Attribution:
     setup, algorithm, rows = scoring.setup, scoring.bank.algorithm, scoring.setup.rows
     own, fit = _own_losses(scoring, made, folds), scoring.fit()
+    scoring.note_held_out(made)
     details = Details(
         train_variance=fit.pop("train_variance"), start=glimpse(algorithm.start()), calibration=predicted.calibration
     )
@@ -48,7 +49,11 @@ def result_from(
         matrix=_values(networks, predicted, rows),
         rows=rows,
         facts=facts,
-        known_by_row=ByRow(self_values=own.change[rows], held_out_losses=own.held_out[rows]),
+        known_by_row=ByRow(
+            self_values=own.change[rows],
+            held_out_losses=own.held_out[rows],
+            unclipped_held_out=scoring.unclipped_held_out(rows),
+        ),
         details=details,
         predictions=scoring.predictions(),
     )

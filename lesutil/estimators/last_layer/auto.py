@@ -40,13 +40,14 @@ class Auto(Refit):
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
-        values, own, distances = self.changes(rows, downdate.newton_steps())
+        values, own, distances, held_out = self.changes(rows, downdate.newton_steps())
         is_doubtful = (distances > self._farthest) | (values.abs().amax(1) > self._largest)
         doubtful = is_doubtful.nonzero()[:, 0]
         if len(doubtful):
             refitted = self.changes(rows[doubtful], refit_steps(downdate.only(doubtful), self._refit_tolerance))
             values[doubtful], own[doubtful] = refitted.values, refitted.own
-        return Block(values, own, {"leverages": downdate.leverages, "is_refitted": is_doubtful})
+            held_out[doubtful] = refitted.held_out
+        return Block(values, own, self._extras(downdate.leverages, held_out) | {"is_refitted": is_doubtful})
 
     def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
         return []

@@ -18,6 +18,7 @@ from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
 from lesutil.estimators.last_layer.minimise import minimise
 from lesutil.estimators.last_layer.problem import Problem
 from lesutil.estimators.last_layer.woodbury_products import gradient_products
+from lesutil.inputs.losses import example_losses
 from lesutil.inputs.objective import Loss
 from lesutil.inputs.setup import Setup, measuring
 from lesutil.results.cautions import cautions
@@ -39,6 +40,7 @@ class Changes(NamedTuple):
     values: Tensor  # rows x test points
     own: Tensor  # the change in the row's own loss
     distances: Tensor  # how far its own logits move
+    held_out: Tensor  # its training loss after the step
 
     @staticmethod
     def join(blocks: "list[Changes]") -> "Changes":
@@ -98,6 +100,11 @@ class Method(Estimator):
         """A hundred times as exact as method="retrain", so that they can check it too."""
         return Refit(self.problem, self.evaluation, self._cache, TOLERANCE / 100).estimates(rows)
 
+    def _extras(self, leverages: Tensor, held_out: Tensor) -> dict[str, Tensor]:
+        if self.evaluation.loss.is_clipped:
+            return {"leverages": leverages, "unclipped_held_out": held_out}
+        return {"leverages": leverages}
+
     def _largest_leverage(self, rows: Tensor, by_row: Callable[[], Any]) -> float:
         return float(by_row()["leverages"].max())
 
@@ -134,9 +141,10 @@ class Influence(Method):
         # A Rayleigh quotient, R.MR / R.A^+R, bounds the leverage from below at no cost.
         spread = (residuals.square() / problem.curvatures[rows]).nansum(1)
         floor = torch.where(spread > 0, own / m / spread, 0)
+        held_out = example_losses(problem.loss, problem.train.logits[rows], problem.train.labels[rows]) + own / m
         if not self.evaluation.is_training_loss:
             own = self._own_products_in_the_measured_loss(rows)
-        return Block(products.div_(-m), -own / m, {"leverages": floor})
+        return Block(products.div_(-m), -own / m, self._extras(floor, held_out))
 
     def _own_products_in_the_measured_loss(self, rows: Tensor) -> Tensor:
         """g'_i . H^-1 g_i, where g'_i is the gradient of the measured loss at row i."""
@@ -194,7 +202,7 @@ class Refit(Method):
         downdate = Downdate(self.problem, self.factor, rows)
         steps = downdate.newton_steps() if self._tolerance is None else refit_steps(downdate, self._tolerance)
         changes = self.changes(rows, steps)
-        return Block(changes.values, changes.own, {"leverages": downdate.leverages})
+        return Block(changes.values, changes.own, self._extras(downdate.leverages, changes.held_out))
 
     def changes(self, rows: Tensor, steps: Tensor) -> Changes:
         """Evaluate the losses after each row's step."""
@@ -202,8 +210,9 @@ class Refit(Method):
         moves = (steps.flatten(0, 1) @ test.features.T).view(len(rows), -1, len(test))
         own_moves = (steps @ own.features[:, :, None])[:, :, 0]
         distances = own_moves.norm(dim=1)
+        held_out = example_losses(self.problem.loss, own.logits + own_moves, own.labels)
         own_changes = self._changes(own.logits, own_moves, self.evaluation.train_targets[rows])
-        return Changes(self._changes(test.logits, moves.mT, test.labels), own_changes, distances)
+        return Changes(self._changes(test.logits, moves.mT, test.labels), own_changes, distances, held_out)
 
     def _changes(self, logits: Tensor, moves: Tensor, targets: Tensor) -> Tensor:
         losses = self.evaluation.loss.checked

@@ -73,7 +73,8 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     )
     if units.groups is not None:
         return LeaveGroupsOut(with_setup(contents, setup))
-    return LeaveOneOut(with_setup(contents, setup))
+    by_row = replace(contents.known_by_row, unclipped_held_out=scoring.unclipped_held_out(setup.rows))
+    return LeaveOneOut(with_setup(replace(contents, known_by_row=by_row), setup))
 
 
 def _method(findings: Findings) -> str:

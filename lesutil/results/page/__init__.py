@@ -1,0 +1,1 @@
+"""`report`: a result as one HTML page, in plain words, with no script and nothing to fetch."""

@@ -1,0 +1,288 @@
+"""The page's sections, in the order in which they are read."""
+
+import datetime
+import io
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lesutil.base.errors import InputError
+from lesutil.base.files import atomic_path
+from lesutil.results.calibration import NOT_CLEAR
+from lesutil.results.constants import Constants
+from lesutil.results.contents import Contents
+from lesutil.results.explanation import Explanation, Row, explain_points
+from lesutil.results.facts import Design
+from lesutil.results.limits import rounded
+from lesutil.results.page import answer, markup, trials
+from lesutil.results.page.cards import card, deck
+from lesutil.results.page.markup import Markup, heading, link, tag
+from lesutil.results.suspects import Suspect, rank_suspects
+from lesutil.results.table import Table
+from lesutil.results.words import WHOLE_MODEL, as_text, called, short, shown_facts
+
+_SUSPECTS, _EFFECTS = 10, 5  # rows in a section
+_WORST, _BEHIND_EACH = 3, 3  # test points, and rows for and against each
+_NAMED = 3  # rows in a sentence
+_NEAR_THE_FIRST = 0.25  # of the first suspect's loss, which another must reach to be named beside it
+_WRONG_LABELS, _WORST_PREDICTIONS = "Likely wrong labels", "The worst predictions"
+_CONSTANTS = (
+    "The stability constants are the number of rows, m, times a change in the loss. M_beta is the largest at one test "
+    "point, B the largest mean over test points, and D the mean of a row's change to its own loss."
+)
+
+
+class Extras(NamedTuple):
+    """What the caller adds to a result's page."""
+
+    what_if: Any = None
+    data_name: str | None = None
+    model_name: str | None = None
+
+
+def write_page(
+    path: str | os.PathLike[str],
+    contents: Contents,
+    table: Table,
+    extras: Extras,
+    *,
+    constants: Constants | None,  # None for groups
+    plot: Callable[[Axes], Axes],
+) -> None:
+    page = _Page(contents, table, constants, extras)
+    parts = [
+        *page.summary(),
+        *page.about(),
+        *page.trials(),
+        *page.wrong_labels(),
+        *page.worst_predictions(),
+        *page.effects(),
+        *page.stability(plot),
+        *page.method(),
+    ]
+    title = "Stability report" if extras.data_name is None else f"Stability report: {extras.data_name}"
+    try:
+        with atomic_path(Path(path).expanduser()) as partial:
+            partial.write_text(markup.document(title, parts), "utf-8", "xmlcharrefreplace")
+    except OSError as error:
+        raise InputError(f"The report cannot be saved as {path}: {error.strerror}.") from None
+
+
+class _Page:
+    """Each public method gives one section. A line is a place in the table, and a row is a training example."""
+
+    def __init__(self, contents: Contents, table: Table, constants: Constants | None, extras: Extras) -> None:
+        self._contents, self._table, self._constants, self._extras = contents, table, constants, extras
+        self._facts, self._unit = contents.facts, contents.unit
+        self._trials = trials.trials_of(extras.what_if, contents)
+        self._suspects = rank_suspects(contents, table, _SUSPECTS)
+        # A few true removals beside folds are too few to rank.
+        self._has_effects = contents.facts.design is not Design.FOLDS and not contents.is_mere_chance
+
+        may_be_named = table.is_clear & contents.is_first_line.numpy() & self._has_effects
+        ranked = [line for line in np.argsort(table.effect, kind="stable").tolist() if may_be_named[line]]
+        self._helping = [line for line in ranked[:_EFFECTS] if table.effect[line] < 0]
+        self._hurting = [line for line in ranked[::-1][:_EFFECTS] if table.effect[line] > 0]
+
+    def summary(self) -> list[Markup]:
+        contents = self._contents
+        verdict = NOT_CLEAR if contents.is_mere_chance else answer.verdict(contents, self._table, self._constants)
+        sentences = [tag("strong", verdict), *(trial.outcome() for trial in self._trials)]
+        return [
+            tag("h1", "How much does this model depend on its training data?"),
+            tag("div", *(tag("p", sentence) for sentence in sentences), kind="summary"),
+            *(tag("p", doubt, kind="doubt") for doubt in contents.doubts if doubt != verdict),
+            heading("What to do next"),
+            tag("ol", *self._next_steps()),
+        ]
+
+    def about(self) -> list[Markup]:
+        facts, extras = self._facts, self._extras
+        sizes = f"{facts.m:,} training rows and {self._contents.matrix.shape[1]:,} test points"
+        lines = {"Data": sizes if extras.data_name is None else f"{extras.data_name}: {sizes}"}
+        if extras.model_name is not None:
+            lines["Model"] = extras.model_name
+        lines["Treated as trained"] = self._trained
+        if facts.fit.test_accuracy is not None:
+            lines["Right on the test points"] = f"{facts.fit.test_accuracy:.1%}"
+        lines["Page written"] = datetime.date.today().isoformat()
+        naming = "A row's number is its position in the data as it was given, counted from 0."
+        if self._contents.groups is not None:
+            naming = "Whole groups of rows were removed in turn."
+        elif (index := self._contents.index) is not None and index.labels != self._contents.rows.tolist():
+            levels = ", ".join(str(level) for level in index.levels if level is not None)
+            named = f" ({levels})" if levels else ""
+            naming = f"Rows are named by the table's index{named}. A position is counted from 0."
+        return [
+            heading("What was measured"),
+            tag("p", *(tag("span", tag("strong", f"{name}: "), text, kind="line") for name, text in lines.items())),
+            tag("p", f"The loss scores a prediction: lower is better. {naming}"),
+        ]
+
+    def trials(self) -> list[Markup]:
+        if not self._trials:
+            return []
+        return [heading(trials.HEADING), *(part for trial in self._trials for part in trial.section())]
+
+    def wrong_labels(self) -> list[Markup]:
+        if not self._suspects:
+            return []
+        if self._contents.is_partial:
+            title = f"The highest losses{self._among}"
+            explained = "The other rows were not measured, so these need not be the likeliest wrong labels."
+        else:
+            title = _WRONG_LABELS
+            explained = "A model that never saw these rows disagrees most with their labels."
+        explained += " A row that is hard or unusual looks just like a wrong one, so check each against its source."
+        if any(suspect.also_helps for suspect in self._suspects):
+            explained += " Those that are marked also help the test points, so dropping them may do harm."
+        return [heading(title), tag("p", explained), deck(map(self._card_of_suspect, self._suspects))]
+
+    def worst_predictions(self) -> list[Markup]:
+        contents = self._contents
+        if contents.predictions is None:
+            return []
+        explained = "These test points have the highest loss. Their own labels may be wrong, too."
+        parts = [heading(_WORST_PREDICTIONS), tag("p", explained)]
+        for explanation in explain_points(contents, contents.predictions.worst(_WORST), _BEHIND_EACH):
+            parts.append(tag("div", *self._explained(explanation), kind="point"))
+        return parts
+
+    def effects(self) -> list[Markup]:
+        unit = self._unit
+        if not self._helping and not self._hurting:
+            return []
+        explained = f"A {unit}'s effect is the mean test loss with it, minus that without it, so a negative one helps."
+        if self._constants is not None:
+            explained += " Gains and losses cancel in an effect, so it is smaller than the sizes in the next section."
+        if self._table.margin is not None:
+            explained += " Only effects that are clear of the noise are shown."
+        if self._facts.design is Design.PREDICTED:
+            explained += " The effects are predicted."
+        parts = [heading(f"The {unit}s that matter most{self._among}"), tag("p", explained)]
+        if self._helping:
+            parts += [tag("h3", f"The {unit}s that help most"), deck(map(self._card_of_effect, self._helping))]
+        if self._hurting:
+            chosen = (
+                "These were picked on these very test points. Dropping them will gain less on new ones, if anything."
+            )
+            parts += [tag("h3", f"The {unit}s that hurt most"), tag("p", chosen)]
+            parts.append(deck(map(self._card_of_effect, self._hurting)))
+        return parts
+
+    def stability(self, plot: Callable[[Axes], Axes]) -> list[Markup]:
+        if self._contents.is_mere_chance:
+            return []
+        known = self._contents, self._table, self._constants
+        parts = [heading("How stable, and how sure"), tag("p", answer.how_much(*known), " ", answer.how_sure(*known))]
+        if not self._has_effects:
+            return parts
+        if self._constants is not None:
+            parts.append(tag("p", answer.RULE))
+        figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
+        ax = plot(figure.subplots())
+        figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
+        caption = "How much a training row of each class, across, moves the loss of a test point of each class, down."
+        if self._contents.groups is not None:
+            caption = "The groups with the largest effects."
+        elif self._contents.classes is None:
+            caption = f"The {ax.get_ylabel()}, against the {ax.get_xlabel()}."
+        return [*parts, tag("p", caption), markup.image(png, caption)]
+
+    def method(self) -> list[Markup]:
+        facts = shown_facts(self._facts) | {"trained": self._trained}
+        parts = [markup.table({"setting": list(facts), "value": list(facts.values())})]
+        if self._constants is not None and not self._contents.is_mere_chance:
+            parts += [tag("p", _CONSTANTS), tag("pre", repr(self._constants))]
+        return [heading("Method"), tag("details", tag("summary", "Settings and diagnostics"), *parts)]
+
+    @property
+    def _trained(self) -> str:
+        """A linear layer may be the head of a network that made its inputs, which no result can know."""
+        if self._facts.trained == WHOLE_MODEL:
+            return "one linear layer, on the inputs as they were given"
+        return self._facts.trained
+
+    @property
+    def _among(self) -> str:
+        measured = len(self._contents.rows.unique())
+        return f", of the {measured:,} that were measured" if self._contents.is_partial else ""
+
+    def _next_steps(self) -> list[Markup]:
+        unit, steps = self._unit, []
+        if self._contents.is_mere_chance:
+            steps.append(tag("li", "Measure again, with more runs or more test points."))
+        elif self._contents.is_partial:
+            steps.append(tag("li", f"To learn which {unit}s to look at first, measure them all."))
+        elif self._suspects:
+            named = self._list([suspect.line for suspect in self._leading_suspects()])
+            labels = link("labels are likeliest to be wrong", _WRONG_LABELS)
+            steps.append(tag("li", "Look first at the rows whose ", labels, f": {named}. Mend only those that are."))
+        elif self._hurting:
+            steps.append(tag("li", f"Look first at the {unit}s that hurt most: {self._list(self._hurting)}."))
+        if self._contents.predictions is not None:
+            steps.append(
+                tag("li", "See whether ", link("the worst predictions", _WORST_PREDICTIONS), " share a cause.")
+            )
+        if self._trials:
+            tried = link("the changes that were tried", trials.HEADING)
+            steps.append(tag("li", "Of ", tried, ", make only one that made the model better."))
+        else:
+            advice = f"Before you drop or relabel {unit}s, try it on other test points, with lesutil.what_if."
+            steps.append(tag("li", advice, " That was not done here, and it can make the model worse."))
+        return steps
+
+    def _leading_suspects(self) -> list[Suspect]:
+        """Those whose loss is near the first one's. A loss that can be negative is counted from its lowest."""
+        assert self._table.held_out_loss is not None
+        floor = min(self._table.held_out_loss.min(), 0)
+        least = floor + _NEAR_THE_FIRST * (self._suspects[0].loss - floor)
+        return [suspect for suspect in self._suspects if suspect.loss >= least]
+
+    def _list(self, lines: Sequence[int]) -> str:
+        return ", ".join(self._contents.line_names[line] for line in lines[:_NAMED])
+
+    def _card(self, line: int, remarks: Sequence[Any], *, is_brief: bool = False) -> Markup:
+        contents, label = self._contents, self._table.label[line]
+        if label is not None and contents.groups is None:
+            remarks = [f"label {as_text(label)}", *remarks]
+        return card(called(self._unit, contents.line_names[line]), remarks, contents.look_at(line), is_brief=is_brief)
+
+    def _card_of_suspect(self, suspect: Suspect) -> Markup:
+        remarks: list[Any] = [f"loss when left out {short(suspect.loss)}"]
+        if suspect.also_helps:
+            remarks.append(tag("mark", "also helps"))
+        return self._card(suspect.line, remarks)
+
+    def _card_of_effect(self, line: int) -> Markup:
+        remarks: list[Any] = [f"effect {_signed(self._table.effect[line])}"]
+        if self._table.margin is not None:
+            remarks[0] += f" ± {short(self._table.margin[line])}"
+        if any(suspect.line == line for suspect in self._suspects) and not self._contents.is_partial:
+            remarks.append(tag("mark", "its label is also suspect"))
+        return self._card(line, remarks)
+
+    def _explained(self, explanation: Explanation) -> list[Markup]:
+        look = self._contents.gallery.test.look(explanation.position)
+        parts = [card(called("test point", explanation.title), [", ".join(explanation.facts())], look)]
+        if self._contents.is_mere_chance:
+            return parts
+        for deed, rows in (("lower", explanation.helping), ("raise", explanation.hurting)):
+            if cards := [self._card_behind(row) for row in rows if self._may_be_named(row)]:
+                parts += [tag("h4", f"Training {self._unit}s that {deed} its loss most"), deck(cards, is_brief=True)]
+        return [*parts, tag("p", " ".join(explanation.notes), kind="note")]
+
+    def _may_be_named(self, row: Row) -> bool:
+        return bool(row.is_clear) or self._facts.design is Design.PREDICTED
+
+    def _card_behind(self, row: Row) -> Markup:
+        return self._card(row.line, [f"by {short(abs(row.effect))}"], is_brief=True)
+
+
+def _signed(number: float) -> str:
+    return f"{rounded(number, 2):+,g}"
