@@ -108,7 +108,8 @@ def test_a_trial_is_in_the_opening_and_one_on_the_same_points_is_doubted(result,
     assert "Mend <b>two: it made the model better. Spoil: it made the model worse. It was judged on" in page["opening"]
     assert f"{mended.before:.4g} {mended.after:.4g}" in page["Did acting on it help?"]
     assert "Relabelling 2 rows: it made" in sections(result, what_if=mended)["opening"]
-    assert "not done here" in sections(result)["What to do next"]
+    assert "make one" in page["What to do next"] and "make none" in sections(result, what_if=spoiled)["What to do next"]
+    assert "none was tried" in sections(result)["What to do next"]
     with pytest.raises(lesutil.InputError, match="what_if must"):
         sections(result, what_if=result)
 
@@ -120,8 +121,8 @@ def test_the_verdict_follows_the_size_of_the_changes(sections):
     def opening(m, alpha, **options):
         return sections(lesutil.rerun(Ridge(alpha), (x[:m], y[:m]), (x[100:], y[100:]), **options))["opening"]
 
-    assert "is unstable" in opening(9, 0.01) and "is stable" in opening(40, 300)
-    assert "cannot tell" in opening(40, 300, rows=5)
+    assert "is unstable" in opening(9, 0.01) and "The model is stable" in opening(100, 300)
+    assert "cannot tell" in opening(100, 300, rows=5)
 
 
 @pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")

@@ -12,6 +12,7 @@ from lesutil.results.table import Table
 from lesutil.results.words import short
 
 _STABLE_SHARE = 0.1  # of the mean test loss, which a row may move the test losses by, on average
+_CANNOT_TELL = "These runs cannot tell whether the model is stable."
 RULE = (
     "This page calls a model stable if no single row moves the test losses by more than a tenth of their mean, on "
     "average over the test points. That is a rule of thumb, and proves nothing about new data."
@@ -24,20 +25,21 @@ def verdict(contents: Contents, table: Table, constants: Constants | None) -> st
     if constants is None:
         return _verdict_on_groups(contents, table)
     if typical is None or typical <= 0 or not constants.M_beta > 0:
-        return "These runs cannot tell whether the model is stable."
-    low, high = (end / facts.m / typical for end in constants.limits["B"])
-    is_, hangs = "is", "Some single predictions do hang on one row."
-    at_a_point = constants.limits["M_beta"][0] / facts.m
-    if facts.design is Design.PREDICTED and contents.has_every_row:
-        low = high = constants.B / facts.m / typical
-        is_, hangs = "is predicted to be", "Some single predictions may hang on one row."
-        at_a_point = constants.M_beta / facts.m
-    if low > _STABLE_SHARE:
-        return f"The model {is_} unstable: a single training row can change its predictions widely."
-    if high > _STABLE_SHARE:
-        return "These runs cannot tell whether the model is stable."
-    stable = f"The model {is_} stable on the whole: no single training row changes its predictions much, on average."
-    return f"{stable} {hangs}" if at_a_point > typical else stable
+        return _CANNOT_TELL
+    is_predicted = facts.design is Design.PREDICTED and contents.has_every_row
+    if is_predicted:  # which has no limits, so the sentence says that it is a prediction
+        (low, high), at_a_point = (constants.B, constants.B), constants.M_beta
+    else:
+        (low, high), (at_a_point, _) = constants.limits["B"], constants.limits["M_beta"]
+    scale = facts.m * typical
+    subject = "The model is predicted to be" if is_predicted else "The model is"
+    if low / scale > _STABLE_SHARE:
+        percent = short(100 * low / scale)
+        return f"{subject} unstable: one training row can move the test losses by {percent}% of their mean."
+    if not high / scale <= _STABLE_SHARE:
+        return _CANNOT_TELL
+    stable = f"{subject} stable on the whole: no single training row changes its predictions much, on average."
+    return f"{stable} Yet a single prediction can hang on one row." if at_a_point > scale else stable
 
 
 def _verdict_on_groups(contents: Contents, table: Table) -> str:

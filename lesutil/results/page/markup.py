@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -65,7 +65,7 @@ def _anchor(text: str) -> str:
     return "-".join(re.findall("[a-z]+", text.lower()))
 
 
-def table(columns: dict[str, Sequence[Any]]) -> Markup:
+def table(columns: Mapping[str, Sequence[Any]]) -> Markup:
     """From each column's heading and cells."""
     lines = [tag("tr", *(tag("th", heading) for heading in columns))]
     for cells in zip(*columns.values(), strict=True):

@@ -4,6 +4,7 @@ import datetime
 import io
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from lesutil.results.page.cards import card, deck
 from lesutil.results.page.markup import Markup, heading, link, tag
 from lesutil.results.suspects import Suspect, rank_suspects
 from lesutil.results.table import Table
+from lesutil.results.what_if import BETTER
 from lesutil.results.words import WHOLE_MODEL, as_text, called, short, shown_facts
 
 _SUSPECTS, _EFFECTS = 10, 5  # rows in a section
@@ -138,7 +140,10 @@ class _Page:
         else:
             title = _WRONG_LABELS
             explained = "A model that never saw these rows disagrees most with their labels."
-        explained += " A row that is hard or unusual looks just like a wrong one, so check each against its source."
+        explained += (
+            " Even clean data has a top of this list, and a row that is hard or unusual looks just like a wrong one. "
+            "So check each against its source."
+        )
         if any(suspect.also_helps for suspect in self._suspects):
             explained += " Those that are marked also help the test points, so dropping them may do harm."
         return [heading(title), tag("p", explained), deck(map(self._card_of_suspect, self._suspects))]
@@ -169,7 +174,7 @@ class _Page:
             parts += [tag("h3", f"The {unit}s that help most"), deck(map(self._card_of_effect, self._helping))]
         if self._hurting:
             chosen = (
-                "These were picked on these very test points. Dropping them will gain less on new ones, if anything."
+                "These were picked on these very test points. Dropping them tends to gain less on new ones, or nothing."
             )
             parts += [tag("h3", f"The {unit}s that hurt most"), tag("p", chosen)]
             parts.append(deck(map(self._card_of_effect, self._hurting)))
@@ -180,10 +185,10 @@ class _Page:
             return []
         known = self._contents, self._table, self._constants
         parts = [heading("How stable, and how sure"), tag("p", answer.how_much(*known), " ", answer.how_sure(*known))]
+        if self._constants is not None and self._constants.M_beta > 0:
+            parts.append(tag("p", answer.RULE))
         if not self._has_effects:
             return parts
-        if self._constants is not None:
-            parts.append(tag("p", answer.RULE))
         figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
         ax = plot(figure.subplots())
         figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
@@ -198,7 +203,7 @@ class _Page:
         facts = shown_facts(self._facts) | {"trained": self._trained}
         parts = [markup.table({"setting": list(facts), "value": list(facts.values())})]
         if self._constants is not None and not self._contents.is_mere_chance:
-            parts += [tag("p", _CONSTANTS), tag("pre", repr(self._constants))]
+            parts += [tag("p", _CONSTANTS), tag("pre", repr(replace(self._constants, trained=self._trained)))]
         return [heading("Method"), tag("details", tag("summary", "Settings and diagnostics"), *parts)]
 
     @property
@@ -231,10 +236,13 @@ class _Page:
             )
         if self._trials:
             tried = link("the changes that were tried", trials.HEADING)
-            steps.append(tag("li", "Of ", tried, ", make only one that made the model better."))
+            if any(trial.result.verdict == BETTER and not trial.shares_points for trial in self._trials):
+                steps.append(tag("li", "Of ", tried, ", make one that made the model better on other test points."))
+            else:
+                steps.append(tag("li", "None of ", tried, " was shown to help on other test points, so make none yet."))
         else:
             advice = f"Before you drop or relabel {unit}s, try it on other test points, with lesutil.what_if."
-            steps.append(tag("li", advice, " That was not done here, and it can make the model worse."))
+            steps.append(tag("li", advice, " Such a change can do harm, and none was tried here."))
         return steps
 
     def _leading_suspects(self) -> list[Suspect]:
