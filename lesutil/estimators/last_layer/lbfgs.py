@@ -57,7 +57,8 @@ def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
 
 
 def _largest(values: Tensor) -> Tensor:
-    return values.flatten(1).abs().amax(1)
+    flat = values.flatten(1)
+    return flat.amax(1).maximum(-flat.amin(1))  # abs() would copy them
 
 
 def _dots(left: Tensor, right: Tensor) -> Tensor:

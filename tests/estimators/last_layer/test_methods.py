@@ -17,6 +17,7 @@ SHAPES = {
     "rank-deficient": {"m": 25, "d": 10, "rank": 3},
     "two classes": {"outputs": 2},
     "twenty classes": {"m": 40, "d": 6, "outputs": 20},
+    "many features": {"m": 90, "d": 70, "outputs": 4},
     "no bias": {"bias": False},
     "binary": {"loss": "binary", "outputs": 1},
     "wide binary": {"loss": "binary", "outputs": 1, "m": 10, "d": 25},
