@@ -180,9 +180,7 @@ class Refit(Method):
 
         route, sizes, device = choose_route(problem), problem.sizes(), problem.weights.device
         bytes_a_row = 32 * sizes.outputs * (sizes.outputs * sizes.features + sizes.m + sizes.tests)
-        factor_bytes = sizes.route_bytes()[route]
-        budget = min(160e6, 32e6 + factor_bytes)  # a large block pays only by reading a large factor less often
-        self.block_rows = block_rows(bytes_a_row, device, budget, factor_bytes)
+        self.block_rows = block_rows(bytes_a_row, device, 160e6, sizes.route_bytes()[route])
         weights = cache.get("minimisers", (problem.train, problem.loss, problem.l2), finish)
         super().__init__(problem.at(weights.to(device)), evaluation, cache, route)
         self._tolerance = tolerance
