@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from lesutil.algorithms.algorithm import Algorithm, Check, NotMadeAlike, Outputs, Reference, Refusal, Run
 from lesutil.algorithms.change import WHOLE
@@ -20,6 +20,8 @@ from lesutil.inputs.setup import Data
 
 Predict = Callable[..., Any]
 _ROUNDING = 0.05  # of the outputs' spread: half precision can round a row so, in another batch
+
+_LARGEST_PROBABILITY = 1.05  # after rounding
 
 
 class FirstRun(NamedTuple):
@@ -40,7 +42,7 @@ class FirstRun(NamedTuple):
 class OwnCode(Algorithm):
     """Each kind says how to `train`, and how to ask the result for `outputs`."""
 
-    gives_probabilities = None
+    gives_probabilities: bool | None = None
     if_seedless = "make no difference: fit is deterministic, or it ignores its seed"
 
     def __init__(self, fit: Callable[..., Any], data: Data, device: torch.device | None) -> None:
@@ -66,6 +68,8 @@ class OwnCode(Algorithm):
         with using_settings(first.settings):
             outputs = check(self.outputs(first.predict, None))
             doubts = self._doubts_of_asking_again(first.predict, outputs)
+            if _may_be_probabilities(outputs.train) and self._ends_in_a_linear_layer(first.predict):
+                self.gives_probabilities = False
         if self.label_names and outputs.train.shape[1:] == (len(self.label_names),):
             _require_our_order(outputs.train.argmax(1), self._labels.numpy().ravel(), self.label_names)
         self._trial = first, outputs
@@ -131,6 +135,18 @@ class OwnCode(Algorithm):
             ]
         return []
 
+    def _ends_in_a_linear_layer(self, predict: Predict) -> bool:
+        """Whether the outputs are what one linear layer gave. Then they are logits, even if they lie from 0 to 1."""
+        given: dict[nn.Module, set[float]] = {}
+
+        def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+            if isinstance(layer, nn.Linear) and _may_be_probabilities(output):
+                given.setdefault(layer, set()).update(output.flatten().tolist())
+
+        with register_module_forward_hook(note):
+            again = self.outputs(predict, [0, 1])
+        return {*again.train.ravel().tolist(), *again.test.ravel().tolist()} in given.values()
+
     def _require_untouched(self, predict: Predict, first: Outputs) -> None:
         with keeping_randomness():
             now = self.outputs(predict, [0, 1]).test
@@ -169,6 +185,10 @@ def trained(train: Callable[[], Any], seed: int, device: torch.device | None) ->
     if isinstance(predict, nn.Module):
         predict.eval()
     return predict
+
+
+def _may_be_probabilities(outputs: np.ndarray | Tensor) -> bool:
+    return bool(((outputs >= 0) & (outputs <= _LARGEST_PROBABILITY)).all())
 
 
 def _logits_in(given: Any) -> Any:

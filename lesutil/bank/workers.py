@@ -22,6 +22,7 @@ import numpy as np
 from lesutil.algorithms.algorithm import Algorithm, NotMadeAlike, Outputs, Run
 from lesutil.algorithms.surroundings import Surroundings
 from lesutil.bank.making import distance, make
+from lesutil.bank.parcel import Parcel
 from lesutil.bank.schedule import Job
 from lesutil.bank.sentinels import STATE_OUTLIVES_ITS_RUN, Sentinels
 from lesutil.base.errors import InputError, warn_the_caller
@@ -110,8 +111,8 @@ class Workers:
         return _Task(self._call, self._algorithm, self._surroundings, sentinels.run, expected, tolerance)
 
     def _elsewhere(self, jobs: Iterable[Job]) -> Iterator[list[Outputs]]:
-        task = self._task()
-        results = self._pool()(joblib.delayed(_make_in_a_worker)(task, job) for job in jobs)
+        parcel = Parcel(self._task())
+        results = self._pool()(joblib.delayed(_make_in_a_worker)(parcel, job) for job in jobs)
         try:
             for result in results:
                 if isinstance(result, Exception):  # it was returned, so that the jobs before it are not lost
@@ -130,6 +131,7 @@ class Workers:
             self._n_jobs,
             backend=None if backend.supports_return_generator else "loky",  # each run is kept as soon as it is made
             return_as="generator",
+            mmap_mode="c",  # a job may write into its data, and no other job sees that
             initializer=_end_with,
             initargs=(os.getpid(), Workers._pool_number),
         )
@@ -162,7 +164,8 @@ def quiet_replacements() -> Iterator[None]:
         yield
 
 
-def _make_in_a_worker(task: _Task, job: Job) -> list[Outputs] | Exception:
+def _make_in_a_worker(parcel: Parcel[_Task], job: Job) -> list[Outputs] | Exception:
+    task = parcel.contents
     with task.surroundings.in_a_worker() as surroundings:
         if task.call not in _OBJECTIONS:
             _OBJECTIONS[task.call] = _objection(task, surroundings)

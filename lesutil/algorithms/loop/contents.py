@@ -63,7 +63,8 @@ def holds_rows(value: Any, m: int) -> bool:
 
 def rearranged(value: Any, order: np.ndarray, depth: int = 0) -> Any:
     """A copy in which all that has an entry for each row has them in this order."""
-    if depth and _has_an_entry_a_row(value, len(order)):
+    is_an_attribute = depth > 0  # and not the Dataset itself
+    if is_an_attribute and _has_an_entry_a_row(value, len(order)):
         return _in_order(value, order)
     if depth > _DEEPEST or not holds_rows(value, len(order)):
         return value
@@ -73,7 +74,7 @@ def rearranged(value: Any, order: np.ndarray, depth: int = 0) -> Any:
         return changed
     if type(value) in (list, tuple):
         return type(value)(rearranged(part, order, depth + 1) for part in value)
-    if depth and _is_a_data_set(value) and len(value) != len(order):  # its rows are numbered otherwise
+    if is_an_attribute and _is_a_data_set(value) and len(value) != len(order):  # its rows are numbered otherwise
         return value
     changed, attributes = copy.copy(value), _attributes(value)
     picks_rows = any(_are_row_numbers(part, len(order)) for part in attributes.values())
@@ -97,9 +98,12 @@ def read_alike(one: Any, row: int, other: Any, other_row: int, generators: list[
 
 
 def _are_equal(one: Any, other: Any) -> bool:
+    """Whether two parts of items are the same. A missing value, NaN, equals another."""
     if isinstance(one, Tensor) and isinstance(other, Tensor):
-        return one.shape == other.shape and bool(((one == other) | (one != one)).all())
-    return np.array_equal(np.asarray(one), np.asarray(other))
+        return one.shape == other.shape and bool(one.isclose(other, rtol=0, atol=0, equal_nan=True).all())
+    one, other = np.asarray(one), np.asarray(other)
+    are_floats = one.dtype.kind == other.dtype.kind == "f"  # NumPy cannot look for NaN in text
+    return np.array_equal(one, other, equal_nan=are_floats)
 
 
 def _is_a_data_set(value: Any) -> bool:

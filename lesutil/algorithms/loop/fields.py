@@ -77,22 +77,40 @@ def _of_mappings(items: Sequence[Mapping[str, Any]], function: Any) -> Fields:
 
 
 def _of_tuples(items: Sequence[Sequence[Any]], function: Any, has_classes: bool) -> Fields:
+    """The inputs come first and the label last, once rows' numbers and names are set aside."""
     columns = [[item[place] for item in items] for place in range(len(items[0]))]
-    fewest = next((count for count in range(1, len(columns)) if takes(function, *[None] * count)), len(columns) - 1)
+    fewest = _fewest_inputs(function, at_most=len(columns) - 1)
+
     places = list(range(len(columns)))
-    for place in reversed(places):
-        if len(places) > fewest + 1 and _name_their_rows(columns[place]):
+    for place in reversed(range(len(columns))):
+        has_spare_parts = len(places) > fewest + 1
+        if has_spare_parts and _name_their_rows(columns[place]):
             places.remove(place)
     *inputs, last = places
-    if takes(function, *inputs) or not _parameters_of(function):
+    has_no_signature = not _parameters_of(function)
+    if has_no_signature or takes(function, *inputs):
         return Fields(inputs, last, are_named=False)
-    classes = [place for place in places[fewest:] if _is_whole(columns[place][0]) or isinstance(columns[place][0], str)]
+
+    # Too many parts are left, such as a row's weight. The label is the only one that could be a class.
+    inputs, others = places[:fewest], places[fewest:]
+    classes = [place for place in others if _may_be_a_class(columns[place][0])]
     if has_classes and len(classes) == 1:
-        return Fields(places[:fewest], classes[0], are_named=False)
+        return Fields(inputs, classes[0], are_named=False)
     raise InputError(
         f"An item of train has {len(columns)} parts. The last part is read as the label, and the others as the model's "
         f"inputs, but the model takes {fewest}. Make each item a mapping whose label has the key 'label'."
     )
+
+
+def _fewest_inputs(function: Any, at_most: int) -> int:
+    for count in range(1, at_most):
+        if takes(function, *range(count)):
+            return count
+    return at_most
+
+
+def _may_be_a_class(value: Any) -> bool:
+    return _is_whole(value) or isinstance(value, str)
 
 
 def _forward_of(predict: Predict) -> Any:

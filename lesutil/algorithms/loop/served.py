@@ -5,6 +5,7 @@ at `targets` say, the stand-ins are written into every such attribute, so that a
 """
 
 import copy
+import enum
 import functools
 import operator
 from collections import UserList
@@ -47,14 +48,21 @@ def is_hugging_face(dataset: Any) -> bool:
     return any(kind.__module__ == "datasets.arrow_dataset" for kind in type(dataset).__mro__)
 
 
+class _Stage(enum.Enum):
+    """How a removed row is hidden. A run only ever moves down this list."""
+
+    FRESH = enum.auto()  # the script has read only items, so a loader may get a new stand-in each time
+    FIXED = enum.auto()  # it has looked behind the items, so each read is redirected to the row's one stand-in
+    REWRITTEN = enum.auto()  # the Dataset's attributes hold those stand-ins and decide its items: nothing to redirect
+
+
 class _Server:
     """Answers for a served Dataset. `plain` is of the user's own class, and shares its attributes with it."""
 
     def __init__(self, plain: Any, generators: list[Any], stand_ins: StandIns, roles: Roles | None) -> None:
         self.plain, self._generators, self._stand_ins, self._roles = plain, generators, stand_ins, roles
         self._m = len(plain)
-        self._is_fixed = False  # whether every read now gets the fixed stand-ins
-        self._is_rewritten = False  # whether `plain` itself gives them, so that no read is redirected
+        self._stage = _Stage.FRESH
         self._batch: Any = None  # the loader's latest, in which a row keeps its stand-in
         self._in_batch: dict[int, int] = {}
 
@@ -63,7 +71,7 @@ class _Server:
             return self._several(key)
         row = operator.index(key)
         is_in_range = -self._m <= row < self._m
-        if self._is_rewritten or not is_in_range:
+        if self._stage is _Stage.REWRITTEN or not is_in_range:
             return item_of(self.plain, key)
         (row,) = self._noted([row])
         if row not in self._stand_ins.removed:
@@ -82,7 +90,7 @@ class _Server:
         """A loader's whole batch."""
         if not all(isinstance(key, SupportsIndex) for key in keys):
             return [self.item(key, ours) for key in keys]
-        if self._is_rewritten:
+        if self._stage is _Stage.REWRITTEN:
             return self._read(keys)
         rows = self._noted([operator.index(key) for key in keys])
         places = [place for place, row in enumerate(rows) if row in self._stand_ins.removed]
@@ -101,9 +109,9 @@ class _Server:
         """The script is about to read this attribute."""
         attributes = vars(self.plain)
         if name == "__dict__":
-            self._fix("reads vars(dataset)")
-        elif name in attributes and not self._is_rewritten and holds_rows(attributes[name], self._m):
-            self._fix(f"reads dataset.{name}")
+            self._switch_to_fixed_stand_ins("reads vars(dataset)")
+        elif name in attributes and self._stage is not _Stage.REWRITTEN and holds_rows(attributes[name], self._m):
+            self._switch_to_fixed_stand_ins(f"reads dataset.{name}")
             if not self._has_nothing_to_hide and holds_a_data_set(attributes[name]):
                 raise _refusal(f"reads dataset.{name}")
 
@@ -114,18 +122,21 @@ class _Server:
 
     def _several(self, key: Any) -> Any:
         """For a slice, a list of rows, or the name of a column."""
-        self._fix(f"reads dataset[{key!r:.40}]")
+        self._switch_to_fixed_stand_ins(f"reads dataset[{key!r:.40}]")
         if self._has_nothing_to_hide:
             return self.plain[key]
         if isinstance(key, list | np.ndarray | Tensor | slice):
             return self.plain[self._order()[key].tolist()]
         raise _refusal(f"reads the column dataset[{key!r:.40}]")
 
-    def _fix(self, deed: str) -> None:
-        """Write the fixed stand-ins into all that has an entry for each row, and see what that does to the items."""
-        if self._is_fixed:
+    def _switch_to_fixed_stand_ins(self, deed: str) -> None:
+        """Write the fixed stand-ins into all that has an entry for each row, and see what that does to the items.
+
+        `deed` says what the script did, for the refusal if that spoils a kept row.
+        """
+        if self._stage is not _Stage.FRESH:
             return
-        self._is_fixed = True
+        self._stage = _Stage.FIXED
         if self._roles is not None:
             self._roles.note_a_fixed_read()
         if not self._stand_ins.removed:
@@ -139,12 +150,13 @@ class _Server:
         removed = sorted(self._stand_ins.removed)[:_ROWS_TRIED]
         if not all(follows_the_order(int(order[row])) for row in removed):  # a kept row has changed
             raise _refusal(deed)
-        self._is_rewritten = all(map(follows_the_order, removed))
+        if all(follows_the_order(row) for row in removed):
+            self._stage = _Stage.REWRITTEN
         vars(self.plain).update(vars(changed))
 
     @property
     def _has_nothing_to_hide(self) -> bool:
-        return self._is_rewritten or not self._stand_ins.removed
+        return self._stage is _Stage.REWRITTEN or not self._stand_ins.removed
 
     def _order(self) -> np.ndarray:
         order = np.arange(self._m)
@@ -164,7 +176,9 @@ class _Server:
         return rows
 
     def _stand_in(self, row: int, read: Read, ours: Any) -> int:
-        return self._stand_ins.fixed(row) if self._is_fixed else self._stand_ins.fresh(row, read, ours)
+        if self._stage is _Stage.FRESH:
+            return self._stand_ins.fresh(row, read, ours)
+        return self._stand_ins.fixed(row)
 
     def _read(self, keys: list[Any]) -> Any:
         if getattr(self.plain, "__getitems__", None):

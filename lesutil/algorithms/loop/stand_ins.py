@@ -18,7 +18,7 @@ from lesutil.algorithms.loop.reads import Fetch, Read
 from lesutil.base.seeds import derived_seed, undoing_draws
 from lesutil.inputs.loaders import item_of
 
-_ROLE_BITS = 61
+_ROLE_BITS = 61  # a prime number of bits that fit an int64
 _TRIES = 100  # to draw a kept row through a wrapper, which may also hold other data
 
 
@@ -26,12 +26,13 @@ class Roles:
     """Notes which places in the script read each row. Rows that the same places read have the same role."""
 
     def __init__(self, m: int) -> None:
-        # Shared with a loader's workers.
+        # For each row, a bit for each place that has read it. These tensors are shared with a loader's workers.
         self._sites = torch.zeros(m, dtype=torch.int64).share_memory_()
         self._needs_fixed = torch.zeros((), dtype=torch.bool).share_memory_()
 
     def note(self, rows: list[int], site: int) -> None:
-        self._sites.numpy()[rows] |= 1 << site % _ROLE_BITS
+        bit = site % _ROLE_BITS  # a site is a hash, so two seldom get the same bit. If they do, they count as one
+        self._sites.numpy()[rows] |= 1 << bit
 
     def note_a_fixed_read(self) -> None:
         self._needs_fixed.fill_(True)
@@ -63,11 +64,14 @@ class StandIns:
 
     def fresh(self, row: int, read: Read, ours: Any) -> int:
         """Draw a row that this read's loader also reads. `ours` is the Dataset that the script was given."""
-        fetch, worker = read.fetch, data.get_worker_info()
+        fetch = read.fetch
         if fetch is None or read.may_be_half_a_row:
             return self.fixed(row)
-        places, draws = self._places(fetch, ours), self._generator(read.site, worker.seed if worker else None)
-        for _ in range(_TRIES if places else 0):
+        places = self._places(fetch, ours)
+        if not places:  # the loader reads only removed rows
+            return self.fixed(row)
+        draws = self._generator(read.site)
+        for _ in range(_TRIES):
             place = places[draws.randrange(len(places))]
             drawn = place if fetch.dataset is ours else self._row_at(fetch.dataset, place)
             if drawn is not None and drawn not in self.removed:
@@ -80,8 +84,10 @@ class StandIns:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _places_by_epoch=weakref.WeakKeyDictionary())
 
-    def _generator(self, site: int, worker: int | None) -> random.Random:
+    def _generator(self, site: int) -> random.Random:
         """Each site has the same draws, so two passes agree. A worker starts anew in each epoch, with a new seed."""
+        info = data.get_worker_info()
+        worker = None if info is None else info.seed
         if (worker, site) not in self._draws:
             self._draws[worker, site] = random.Random(derived_seed(self._seed, f"stand-ins {worker}"))
         return self._draws[worker, site]

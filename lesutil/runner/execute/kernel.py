@@ -73,6 +73,8 @@ class _Kernel:
         """Ignores the kernels that the user has registered, and sends start-up messages to `log`."""
         kernel, filters = self, filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:IProgress not found"])
         variables = {**os.environ, "HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONWARNINGS": ",".join(filters)}
+        # Idle threads would spin, which beside another busy process keeps the working ones from their cores.
+        variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
         class Manager(AsyncKernelManager):
             async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]

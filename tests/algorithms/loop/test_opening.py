@@ -180,6 +180,20 @@ def test_weak_logits_after_a_relu_are_not_taken_for_probabilities():
     require_the_scripts_losses(measured(fit, train, (X[30:], Y[30:])), losses_alone(fit, train))
 
 
+@pytest.mark.parametrize("centre", [1 / 3, 0.7])
+def test_weak_logits_of_a_linear_layer_are_not_taken_for_probabilities(centre):
+    def fit(dataset, seed):
+        model = trained(dataset)
+        model.weight.data /= 1000
+        model.bias.data.fill_(centre)
+        return model
+
+    train = Items(range(30))
+    require_the_scripts_losses(measured(fit, train, (X[30:], Y[30:])), losses_alone(fit, train))
+    with pytest.raises(lesutil.InputError, match="do not sum to 1"):
+        measured(lambda dataset, seed: nn.Sequential(fit(dataset, seed), nn.Sigmoid()), train, (X[30:], Y[30:]))
+
+
 def test_a_script_that_resumes_from_its_last_checkpoint_is_refused(tmp_path):
     def fit(dataset, seed):
         model = trained(dataset)

@@ -166,3 +166,10 @@ def test_the_other_rows_are_augmented_as_in_the_run_on_all_the_rows():
         run(lambda rows: epochs(data.DataLoader(rows, 8)), Augmented(), gone) for gone in ((), (REMOVED,))
     )
     assert torch.equal(plain[:, torch.arange(M) != REMOVED], changed[:, torch.arange(M) != REMOVED])
+
+
+@pytest.mark.parametrize("as_given", [np.array, torch.tensor])
+def test_a_missing_value_is_no_sign_that_a_row_has_changed(as_given):
+    dataset = Numbers()
+    dataset.data = as_given([[row, np.nan] for row in range(M)])
+    assert 100 + REMOVED not in run(lambda given: given.targets, dataset)

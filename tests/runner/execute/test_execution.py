@@ -55,6 +55,16 @@ def test_plain_papermill_stops_at_a_misspelt_name(write_pair, tmp_path):
     assert done.returncode != 0 and "Did you mean 'seed'" in done.stderr
 
 
+@pytest.mark.parametrize(("given", "seen"), [(None, "PASSIVE"), ("ACTIVE", "ACTIVE")])
+def test_idle_threads_sleep_unless_the_user_says_otherwise(given, seen, lesutil, write_pair, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if given:
+        monkeypatch.setenv("OMP_WAIT_POLICY", given)
+    script = f"# %%\nimport os\nopen({str(tmp_path / 'seen')!r}, 'w').write(os.environ['OMP_WAIT_POLICY'])\n"
+    lesutil("run", write_pair(tmp_path / "policy.py", script), "--out", tmp_path / "out")
+    assert (tmp_path / "seen").read_text() == seen
+
+
 def test_progress_is_live_and_only_warnings_reach_the_page(write_pair, tmp_path, capfd):
     seen = tmp_path / "seen"
     script = f"""\
