@@ -190,11 +190,11 @@ SHARED, FROZEN = nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(
     [[nn.Linear(4, 4), Stateful()], [SHARED, nn.Tanh(), SHARED], [FROZEN.requires_grad_(False).eval()]],
     ids=["python state", "a layer used twice", "frozen and in eval mode"],
 )
-@pytest.mark.filterwarnings("ignore:train and test overlap")
 def test_every_stack_starts_afresh(body, monkeypatch):
     monkeypatch.setattr("lesutil.algorithms.side_by_side._MOST_SIDE_BY_SIDE", 4)
     model = nn.Sequential(*body, nn.Linear(4, 3)).double()
-    found = lesutil.rerun(lesutil.Training(model, lesutil.Recipe("sgd", 0.3, 5, 12)), POINTS, POINTS)
+    with pytest.warns(lesutil.UnsafeEstimateWarning, match="train and test overlap"):
+        found = lesutil.rerun(lesutil.Training(model, lesutil.Recipe("sgd", 0.3, 5, 12)), POINTS, POINTS)
     expected = descent(model, *POINTS, -1) - torch.stack([descent(model, *POINTS, row) for row in range(12)])
     torch.testing.assert_close(found.values, expected)
     assert found.facts["side_by_side"] == 4 and found.facts["random"] is False
