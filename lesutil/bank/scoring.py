@@ -12,7 +12,9 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
+from lesutil.inputs.labels import answers
 from lesutil.inputs.setup import Setup
+from lesutil.results.predictions import Predictions
 
 _NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
 _SEEDS_AT_ONCE = 256  # at least. The bank holds a run on all the rows for each seed that it is asked for
@@ -47,6 +49,8 @@ class Scoring:
         self.rounding = 0.0  # the root mean square change in a test loss, from running side by side
         self._train_targets = setup.measured.targets(setup.train.labels, "train")
         self._test_targets = setup.measured.targets(setup.test.labels, "test")
+        self._unclipped_targets = setup.losses.unclipped.targets(setup.train.labels, "train")
+        self._held_out_sums, self._held_out_counts = torch.zeros(2, len(setup.train), dtype=torch.float64)
         self._fits: dict[int, dict[str, float]] = {}  # by seed
         self._runs_at_once = max(10, int(_NUMBERS_AT_ONCE / (reference.train.size + reference.test.size)))
         self._reference_losses = self._note_fit(bank.seed, reference).test
@@ -80,17 +84,52 @@ class Scoring:
         """Of a run that gave its outputs at every training row."""
         return self._losses(outputs.train, self._train_targets)
 
+    def test_losses(self, outputs: Outputs) -> Tensor:
+        return self._losses(outputs.test, self._test_targets)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.setup.classes is not None and not self.setup.loss.is_regression
+
+    def is_right(self, outputs: Outputs) -> Tensor:
+        """For each test point, whether a classifier's answer is its label."""
+        assert self.setup.classes is not None
+        logits = self.setup.loss.ending.logits(self._logits(outputs.test).reshape(len(outputs.test), -1))
+        return answers(logits) == self.setup.classes.test
+
+    def note_held_out(self, batch: Sequence[Made]) -> None:
+        """Keep the unclipped loss of the rows that these runs lacked, since a bounded loss ties many of them."""
+        if not self.setup.measured.is_clipped:
+            return
+        outputs = [
+            made.outputs.train[made.run.change.rows] if made.run.is_subset else made.outputs.train for made in batch
+        ]
+        rows = torch.tensor([row for made in batch for row in made.run.change.rows], dtype=torch.int64)
+        losses = self.setup.losses.unclipped(self._logits(np.concatenate(outputs)), self._unclipped_targets[rows])
+        self._held_out_sums.index_add_(0, rows, losses.double())
+        self._held_out_counts.index_add_(0, rows, torch.ones_like(losses, dtype=torch.float64))
+
+    def unclipped_held_out(self, rows: Tensor) -> Tensor | None:
+        """The means of those. None if the measured loss is not clipped."""
+        return (self._held_out_sums / self._held_out_counts)[rows] if self.setup.measured.is_clipped else None
+
+    def predictions(self) -> Predictions:
+        """Of the reference run."""
+        return Predictions.of(self.setup, self._logits(self.bank.sentinels.reference.test))
+
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
         """The means over these seeds, or over all, of the losses and accuracies on all the rows."""
         each = [self._fits[seed] for seed in sorted(seeds or self._fits) if seed in self._fits]
         return {name: math.fsum(facts[name] for facts in each) / len(each) for name in each[0]}
 
     def _batches(self, runs: Sequence[Run], deadline: float) -> Iterator[list[Made]]:
-        new_seeds = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
-        starts = new_seeds[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
+        """Ask the bank for the runs of a limited number of seeds at a time, and yield them in batches to score."""
+        seed_starts = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
+        starts = seed_starts[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
             made = self.bank.get(runs[start:end], deadline)
             while batch := list(islice(made, self._runs_at_once)):
+                self.note_held_out(batch)
                 yield batch
 
     def _changes_in(self, batch: Sequence[Made]) -> tuple[Tensor, Tensor, Tensor]:

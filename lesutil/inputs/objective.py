@@ -62,6 +62,11 @@ class Loss:
     def is_regression(self) -> bool:
         return self.kind in REGRESSIONS
 
+    @property
+    def is_clipped(self) -> bool:
+        """Whether it is a formula that stops at its bound."""
+        return self.bound is not None and self.kind != "custom"
+
     def targets(self, labels: Tensor, side: str) -> Tensor:
         """The labels, checked, in the form that this loss takes."""
         if self.kind != "custom":
@@ -242,6 +247,11 @@ class Losses(NamedTuple):
         measured = _measured(trained, eval_loss, loss_bound)
         trained.warn_if_it_squashes_twice()
         return Losses(trained, measured, eval_loss is not None)
+
+    @property
+    def unclipped(self) -> Loss:
+        """In which to rank examples, since a bounded loss ties many at its bound."""
+        return self.loss if self.measured.is_clipped else self.measured
 
     def facts(self) -> dict[str, Any]:
         name = "custom" if self.measured.argument == "eval_loss" and self.measured.function else self.measured.name
