@@ -15,7 +15,7 @@
 #
 # Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) asks this of a two-layer network. It answers with an *estimate* of each
 # sensitivity. We repeat that estimate at its full size. Then we measure the same thing with no estimate, by training
-# the network again without the point, and compare the two.
+# the network again without the point, and compare the two. Last, we ask what the bounds are worth on this network.
 
 # %% tags=["hide-input"]
 from dataclasses import replace
@@ -196,7 +196,7 @@ run.metric("negative_eigenvalues", int((eigenvalues < 0).sum()))
 run.metric("lowest_eigenvalue", eigenvalues.min())
 run.say(f"""
     By this estimate, the worst case is {number(run.metrics["M_beta_over_B"])} times the average, as a median over
-    {seeds} seed{"s" * (seeds > 1)}. The paper's notation leaves open which argument of $\\beta$ is averaged, so the table gives both.
+    the seeds. The paper's notation leaves open which argument of $\\beta$ is averaged, so the table gives both.
 
     The influence formula assumes a minimum, where every eigenvalue of $H$ is positive. For the first seed,
     {run.metrics["negative_eigenvalues"]} of the {len(eigenvalues):,} eigenvalues are negative, and the lowest is
@@ -235,7 +235,7 @@ run.figure(
 # its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
 #
 # A *row* is one training point's effect on all the test points.
-# Rerunning every row is slow, and [a later chapter](scaling.ipynb) does it for one seed. We take the rows that estimates rank highest, and some at random.
+# Rerunning every row is slow, so we leave that for later, and for one seed. Here we take the rows that estimates rank highest, and some at random.
 # A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**. Each seed is one pair of runs a row,
 # which for so smooth a training is [little noise](noise.ipynb). The ranges in brackets show how the seeds differ.
 #
@@ -272,7 +272,10 @@ for s in list(networks)[:rerun_seeds]:
 # %% tags=["hide-input"]
 reruns.keep_reruns(run, by_seed, min(m, random_rows))
 run.table("reruns", reruns.score_rows(run.snapshot()))
-run.say(reruns.score_sentence(run.snapshot()))
+run.say(rf"""
+    For each seed, we reran {len(likely[seed])} likely rows and {min(m, random_rows)} random ones. By these reruns, the worst case is
+    {number(run.metrics["rerun_M_beta_over_B"])} times the average, as a median over the seeds.
+""")
 
 # %% [markdown]
 # The error is the norm of an estimate's differences from the reruns, as a share of the reruns' norm. A rerun measures
@@ -306,12 +309,17 @@ for factor in sorted(time_factors):
 
 # %% tags=["hide-input"]
 reruns.keep_times(run, by_time)
-run.say(reruns.time_sentence(run.snapshot()))
+run.table("times", reruns.time_rows(run.snapshot()))
 
 # %% [markdown]
 # ## In a bounded loss
 #
-# We measure the same training in the squared loss clipped at 1, with every row rerun, at several sizes.
+# Every bound pays for $M_l$, the worst loss that any weights could have. No trained network comes near it: predicting 0 everywhere
+# has a loss of only 1. But the theorems do not ask that we *measure* in the loss that we *train* in. So we keep the training as it
+# is, and measure in the squared error clipped at `clip_at`, which is 1 by default. That is then $M_l$. Clipping is **our choice**, and we made it after
+# seeing the bounds in the plain loss.
+#
+# At each of `every_row_sizes` we rerun **every** row, for the first seed. If $m$ is not among them, it gets the rows that we chose above.
 
 # %%
 algorithm = lesutil.Training(untrained, recipe)
@@ -319,17 +327,21 @@ test = splits[seed][1]
 losses = {"squared": {}, "clipped": {"eval_loss": "clipped", "loss_bound": clip_at}}
 
 
-def constants_at(size, loss, rows=None):
+def constants_at(size, kind, rows=None):
     examples = two_layer.draw_examples(size, inputs, seed, "train", run.device)
-    result = rerun(algorithm, examples, test, rows=rows, seeds=[seed], **losses[loss])
+    result = rerun(algorithm, examples, test, rows=rows, seeds=[seed], **losses[kind])
     return bounds.constants_of(result, size if rows is None else min(m, random_rows))
 
 
 constants = {}
-for loss in losses:
-    constants[m, loss] = constants_at(m, loss, rows=chosen[seed])
+for kind in losses:
+    constants[m, kind] = constants_at(m, kind, rows=chosen[seed])
     for size in every_row_sizes:
-        constants[size, loss] = constants_at(size, loss)
+        constants[size, kind] = constants_at(size, kind)
+
+# %% [markdown]
+# A bound at $\delta = 0.05$ says that the gap stays below it for 95% of training sets. To see the true gap, we train on fresh training
+# sets, and test each network on very many fresh points.
 
 # %%
 fresh = two_layer.draw_examples(fresh_points, inputs, seed, "fresh", run.device)
@@ -350,8 +362,15 @@ def true_gap(size, draw):
 sizes = sorted({m, *every_row_sizes})
 gaps = {size: [true_gap(size, draw) for draw in range(training_sets)] for size in sizes}
 
+# %% [markdown]
+# The table puts the constants through `lesutil.bounds.compare` at $\delta = 0.05$. The theorems' $M_\beta$ covers a point's effect on its own
+# loss, so here ours does too. *Uniform stability* is the classical bound, and *Theorem 3.1* is the paper's. A star marks a formula whose
+# conditions on $m$ fail. *Theorem 3* is this book's, and holds for every $m$. With the *worst case alone*, it takes $B = D = M_\beta$, so the
+# step to the next column is what elasticity gains. [The chapter on finite samples](finite_sample.ipynb) states each bound.
+
 # %% tags=["hide-input"]
 bounds.keep(run, constants, gaps)
+run.table("clipped_bounds", bounds.size_rows(run.snapshot()))
 
 # %% [markdown]
 # ## At the paper's scale
@@ -361,9 +380,12 @@ bounds.keep(run, constants, gaps)
 # %% tags=["hide-input"]
 record = run.paper_record()
 run.table("reruns_paper", reruns.score_rows(record))
-run.say(reruns.score_sentence(record))
 
 # %% [markdown]
+# For each of five<!-- seeds --> seeds, the recorded run reran 300<!-- likely_rows --> likely rows and 100<!-- random_rows --> random ones. As medians, the reruns give
+# $M_\beta$ = 81<!-- rerun_M_beta --> and $B$ = 3.2<!-- rerun_B -->, and their ratio is 27<!-- rerun_ratio -->. On the same rows, the paper's estimate is 37<!-- overstated_M_beta --> and
+# 6.5<!-- overstated_B --> times these. Its correlation with the reruns is 0.34<!-- papers_correlation -->, and the damped estimate's is 0.96<!-- damped_correlation -->.
+#
 # In the next figure, each mark is one row of the first seed. An exact estimate would lie on the dotted line.
 
 # %% tags=["hide-input"]
@@ -386,30 +408,50 @@ run.figure(
     caption="Reruns, in black, beside each estimate as training gets longer.",
     source=record,
 )
-run.say(reruns.time_sentence(record))
 
 # %% [markdown]
+# In the recorded run, $T$ goes from 200<!-- first_time --> to 100,000<!-- last_time -->, and the reruns' $B$ on these rows rises<!-- B_rises --> from 0.74<!-- first_B --> to 15<!-- last_B -->. The paper's
+# estimate goes from 37<!-- first_overstated --> times that to 2.1<!-- last_overstated --> times. Damping by $1/T$ has the smallest error at four<!-- damping_wins --> of the
+# five<!-- times --> training times. At the longest, ten times as much damping does better<!-- more_damping_wins_last -->.
+#
 # ## What follows for the bounds
 #
-# What do the bounds say on the paper's own example? We put both sets of constants, as medians over the seeds, through
-# `lesutil.bounds.compare` at $\delta = 0.05$. H2 covers a point's effect on its own loss, so here $M_\beta$ does too. For the reruns,
-# $D$ is the mean over the random rows. A star marks a formula whose conditions on $m$ fail here.
-# [The chapter on finite samples](finite_sample.ipynb) states each bound.
+# What do the bounds say on the paper's own example? First we take the plain squared loss, as the paper does. Both sets of constants are
+# medians over the seeds. For the reruns, $D$ is the mean over the random rows.
 
 # %% tags=["hide-input"]
-run.table("bounds", reruns.bound_rows(record))
-run.say(reruns.bound_sentence(record))
+run.table("bounds", bounds.source_rows(record))
 
 # %% [markdown]
-# The bounds are so large because they pay for $M_l$, the worst loss that any weights could have. A sample's maximum is also
-# below the supremum that H2 asks for, so do not read much into a small lead of one formula. None of these numbers is a certificate: the theorems need constants that hold for every training set
-# and every point.
+# In this loss the recorded bounds are useless<!-- squared_is_useless -->. The best is 1.55<!-- squared_bound -->, where predicting 0 has a loss of 1. But it would be
+# 1.48<!-- squared_floor --> even if no point had any effect at all. Nearly all of it is the price of $M_l$.
+#
+# Now the clipped loss, with every row rerun at every size.
+
+# %% tags=["hide-input"]
+run.table("clipped_bounds_paper", bounds.size_rows(record))
+
+# %% [markdown]
+# At the paper's size, the recorded run reran all 10,000<!-- every_row --> rows. They give $M_\beta$ = 94<!-- clipped_M_beta -->, $B$ = 2.5<!-- clipped_B --> and $D$ = 5.6<!-- clipped_D -->.
+# **Theorem 3 then limits the gap to 0.027<!-- bound -->, and to 0.11<!-- worst_case_bound --> without elasticity.** The paper's own formula gives 0.46<!-- theorem_3_1 -->, though its
+# conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.6<!-- uniform_stability -->, which says nothing of a loss that is at most 1. So the paper's point stands on
+# its own example. The bounds are still not tight: over 40<!-- training_sets --> fresh training sets, the true gap is at most 0.003<!-- largest_gap -->.
+#
+# <div class="warning">
+#
+# **Warning**
+#
+# These are **estimates from measured constants**, and not certificates. We measured one training set, with one seed and finitely many test
+# points. The theorems need constants that hold for every training set and every point, and those can only be larger.
+#
+# </div>
 #
 # ## Recap
 #
 # - $M_l$ follows from the sizes alone, provided that the weights are clipped.
 # - The paper's estimate describes a minimiser. Reruns describe the algorithm, which stops after a finite time.
-# - The average is far below the worst case. But that gains little, and every bound on this network is useless.
+# - The average is far below the worst case. In the plain loss that gains little, since $M_l$ swamps both. In a clipped loss, it makes
+#   the recorded estimate of the bound about four<!-- gain --> times smaller.
 # - [A later chapter](stability.ipynb) reruns networks that are trained on images.
 #
 # ## Exercises

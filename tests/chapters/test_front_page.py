@@ -7,7 +7,7 @@ import pytest
 from claims import check_claims
 
 from lesutil.chapters import stability
-from lesutil.chapters.two_layer import reruns
+from lesutil.chapters.two_layer import bounds, reruns
 from lesutil.report import records
 
 
@@ -17,7 +17,14 @@ def findings():
     real, controls = networks[~networks.is_control], networks[networks.is_control]
     assert real.least_ratio.idxmax() == stability.ORDINARY
     assert all(found.verdict != "follows resemblance" for found in controls.found)
+    clipped = bounds.by_size(two_layer, "clipped").loc[two_layer.parameters["m"]]
+    assert two_layer.parameters["clip_at"] == 1 and clipped.rows == two_layer.parameters["m"]
     return {
+        "every_row": clipped.rows,
+        "bound": clipped.theorem_3,
+        "worst_case_bound": clipped.theorem_3_worst_case,
+        "gain": clipped.theorem_3_worst_case / clipped.theorem_3,
+        "squared_bound": bounds.by_source(two_layer).theorem_3[reruns.RERUNS],
         "networks": len(real),
         "resembling": sum(found.verdict == "follows resemblance" for found in real.found),
         "least_ratio": math.floor(real.least_ratio.max()),

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from claims import check_claims
 
+from lesutil.bounds import compare
 from lesutil.chapters import accuracy, paper, scaling, stability
 from lesutil.chapters.certified import page as certified
 from lesutil.chapters.fine_grained import page as fine_grained
 from lesutil.chapters.influence import page as influence
 from lesutil.chapters.stepwise import page as stepwise
+from lesutil.chapters.two_layer import bounds, reruns
 from lesutil.report import records
 
 
@@ -133,6 +135,50 @@ def test_stability():
         newton_is_best=(best.source == "Newton").all(),
         **{f"{network}_error": error for network, error in errors.items()},
         **{f"{network}_correlation": correlation for network, correlation in best.correlation.items()},
+    )
+
+
+def test_two_layer():
+    record = records.load("two_layer")
+    found, m = record.metrics, record.parameters["m"]
+    seeds, times = reruns.by_seed(record), reruns.time_summary(record)
+    correlations = seeds.groupby("source").correlation.median()
+    squared, clipped = bounds.by_source(record), bounds.by_size(record, "clipped")
+    assert (clipped.rows == clipped.index).all()
+    clipped, gaps = clipped.loc[m], bounds.true_gaps(record)[m]
+    check_claims(
+        "two_layer",
+        **{name: record.parameters[name] for name in ("likely_rows", "random_rows")},
+        seeds=seeds.seed.nunique(),
+        rerun_M_beta=found["rerun_M_beta"],
+        rerun_B=found["rerun_B"],
+        rerun_ratio=found["rerun_M_beta_over_B"],
+        **{f"overstated_{name}": np.median(reruns.overstated(seeds, name)) for name in ("M_beta", "B")},
+        papers_correlation=correlations[reruns.PAPER],
+        damped_correlation=correlations[reruns.DAMPED],
+        times=len(times),
+        first_time=times.index[0],
+        last_time=times.index[-1],
+        B_rises=times.B.is_monotonic_increasing,
+        first_B=times.B.iloc[0],
+        last_B=times.B.iloc[-1],
+        first_overstated=times.overstated.iloc[0],
+        last_overstated=times.overstated.iloc[-1],
+        damping_wins=(times.best == reruns.DAMPED).sum(),
+        more_damping_wins_last=times.best.iloc[-1] == "damped by 10/T",
+        squared_is_useless=squared[["theorem_3", "theorem_3_1", "uniform_stability"]].min(axis=None) > 1,
+        squared_bound=squared.theorem_3.min(),
+        squared_floor=compare(m=m, M_l=found["M_l"], M_beta=0, B=0)["theorem_3"].value,
+        every_row=clipped.rows,
+        **{f"clipped_{name}": clipped[name] for name in ("M_beta", "B", "D")},
+        bound=clipped.theorem_3,
+        worst_case_bound=clipped.theorem_3_worst_case,
+        gain=clipped.theorem_3_worst_case / clipped.theorem_3,
+        theorem_3_1=clipped.theorem_3_1,
+        theorem_3_1_fails=not clipped.theorem_3_1_applies,
+        uniform_stability=clipped.uniform_stability,
+        training_sets=len(gaps),
+        largest_gap=gaps.max(),
     )
 
 

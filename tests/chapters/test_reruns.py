@@ -1,5 +1,8 @@
 """The chapters that rerun a training, and what their prose concludes from the committed records."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +11,8 @@ from tiny import TINY
 
 import lesutil
 from lesutil.chapters import stability
+from lesutil.chapters.two_layer import bounds, reruns
 from lesutil.chapters.two_layer import network as two_layer
-from lesutil.chapters.two_layer import reruns
 from lesutil.report import records
 from lesutil.training.train import train
 
@@ -34,6 +37,43 @@ def test_the_record_of_two_layer_bears_out_its_explanation():
     scores = record.floats("time_scores")
     assert (np.diff(scores[:, 0, 1]) > 0).all()
     assert (scores[:, 2, 3] < scores[:, 1, 3]).all()
+
+
+@pytest.mark.parametrize(("source", "key"), [(reruns.PAPER, "own_beta"), (reruns.RERUNS, "rerun_own_beta")])
+def test_the_bounds_cover_own_losses_and_refuse_a_record_without_them(source, key):
+    record = records.load("two_layer")
+    assert bounds.by_source(record).M_beta[source] == record.metrics[key] > record.metrics[key.replace("own", "M")]
+    without = {name: value for name, value in record.metrics.items() if name != key}
+    with pytest.raises(KeyError, match=key):
+        bounds.by_source(replace(record, metrics=without))
+
+
+def test_the_clipped_constants_and_gaps_are_those_of_plain_trainings(tmp_path):
+    given = TINY["two_layer"] | {"m": 20, "test_points": 30, "batch_size": 20, "clip_at": 0.9, "l2": 0.01}
+    metrics = run_here("two_layer", given, tmp_path)["metrics"]
+    cpu, start = torch.device("cpu"), two_layer.TwoLayer(10, given["hidden"], 0)
+
+    def losses(examples, points, without=None):
+        """Full-batch descent, in which a removed row's term is left out of the sum."""
+        (x, y), network = examples, copy.deepcopy(start)
+        kept = torch.arange(len(y)) != (-1 if without is None else without)
+        for _ in range(given["epochs"]):
+            network.zero_grad()
+            ((network(x)[:, 0] - y)[kept].square().sum() / len(y)).backward()
+            for weights in network.parameters():
+                weights.data = (weights.data - weights.grad - given["l2"] * weights.data).clamp(-1, 1)
+        return (network(points[0])[:, 0] - points[1]).square().clamp(max=0.9).detach()
+
+    training, test = two_layer.draw_examples(20, 10, 0, "train", cpu), two_layer.draw_examples(30, 10, 0, "test", cpu)
+    beta = 20 * torch.stack([losses(training, test, row) - losses(training, test) for row in range(20)]).abs()
+    own = 20 * torch.stack([losses(training, training, row) - losses(training, training) for row in range(20)]).abs()
+    expected = {"M_beta": max(beta.max(), own.diagonal().max()), "B": beta.mean(1).max(), "D": own.diagonal().mean()}
+    for name, value in expected.items():
+        assert metrics[f"clipped_{name}"] == pytest.approx(float(value), rel=1e-4)
+    fresh = two_layer.draw_examples(given["fresh_points"], 10, 0, "fresh", cpu)
+    sets = [two_layer.draw_examples(20, 10, 0, f"set {draw}", cpu) for draw in range(given["training_sets"])]
+    gaps = [float(losses(each, fresh).mean() - losses(each, each).mean()) for each in sets]
+    assert metrics["true_gap"] == pytest.approx(np.mean(gaps))
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
 
 from lesutil.bounds import compare
+from lesutil.chapters.two_layer.reruns import PAPER, RERUNS
 from lesutil.report.records import Record
 from lesutil.report.run import Run
+from lesutil.report.tables import format_value
 from lesutil.results.leave_one_out import LeaveOneOut
 
 
@@ -24,7 +27,8 @@ class Constants:
 
 def constants_of(result: LeaveOneOut, random_rows: int) -> Constants:
     """The constants of these reruns. Only the last `random_rows` are a uniform draw, so D is their mean."""
-    found, own = result.constants(), result.facts["m"] * result.self_values.abs()
+    found = result.constants()
+    own = result.facts["m"] * result.self_values.abs()
     return Constants(len(own), found.M_beta, float(own.max()), found.B, float(own[-random_rows:].mean()))
 
 
@@ -41,11 +45,13 @@ def keep(run: Run, constants: Mapping[tuple[int, str], Constants], gaps: Mapping
     run.metric("true_gap", pd.Series(gaps[m]).mean())
 
 
-def evaluated(m: int, M_l: float, M_beta: float, B: float, D: float) -> dict[str, float]:
-    """Each bound at delta = 0.05. From the worst case alone, nothing is known of B and D but that M_beta caps them."""
-    elastic = compare(m=m, M_l=M_l, M_beta=M_beta, B=B, D=D)
+def evaluated(m: int, M_l: float, measured: Mapping[Any, Any]) -> dict[str, Any]:
+    """The constants that the theorems take, and each bound at delta = 0.05."""
+    M_beta = max(measured["M_beta"], measured["own_beta"])
+    constants = {"M_beta": M_beta, "B": measured["B"], "D": measured["D"]}
+    elastic = compare(m=m, M_l=M_l, **constants)
     worst_case = compare(m=m, M_l=M_l, M_beta=M_beta, B=M_beta, D=M_beta)
-    return {
+    return constants | {
         "theorem_3": elastic["theorem_3"].value,
         "theorem_3_worst_case": worst_case["theorem_3"].value,
         "theorem_3_1": elastic["theorem_3_1"].value,
@@ -54,12 +60,52 @@ def evaluated(m: int, M_l: float, M_beta: float, B: float, D: float) -> dict[str
     }
 
 
+def by_source(record: Record) -> pd.DataFrame:
+    """In the squared loss, a line for the paper's estimate and one for the reruns, from the medians over seeds."""
+    lines = {}
+    for source, prefix in {PAPER: "", RERUNS: "rerun_"}.items():
+        measured = {name: record.metrics[prefix + name] for name in ("M_beta", "own_beta", "B", "D")}
+        lines[source] = evaluated(record.parameters["m"], record.metrics["M_l"], measured)
+    return pd.DataFrame.from_dict(lines, orient="index")
+
+
 def by_size(record: Record, loss: str) -> pd.DataFrame:
-    """A line for each size m, with the constants that the theorems take and the bounds that they give."""
-    M_l = record.parameters["clip_at"] if loss == "clipped" else record.metrics["M_l"]
+    """In the "squared" or the "clipped" loss, a line for each size m, from the first seed's reruns."""
+    M_l = {"squared": record.metrics["M_l"], "clipped": record.parameters["clip_at"]}[loss]
     measured = record.frame("size")
     lines = {}
     for line in measured[measured.loss == loss].to_dict("records"):
-        constants = {"M_l": M_l, "M_beta": max(line["M_beta"], line["own_beta"]), "B": line["B"], "D": line["D"]}
-        lines[line["m"]] = {"rows": line["rows"], **constants, **evaluated(line["m"], **constants)}
+        lines[line["m"]] = {"rows": line["rows"], **evaluated(line["m"], M_l, line)}
     return pd.DataFrame.from_dict(lines, orient="index")
+
+
+def true_gaps(record: Record) -> pd.DataFrame:
+    """In the clipped loss, a column for each size m and a line for each fresh training set."""
+    return pd.DataFrame(record.floats("gaps").T, columns=record.arrays["gap_sizes"])
+
+
+def source_rows(record: Record) -> list[dict[str, Any]]:
+    return [{"constants from": source, **_cells(line)} for source, line in by_source(record).iterrows()]
+
+
+def size_rows(record: Record) -> list[dict[str, Any]]:
+    largest_gaps = true_gaps(record).max().to_dict()
+    return [
+        {"m": m, "rows rerun": line["rows"], **_cells(line), "largest true gap": largest_gaps[m]}
+        for m, line in by_size(record, "clipped").iterrows()
+    ]
+
+
+def _cells(line: pd.Series) -> dict[str, Any]:
+    published = format_value(line["theorem_3_1"])
+    if not line["theorem_3_1_applies"]:
+        published += " *"
+    return {
+        "M_β": line["M_beta"],
+        "B": line["B"],
+        "D": line["D"],
+        "uniform stability": line["uniform_stability"],
+        "Theorem 3.1": published,
+        "Theorem 3, worst case alone": line["theorem_3_worst_case"],
+        "Theorem 3": line["theorem_3"],
+    }

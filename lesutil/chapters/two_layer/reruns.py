@@ -1,4 +1,4 @@
-"""The two-layer network's reruns beside its estimates: which rows to rerun, and what to say of them."""
+"""The two-layer network's reruns beside its estimates: which rows to rerun, and how the two compare."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -12,23 +12,16 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from lesutil.base.seeds import generator
-from lesutil.bounds import compare
 from lesutil.chapters.two_layer.network import Beta
 from lesutil.report.records import Record
 from lesutil.report.run import Run
 from lesutil.report.style import COLOURS, WIDTH
-from lesutil.report.tables import format_value, spread
+from lesutil.report.tables import spread
 from lesutil.results.constants import correlation, relative_error
 from lesutil.results.leave_one_out import LeaveOneOut
 
 RERUNS, PAPER, DAMPED = SOURCES = ("reruns", "the paper's estimate", "damped by 1/T")
-BOUNDS = {
-    "theorem_3_1": "Theorem 3.1",
-    "uniform_stability": "uniform stability",
-    "theorem_3": "Theorem 3",
-}
 _SCORES = ("M_beta", "B", "correlation", "error")
-_CONSTANTS = ("M_beta", "B", "D")
 
 
 def likely_largest(estimates: Sequence[Beta], count: int) -> Tensor:
@@ -96,20 +89,6 @@ def score_rows(record: Record) -> list[dict[str, Any]]:
     ]
 
 
-def score_sentence(record: Record) -> str:
-    (likely, random), table = record.arrays["rerun_rows"], by_seed(record)
-    largest, mean = (format_value(record.metrics[f"rerun_{name}"]) for name in ("M_beta", "B"))
-    over = [format_value(np.median(overstated(table, name))) for name in ("M_beta", "B")]
-    count, agreement = table.seed.nunique(), table.groupby("source").correlation.median()
-    seeds = "one seed" if count == 1 else f"each of {count} seeds (we give medians)"
-    return (
-        f"For {seeds}, we reran {likely} likely rows and {random} random ones. The reruns give $M_\\beta$ = {largest} "
-        f"and $B$ = {mean}, and the seeds' median ratio is {format_value(record.metrics['rerun_M_beta_over_B'])}. "
-        f"On the same rows, the paper's estimate is {over[0]} and {over[1]} times these. Its correlation with the "
-        f"reruns is {agreement[PAPER]:.2f}, and the damped estimate's is {agreement[DAMPED]:.2f}."
-    )
-
-
 def against_reruns(record: Record) -> Figure:
     """Each row's largest and mean beta by the two estimates, against the same by reruns, for the first seed."""
     figure, axes = plt.subplots(1, 2, figsize=(WIDTH, 3.3))
@@ -139,50 +118,16 @@ def against_time(record: Record) -> Figure:
     return figure
 
 
-def time_sentence(record: Record) -> str:
+def time_summary(record: Record) -> pd.DataFrame:
+    """For each training time: the reruns' B, the paper's estimate over that, and the estimate of least error."""
     table = by_time(record)
-    times, truth, over = table.time.unique(), table.B[table.source == RERUNS].to_numpy(), overstated(table, "B")
-    best = table[table.source != RERUNS].sort_values(["time", "error"]).groupby("time").source.first().tolist()
-    others = "".join(f" At $T$ = {t:,.0f}, the best is {b}." for t, b in zip(times, best, strict=True) if b != DAMPED)
-    return (
-        f"As $T$ goes from {times[0]:,.0f} to {times[-1]:,.0f}, the reruns' $B$ on these rows goes from "
-        f"{truth[0]:.2f} to {truth[-1]:.2f}. The paper's estimate goes from {format_value(over[0])} times that to "
-        f"{format_value(over[-1])} times. Damping by $1/T$ has the smallest error at {best.count(DAMPED)} of the "
-        f"{len(times)} training times.{others}"
-    )
+    summary = table[table.source == RERUNS].set_index("time")[["B"]]
+    best = table[table.source != RERUNS].sort_values("error").groupby("time").source.first()
+    return summary.assign(overstated=overstated(table, "B"), best=best)
 
 
-def _bounds(record: Record, M_beta: float, B: float, D: float) -> Mapping[str, Any]:
-    return compare(m=record.parameters["m"], M_l=record.metrics["M_l"], M_beta=max(M_beta, B, D), B=B, D=D)
-
-
-def _constants(record: Record, prefix: str) -> list[float]:
-    M_beta, B, D = (record.metrics[prefix + name] for name in _CONSTANTS)
-    return [max(M_beta, record.metrics.get(f"{prefix}own_beta", 0)), B, D]
-
-
-def bound_rows(record: Record) -> list[dict[str, Any]]:
-    rows = []
-    for source, prefix in ((PAPER, ""), (RERUNS, "rerun_")):
-        found = _bounds(record, *(constants := _constants(record, prefix)))
-        row = {"constants from": source, **dict(zip(("M_β", "B", "D"), constants, strict=True))}
-        marked = {k: format_value(bound.value) + " *" * (not bound.conditions_hold) for k, bound in found.items()}
-        rows.append(row | {title: marked[name] for name, title in BOUNDS.items()})
-    return rows
-
-
-def what_elasticity_adds(record: Record) -> dict[str, float]:
-    """Theorem 3 at the reruns' constants: from the worst case alone, with the averages, and with no sensitivity."""
-    M_beta, B, D = _constants(record, "rerun_")
-    cases = {"uniform": (M_beta, M_beta, M_beta), "elastic": (M_beta, B, D), "floor": (0, 0, 0)}
-    return {name: _bounds(record, *constants)["theorem_3"].value for name, constants in cases.items()}
-
-
-def bound_sentence(record: Record) -> str:
-    found, gap = what_elasticity_adds(record), record.metrics["rerun_gap"]
-    verdict = "**Every one of these bounds is useless here.** " * (found["elastic"] >= 1)
-    return (
-        f"{verdict}Predicting 0 everywhere has a loss of 1, and the gap that we observe is {gap:.1g}. Theorem 3 gives "
-        f"{found['uniform']:.2f} from uniform stability alone, and {found['elastic']:.2f} with elasticity. It would "
-        f"give {found['floor']:.2f} if no point had any effect at all."
-    )
+def time_rows(record: Record) -> list[dict[str, Any]]:
+    return [
+        {"T": time, "B by reruns": line.B, "the paper's estimate, over that": line.overstated, "least error": line.best}
+        for time, line in time_summary(record).iterrows()
+    ]
