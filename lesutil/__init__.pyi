@@ -1,5 +1,5 @@
 from . import bounds as bounds
-from .algorithms.loop import Loop as Loop
+from .algorithms.loop.loop import Loop as Loop
 from .base.errors import InputError as InputError
 from .base.errors import UnsafeEstimateWarning as UnsafeEstimateWarning
 from .estimators.last_layer.leave_one_out import leave_one_out as leave_one_out
@@ -7,6 +7,7 @@ from .estimators.reruns.rerun import rerun as rerun
 from .estimators.step.sgd_step import sgd_step as sgd_step
 from .results.elasticity import Elasticity as Elasticity
 from .results.from_values import from_values as from_values
+from .results.groups import LeaveGroupsOut as LeaveGroupsOut
 from .results.leave_one_out import LeaveOneOut as LeaveOneOut
 from .results.loading import load as load
 from .results.sensitivity import Sensitivity as Sensitivity

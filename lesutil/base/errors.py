@@ -21,6 +21,10 @@ class InputError(ValueError):
     """Something the caller gave cannot be used. The message names the cause."""
 
 
+class NotOfThisResult(InputError, AttributeError):
+    """A method that only another kind of result has. `hasattr` gives False, and the message says why."""
+
+
 class UnsafeEstimateWarning(UserWarning):
     """There is a reason to doubt a value: it may be far from a true refit, or be mostly noise."""
 
@@ -52,7 +56,9 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
 def blame(what: str, error: Exception) -> InputError:
     """The error for a failure of the caller's own code, unless it only ran out of memory."""
     raise_if_out_of_memory(error)
-    hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'." * ("device" in str(error))
+    hint = ""
+    if "device" in str(error):
+        hint = " It may use tensors that stay on the CPU: move them, or pass device='cpu'."
     return InputError(f"{what}: {error}{hint}")
 
 
@@ -79,6 +85,11 @@ def warn_of_doubt(message: str) -> None:
         if message in doubts:
             return
         doubts.append(message)
+    warn_the_caller(message, UnsafeEstimateWarning)
+
+
+def warn_the_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Give a warning that points at the caller's own line."""
     frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = len(list(takewhile(lambda name: name.startswith(("lesutil.", "contextlib")), frames)))
-    warnings.warn(message, UnsafeEstimateWarning, stacklevel=inside + 1)
+    warnings.warn(message, category, stacklevel=inside + 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lesutil.report.records import Record
 from lesutil.report.run import Run
-from lesutil.results.elasticity import Elasticity, Ratio
+from lesutil.results.elasticity import Elasticity, Finding, Ratio
 
 
 def keep_elasticity(run: Run, name: str, found: Sequence[Any]) -> None:
@@ -63,12 +63,14 @@ def elasticity_sentence(subject: str, found: Elasticity) -> str:
     """What `elasticity()` found, as plain text. `subject` is what was measured, as it would follow "For"."""
     cells = elasticity_cells(found)
     diagonal = f"For {subject}, the diagonal ratio is {cells['diagonal ratio']}, and labels alone give "
-    diagonal += f"{cells['labels alone']}." + " Noise between seeds pulls it towards 1." * ("noise" in found.diagonal)
+    diagonal += f"{cells['labels alone']}."
+    if found.is_hidden_by_noise:
+        diagonal += " Noise between seeds pulls it towards 1."
     if found.p_value is None:
         return f"{diagonal} Resemblance is not tested."
-    if found.verdict == "needs a second training":
+    if found.finding is Finding.NEEDS_A_SECOND_TRAINING:
         return f"{diagonal} There is a pattern off the diagonal. It takes a second training to tell it from chance."
-    if found.verdict != "follows resemblance":
+    if found.finding is Finding.NO_SIGN:
         return f"{diagonal} Off the diagonal there is no sign of resemblance (p = {found.p_value:.1g})."
     passed = f"sensitivity follows resemblance (p = {found.p_value:.1g})"
     pairs = f". Beside their classes' other cells, {alike(found)} stand out most" if found.pairs else ""

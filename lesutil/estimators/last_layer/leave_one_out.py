@@ -1,7 +1,7 @@
 """`leave_one_out`: from the caller's model and examples to a result."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from lesutil.base.errors import InputError, collecting_doubts
 from lesutil.base.float64_speed import forecast
 from lesutil.estimators.core import measure
 from lesutil.estimators.last_layer.auto import Auto
-from lesutil.estimators.last_layer.head import Head
+from lesutil.estimators.last_layer.head import ENDINGS, Head
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE
 from lesutil.estimators.last_layer.linalg import singular_hessian
 from lesutil.estimators.last_layer.methods import Evaluation, Influence, Method, Refit
@@ -24,12 +24,16 @@ from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.inputs.arguments import checked_name, checked_number, require_finite
 from lesutil.inputs.copying import warn_of_gradient_hooks
+from lesutil.inputs.endings import Ending
+from lesutil.inputs.losses import LOSS_NAMES, REGRESSIONS
+from lesutil.inputs.metrics import metric_name, require_outputs_first
 from lesutil.inputs.objective import Loss, Losses, LossFunction
 from lesutil.inputs.setup import CacheLike, Setup, Side, Sources, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.sensitivity import WHOLE_MODEL
+from lesutil.results.words import WHOLE_MODEL
 
 METHODS = ("auto", "influence", "newton", "retrain")
+_LOSS_AFTER = {Ending.LOG: "cross_entropy", Ending.SOFTMAX: "cross_entropy", Ending.SIGMOID: "binary"}
 
 
 @collecting_doubts()
@@ -54,8 +58,8 @@ def leave_one_out(
     loss plus `l2 / 2` times the squared norm of weight and bias; removing a point keeps the divisor m.
 
     Args:
-        model: any module that ends in an `nn.Linear`, with at most a fixed temperature, a pooling over positions or
-            a `log_softmax` after it. It is copied, never changed.
+        model: any module that ends in an `nn.Linear`, with at most a fixed temperature, a pooling over positions, and
+            a softmax, `log_softmax` or sigmoid after it. It is copied, never changed.
         train: an `(inputs, labels)` pair of tensors, arrays or tables; several inputs and then the labels; a mapping
             with a `labels` key; or a Dataset or DataLoader of one of these. Rows keep the data set's order.
         test: the same, for the points at which the loss is measured.
@@ -64,7 +68,8 @@ def leave_one_out(
             step for each removed point, and `"retrain"` finds the true minimiser without it. These three first finish
             the fit on a copy. `"influence"` is the paper's estimate, at the weights given.
         loss: `"cross_entropy"`, `"binary"` (one logit for each label) or `"squared"`, which is (f - y)² summed over
-            outputs; or torch's `CrossEntropyLoss`, `BCEWithLogitsLoss` or `MSELoss`, or `NLLLoss` after `log_softmax`.
+            outputs; or torch's `CrossEntropyLoss`, `BCEWithLogitsLoss` or `MSELoss`, or `NLLLoss` after `log_softmax`,
+            or `BCELoss` after a sigmoid.
         eval_loss: measure in another loss: `"clipped"`, `"ramp"`, `"zero_one"`, `"absolute"`, or a function of
             `(outputs, labels)`.
         loss_bound: the largest value of `eval_loss`. `"clipped"` clips there: by default, at twice the logarithm of
@@ -83,16 +88,14 @@ def leave_one_out(
         network = sources.network(model)
         warn_of_gradient_hooks(model)
         head = Head(network, sources.cache)
-        sources.try_losses(losses := _losses(head, loss, eval_loss, loss_bound))
-        if (selection := sources.selection()) is not None:
-            counts, (outputs, features) = (sources.train.count or 0, sources.test.count or 0), head.weights.shape
-            sizes = Sizes(*counts, outputs, features, losses.loss.kind == "cross_entropy", method == "influence")
-            sizes.require(sources.device)
-            forecast("leave_one_out", sizes.operations(len(selection.rows), method), sources.device)
+        losses = _losses(head, loss, eval_loss, loss_bound)
+        sources.try_losses(losses)
+        _check_the_cost(sources, head, losses.loss, method)
         setup = sources.read(network, losses, head.features)
         given = read_problem(setup, head, l2)
         del sources
-        if l2 == 0 and given.shape[2] > given.shape[0]:
+        m, _, d = given.shape
+        if l2 == 0 and d > m:
             raise singular_hessian(l2)
         problem = given.in_span()
         evaluation = Evaluation(setup.measured, setup.train.targets(setup.measured), eval_loss is None)
@@ -103,13 +106,32 @@ def leave_one_out(
         else:
             estimator = Refit(problem, evaluation, setup.cache, TOLERANCE if method == "retrain" else None)
         estimator.trained = describe_trained(setup, head)
+        estimator.is_whole_linear_model = _count_weights(setup) <= head.weights.numel()
         estimator.known = {"method": method, "l2": l2, **_facts(given, problem, estimator.problem)}
         del given
     return measure(setup, estimator)
 
 
+def _check_the_cost(sources: Sources, head: Head, loss: Loss, method: str) -> None:
+    """Before any row is read, refuse work that would not fit in memory, and tell of work that would be slow."""
+    selection = sources.selection()
+    if selection is None:  # a stream, whose length is not known yet
+        return
+    outputs, features = head.weights.shape
+    sizes = Sizes(
+        m=sources.train.count or 0,
+        tests=sources.test.count or 0,
+        outputs=outputs,
+        features=features,
+        is_softmax=loss.kind == "cross_entropy",
+        is_influence=method == "influence",
+    )
+    sizes.require(sources.device)
+    forecast("leave_one_out", sizes.operations(len(selection.rows), method), sources.device)
+
+
 def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
-    """From a setup that holds features, which move out of it. The test points get the measured loss's targets."""
+    """Move a setup's features out of it, into a problem. The test points get the measured loss's targets."""
 
     def points(side: Side, loss: Loss) -> Points:
         features = workspace(len(side), head.weights.shape[1], device=setup.device)
@@ -119,37 +141,57 @@ def read_problem(setup: Setup, head: Head, l2: float) -> Problem:
         require_finite(features, f"The {side.name} features that reach the last layer")
         return Points(features, side.targets(loss), features @ head.weights.T)
 
-    return Problem(
-        points(setup.train, setup.loss), points(setup.test, setup.measured), head.weights, setup.loss.kind, l2
-    )
+    train, test = points(setup.train, setup.loss), points(setup.test, setup.measured)
+    return Problem(train, test, head.weights, setup.loss.kind, l2)
+
+
+def _count_weights(setup: Setup) -> int:
+    return sum(weight.numel() for weight in setup.network.model.parameters())
 
 
 def describe_trained(setup: Setup, head: Head) -> str:
-    total = sum(weight.numel() for weight in setup.network.model.parameters())
+    total = _count_weights(setup)
     if total <= head.weights.numel():
         return WHOLE_MODEL
     return f"the last linear layer only ({head.weights.numel():,} of {total:,} parameters)"
 
 
 def _losses(head: Head, loss: Any, eval_loss: Any = None, loss_bound: Any = None) -> Losses:
-    if type(loss) is nn.NLLLoss and head.ends_in_log_softmax:
+    """The losses as functions of the head's logits, whatever the model does to those."""
+    is_named = isinstance(loss, str) or metric_name(loss) is not None
+    if head.ending is Ending.LOG and type(loss) is nn.NLLLoss:
         loss = nn.CrossEntropyLoss(loss.weight, ignore_index=loss.ignore_index)
-    if callable(eval_loss) and head.ends_in_log_softmax:
-        eval_loss = partial(_after_log_softmax, eval_loss)
+    elif head.ending is Ending.SIGMOID and type(loss) is nn.BCELoss:
+        loss = nn.BCEWithLogitsLoss(loss.weight, reduction=loss.reduction)
+    elif head.ending in (Ending.SOFTMAX, Ending.SIGMOID) and not is_named:
+        raise _wrong_loss_for(head.ending)
+    if head.ending is not Ending.PLAIN and callable(eval_loss) and not metric_name(eval_loss):
+        require_outputs_first(eval_loss, "eval_loss")
+        eval_loss = partial(_on_outputs, eval_loss, ENDINGS[head.ending])
+
     losses = Losses.of(torch.Size([len(head.weights)]), loss, eval_loss, loss_bound)
-    if losses.loss.kind == "custom":
+    if losses.loss.kind not in LOSS_NAMES:
         raise InputError(
             f"leave_one_out needs the loss's second derivative, and has no formula for {losses.loss.name}. Give a "
             "name, or nn.CrossEntropyLoss (which takes class weights), nn.BCEWithLogitsLoss or nn.MSELoss. For any "
             "other loss, use lesutil.sgd_step or lesutil.rerun."
         )
-    if head.ends_in_log_softmax and losses.loss.kind != "cross_entropy":
-        raise InputError("The model ends in log_softmax, so its loss must be a cross-entropy. Or use lesutil.sgd_step.")
+    if head.ending is not Ending.PLAIN:
+        is_metric_of_outputs = metric_name(eval_loss) and losses.measured.kind in (*REGRESSIONS, "custom")
+        if losses.loss.kind != _LOSS_AFTER[head.ending] or is_metric_of_outputs:
+            raise _wrong_loss_for(head.ending)
     return losses._replace(measured=replace(losses.measured, is_summed=False))
 
 
-def _after_log_softmax(function: LossFunction, logits: Tensor, labels: Tensor) -> Tensor:
-    return function(logits.log_softmax(-1), labels)
+def _wrong_loss_for(ending: Ending) -> InputError:
+    return InputError(
+        f"The model ends in a {ending}, so leave_one_out needs the log loss of its probabilities: "
+        f"loss={_LOSS_AFTER[ending]!r}. For another loss, use lesutil.sgd_step or lesutil.rerun."
+    )
+
+
+def _on_outputs(function: LossFunction, ending: Callable[[Tensor], Tensor], logits: Tensor, labels: Tensor) -> Tensor:
+    return function(ending(logits), labels)
 
 
 def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, float]:
@@ -165,7 +207,8 @@ def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, flo
 
 def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: torch.device) -> tuple[Setup, Problem]:
     sources = Sources.open(train, test, device=device)
-    found = Head(network := sources.network(head), NO_CACHE)
+    network = sources.network(head)
+    found = Head(network, NO_CACHE)
     setup = sources.read(network, _losses(found, "cross_entropy"), found.features)
     return setup, read_problem(setup, found, l2)
 
@@ -173,14 +216,19 @@ def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: t
 def finished_head(head: nn.Linear, train: tuple[Tensor, Tensor], l2: float, cache: Cache = NO_CACHE) -> nn.Linear:
     """A float64 copy of a softmax head with a bias, at the minimiser of `leave_one_out`'s objective."""
 
+    inputs, labels = train
+
     @measuring()
     def compute() -> Tensor:
-        given = softmax_problem(head, train, [part[:1] for part in train], l2, train[0].device)[1]
-        weights = minimise(given.in_span())[0].weights
-        is_projected = weights.shape != given.weights.shape
-        return weights @ torch.linalg.qr(given.train.features.T).Q.T if is_projected else weights
+        one_test_point = [inputs[:1], labels[:1]]
+        _, given = softmax_problem(head, train, one_test_point, l2, inputs.device)
+        fitted, _ = minimise(given.in_span())
+        if fitted.weights.shape == given.weights.shape:
+            return fitted.weights
+        basis = torch.linalg.qr(given.train.features.T).Q  # the one that `in_span` took
+        return fitted.weights @ basis.T
 
-    weights = cache.get("minimisers", ("head", train, l2), compute).to(train[0].device)
+    weights = cache.get("minimisers", ("head", train, l2), compute).to(inputs.device)
     finished = copy.deepcopy(head).to(weights)
     finished.load_state_dict({"weight": weights[:, :-1], "bias": weights[:, -1]})
     return finished
