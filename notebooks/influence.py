@@ -9,11 +9,11 @@
 # %% [markdown]
 # # Which training images move which test images?
 #
-# Take one cat out of the training set. Does the loss change mostly at other cats, or everywhere alike? If mostly at
-# cats, the model is *locally elastic*, and the worst-case sensitivity says little about the typical one.
+# Take one cat out of the training set. Does the loss change mostly at images that are like it, or everywhere alike? If mostly at similar images, the model
+# is [locally elastic](../book/glossary.md#local-elasticity).
 #
 # Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) asks this of three models on CIFAR-10 [(Krizhevsky, 2009)](../book/bibliography.md#krizhevsky2009learning). This chapter
-# redraws the paper's Figures 4 and 5, and recomputes its paragraph "Class-level locally elastic stability".
+# redraws the paper's pictures, shows which part of them is evidence of elasticity, and says how far the estimate behind them can be trusted.
 
 # %% tags=["hide-input"]
 from typing import Literal
@@ -35,6 +35,7 @@ from lesutil.notebook import (
     elasticity_sentence,
     extract,
     literal,
+    number,
     seeded,
     start,
     train,
@@ -83,8 +84,8 @@ train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one
 # %% [markdown]
 # ## The estimate
 #
-# Each model is a fixed **body**, which turns an image into features, and a linear **head** on those features. Only the head's
-# weights $\theta$ are trained. Training on the $m$ points $z_j$ lowers
+# Each model is a fixed **body**, which turns an image into features, and a linear **head** on those features. Only the head's weights $\theta$ are trained.
+# Training on the $m$ points $z_j$ lowers
 #
 # $$
 # \frac1m \sum_{j=1}^m l(\theta, z_j) + \frac\lambda2 \|\theta\|^2,
@@ -92,19 +93,20 @@ train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one
 #
 # where $l$ is the cross-entropy, and $\lambda$ weighs the penalty. Call this objective's Hessian $H$.
 #
-# What happens without $z_i$? At a minimiser the gradient is zero. Drop the term of $z_i$, and the gradient becomes
-# $-\nabla l(\theta, z_i)/m$. To undo that, the weights must move by about $H^{-1} \nabla l(\theta, z_i)/m$. Call the new weights
-# $\theta^{-i}$. To first order, the loss at a test point $z$ follows:
+# What happens without $z_i$? At a minimiser the gradient is zero. Drop the term of $z_i$, and the gradient becomes $-\nabla l(\theta, z_i)/m$. To undo
+# that, the weights must move by about $H^{-1} \nabla l(\theta, z_i)/m$. Call the new weights $\theta^{-i}$. To first order, the loss at a test point $z$ follows:
 #
 # $$
-# l(\theta, z) - l(\theta^{-i}, z) \approx -\frac1m \nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i).
+# \begin{aligned}
+# & l(\theta, z) - l(\theta^{-i}, z) \\
+# & \quad \approx -\frac1m \nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i).
+# \end{aligned}
 # $$
 #
-# This is the *influence estimate* [(Koh and Liang, 2017)](../book/bibliography.md#koh2017understanding). It is the loss with $z_i$ minus the loss without it, so
-# a **negative value means that $z_i$ helped**.
+# This is the [influence](../book/glossary.md#influence) estimate [(Koh and Liang, 2017)](../book/bibliography.md#koh2017understanding), which replaces $m$ retrainings by one linear solve. It is
+# the loss with $z_i$ minus the loss without it, so a **negative value means that $z_i$ helped**.
 #
-# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same
-# value. It also scales to thousands of weights, as [a later chapter](computing.ipynb) explains.
+# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same value.
 
 # %%
 with seeded(seed, "example"):
@@ -128,25 +130,11 @@ torch.testing.assert_close(result.values[0, 0], by_hand)
 # %% [markdown]
 # ## The models
 #
-# The paper's three models differ in their bodies: a pretrained ResNet-18, an untrained one, and none at all.
+# The paper's three models differ in their bodies. The first has a pretrained ResNet-18. The second has an untrained one, which gives *random features*. The
+# third has none, and is a *linear model* on the pixels. By default, each head is trained by the paper's recipe, on 100 images of each class.
 
 # %% tags=["remove-input"]
 pretrained = setup.pretrained(run, source)
-bodies_used = {
-    "imagenet": "has ImageNet weights (timm/resnet18.a1_in1k), and sees images enlarged to 128 pixels. The paper's was trained on CIFAR-10",
-    "fine_tuned": "is an ImageNet ResNet-18 (microsoft/resnet-18) that we fine-tuned on the whole training set",
-}
-run.say(f"""
-    We draw {len(draws[seed].train.labels):,} training images from {literal(source.name)}, and test images likewise.
-    In this run the `pretrained` body {"is left out" if pretrained is None else bodies_used[body]}.
-""")
-
-# %% [markdown]
-# **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of
-# 3 × 32 × 32 numbers each, and returns one row of features for each. Its head is trained by `usual`, unless you also add a line to
-# `recipes`. A recipe lists the optimiser, the learning rate, the epochs, the batch size and $\lambda$. The body runs in eval mode, and
-# is not trained; the second exercise trains one. Your model always runs: the parameter `models` chooses among the paper's three.
-
 
 # %%
 def random_resnet():
@@ -174,11 +162,6 @@ recipes = {
     "linear model": Recipe("adam", linear_lr, linear_epochs, linear_batch_size, l2),
 }
 
-# %% [markdown]
-# By default, these three recipes are the paper's. The scaling of the pixels (ImageNet's channel means and deviations) and running the random body in
-# eval mode are **our choices**. For each model and seed, we compute the features once and train a head on them.
-
-
 # %%
 def fit(build, recipe, s):
     with seeded(s, "resnet"):
@@ -196,9 +179,24 @@ heads = {
     for title, build in setup.chosen(bodies, models, pretrained).items()
 }
 
-# %% [markdown]
-# One call gives a model's whole matrix, every training image against every test image. Here is the first model's summary.
+# %% [markdown] tags=["aside"]
+# ### Our choices, and how to add a model
+#
+# The paper does not say how it scales its pixels. We standardise them by ImageNet's channel means and deviations, and run the random body in eval mode.
+#
+# The paper's pretrained network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same (`body` is `fine_tuned`), by fine-tuning an
+# ImageNet ResNet-18 (microsoft/resnet-18): all but its first layer, at 96 pixels, for three epochs of SGD with flips, small shifts and label smoothing. That takes
+# about half an hour on two cores, and all the seeds share the one body. It has already seen the head's training images. Removing an image from the head does not
+# remove it from the body, so these are sensitivities of the last layer alone. The `quick` profile (`body` is `imagenet`) takes ImageNet weights as they are
+# (timm/resnet18.a1_in1k), on images enlarged to 128 pixels.
+#
+# **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of 3 × 32 × 32 numbers each, and returns
+# one row of features for each. Its head is trained by `usual`, unless you also add a line to `recipes`. A recipe lists the optimiser, the learning rate, the epochs,
+# the batch size and $\lambda$. The body runs in eval mode, and is not trained; the second exercise trains one. Your model always runs, since the parameter `models`
+# chooses only among the paper's three.
 
+# %% [markdown]
+# One call gives a model's whole matrix of changes, for every training image against every test image.
 
 # %%
 def estimate(t, l2=None):
@@ -210,89 +208,94 @@ def estimate(t, l2=None):
 
 results = {title: [estimate(t) for t in each] for title, each in heads.items()}
 first = next(iter(results))
-results[first][0]
 
-# %% [markdown]
-# A result reports its own diagnostics, and warns if the estimate may be far from a true refit. Each model's warnings are
-# below. We follow the paper, and take the estimates as they are. [The chapter on accuracy](accuracy.ipynb) measures the error.
-#
-# With several seeds, accuracies and maxima are medians, with the range in brackets. Maps, ratios and images are the first seed's.
-# The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.
-
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 page.keep(run, heads, results)
+setup.vary(run, heads, draws[seed])
+setup.score_on_whole_test_set(run, heads, bodies, source)
 here = run.snapshot()
-table = page.by_seed(here)
-for title, each in results.items():
-    said = " ".join(page.warnings_of(each[0])) or "No warning."
-    run.say(f"**{literal(title)}.** {literal(said)}")
-run.table("accuracies", page.accuracy_rows(table, compare=source.is_cifar10))
 
 # %% [markdown]
 # ## Class against class
 #
-# We average the size of the change over all pairs of one training class and one test class. The models' changes can differ
-# greatly in size, so each map is divided by its own mean. Look for a bright diagonal, and for bright cells off it.
+# A [class map](../book/glossary.md#class-map) averages the size of the change over all pairs of one training class and one test class. Look for a bright diagonal, and for
+# bright cells off it.
 
-# %% tags=["hide-input"]
-run.figure(
-    "absolute",
-    page.maps(here, "absolute"),
-    alt="Heat maps of the mean absolute change in loss, training class against test class, one for each model.",
-    caption="How much a training class, across, moves a test class, down. Each map is divided by its own mean.",
-)
+# %% tags=["remove-input"]
+def show_maps(source):
+    run.figure(
+        "absolute",
+        page.maps(source, "absolute"),
+        alt="Heat maps of the mean absolute change in loss, training class against test class, one for each model.",
+        caption="How much a training class (across) moves a test class (down), as in the paper's Figure 4. Each map is divided by its own mean, so compare patterns and not brightness.",
+        source=source,
+    )
 
-# %% [markdown]
-# The **diagonal ratio** sums a map up. It is the mean over pairs of the same class, divided by the mean over pairs of different
-# classes. Its interval comes from resampling images.
-#
-# A bright diagonal need not mean that a model has learnt which images are alike. Two images with the same label push the same
-# output up, whatever they show. With $C$ classes, that effect of the *labels alone* gives a ratio of $C - 1$.
-#
-# What labels cannot give is a pattern *off* the diagonal. So we split the images into two halves, and draw a map for each. The
-# **resemblance** is the correlation between the two maps, off their diagonals, after we take out how sensitive each class is as a
-# whole. This test is ours, not the paper's.
-#
-# Here it needs care. A head that stops short of its minimiser favours some classes, and both halves share that head. Even noise
-# can then pass. So with two seeds or more (`-p seeds 2`), the maps of two separate trainings take the place of the halves. With one
-# seed we give no verdict. [The chapter on accuracy](accuracy.ipynb) gives one, at the minimiser.
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+show_maps(record)
 
-# %% tags=["hide-input"]
-run.table("ratios", page.ratio_rows(table))
-for title, found in page.elasticities(table).items():
-    if found.is_conclusive:
-        run.say(literal(elasticity_sentence(f"the {title}", found)))
+# %% tags=["remove-input", "this-run"]
+show_maps(here)
 
 # %% [markdown]
-# Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it. Within a
-# cell, pairs of opposite sign cancel, so these means are smaller than those above.
+# The [diagonal ratio](../book/glossary.md#diagonal-ratio) sums a map up. It is the mean change within a class, divided by the mean change between different classes.
+#
+# A bright diagonal need not mean that a model has learnt which images are alike. Two images with the same label push the same output up, whatever they show. With
+# $C$ classes, the [labels alone](../book/glossary.md#labels-alone) give a ratio of $C - 1$.
+#
+# What labels cannot give is a pattern *off* the diagonal, such as cats and dogs moving each other more than cats and trucks do. So we add a test of our own. We drop
+# the diagonal, and take out how sensitive each class is as a whole. The [resemblance](../book/glossary.md#resemblance) is the correlation between what is left in two trainings, on
+# different images. A chance pattern would not recur, and would give a correlation near 0. The test needs two seeds (`-p seeds 2`), and with one it gives no verdict.
 
-# %% tags=["hide-input"]
-run.figure(
-    "signed",
-    page.maps(here, "signed"),
-    alt="Heat maps of the mean signed change in loss, on a scale centred on zero, one for each model.",
-    caption="The same with the sign kept: blue helps, and red harms.",
-)
-run.table("signs", page.sign_rows(here))
+# %% tags=["remove-input"]
+def show_ratios(source):
+    run.table("ratios", page.ratio_rows(page.by_seed(source)), source=source)
+
+# %% tags=["remove-input", "recorded"]
+show_ratios(record)
+
+# %% [markdown] tags=["recorded"]
+# The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is above what labels alone give<!-- labels_suffice -->, so the
+# diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. Airplanes and ships stand out in
+# each, and so do automobiles and trucks<!-- vehicles_stand_out -->.
+#
+# **Our linear panel differs from the paper's.** Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the numbers that the
+# paper prints for that model show no diagonal at all. [Rounding errors may be the cause](replication.ipynb).
+
+# %% tags=["remove-input", "this-run"]
+show_ratios(here)
+
+# %% [markdown]
+# Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it.
+
+# %% tags=["remove-input"]
+def show_signs(source):
+    run.figure(
+        "signed",
+        page.maps(source, "signed"),
+        alt="Heat maps of the mean signed change in loss, on a scale centred on zero, one for each model.",
+        caption="The same maps with the sign kept, as in the paper's Figure 5. Changes of opposite sign cancel within a cell.",
+        source=source,
+    )
+    run.table("signs", page.sign_rows(source), source=source)
+
+# %% tags=["remove-input", "recorded"]
+show_signs(record)
+
+# %% [markdown] tags=["recorded"]
+# In every model, most classes help themselves, and most pairs of different classes harm each other<!-- own_helps_others_harm -->.
+
+# %% tags=["remove-input", "this-run"]
+show_signs(here)
 
 # %% [markdown]
 # ## The largest changes
 #
-# Stability bounds care about the worst pair, not the mean. The paper takes the *maximum* in each cell, and summarises that
-# matrix. It does not say along which axis it averages, so we give both.
+# A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? For each model of this run, here is the training image
+# with the largest single effect. The number over a test image is the change in its loss.
 
-# %% tags=["hide-input"]
-run.table("maxima", page.maxima_rows(table, compare=source.is_cifar10))
-
-# %% [markdown]
-# Uniform stability pays for the first row. A bound that averages over classes would pay only for one of the next two.
-# These numbers are changes in the loss, $\beta_m$; the theorems' $\beta$ is $m$ times as large.
-#
-# Which images are behind the maxima? For each model, here is the training image with the largest single effect. The number over a
-# test image is the change in its loss: negative if the training image helps it.
-
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 run.figure(
     "examples",
     page.strongest_images(results, draws[seed]),
@@ -300,87 +303,70 @@ run.figure(
     caption="The training image with the largest single effect, on the left, and the test images that it moves most.",
 )
 
-# %% [markdown]
-# ## At the paper's scale
+# %% [markdown] tags=["aside"]
+# ### Accuracies and class-level maxima, beside the paper's
 #
-# This section shows a recorded run. Your parameters and models do not change it.
+# The paper's paragraph "Class-level locally elastic stability" takes the *maximum* in each cell of a map, and summarises that matrix for two of its models. It does
+# not say along which axis it averages, so we give both. Uniform stability pays for the first row of the second table, and a bound that averages over classes would
+# pay only for one of the next two. These numbers are changes in the loss; the theorems' $\beta$ is $m$ times as large.
 #
-# The paper's network was first trained on all of CIFAR-10 (its footnote 4). The `paper` profile does the same, by
-# fine-tuning an ImageNet ResNet-18 (microsoft/resnet-18), which is **our choice**: all but its first layer, at 96 pixels,
-# for three epochs of SGD with flips, small shifts and label smoothing. That takes about half an hour on two cores. The run has
-# three seeds, with that one body.
-#
-# <div class="note">
-#
-# **Note**
-#
-# That body has already seen the training images of the head. Removing one from the head does not remove it from the
-# model, so these are sensitivities of the last layer alone.
-#
-# </div>
+# With several seeds, each number is a median, with the range in brackets. The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.
 
-# %% tags=["hide-input"]
-setup.vary(run, heads, draws[seed])
-setup.score_on_whole_test_set(run, heads, bodies, source)
+# %% tags=["remove-input", "aside"]
+def show_numbers(source, compare):
+    table = page.by_seed(source)
+    run.table("accuracies", page.accuracy_rows(table, compare=compare), source=source)
+    run.table("maxima", page.maxima_rows(table, compare=compare), source=source)
 
-# %% tags=["hide-input"]
-record = run.paper_record()
-recorded = page.by_seed(record)
-run.figure(
-    "absolute_paper",
-    page.maps(record, "absolute"),
-    alt="Our version of the paper's Figure 4: the mean absolute change by class.",
-    caption="The paper's Figure 4, from our recorded run. Each map is divided by its own mean, so compare patterns and not brightness.",
-    source=record,
-)
-run.figure(
-    "signed_paper",
-    page.maps(record, "signed"),
-    alt="Our version of the paper's Figure 5: the mean signed change by class.",
-    caption="The paper's Figure 5, from our recorded run: blue helps, and red harms.",
-    source=record,
-)
-run.table("ratios_paper", page.ratio_rows(recorded))
+# %% tags=["remove-input", "aside", "recorded"]
+show_numbers(record, compare=True)
 
-# %% [markdown]
-# In the recorded run, no model's diagonal ratio is above what labels alone give<!-- labels_suffice -->. The linear model's is the
-# largest<!-- linear_is_largest -->, at 8.5<!-- linear_ratio -->, and there our picture differs from the paper's, whose maxima for that model show no diagonal.
-# Off the diagonal, sensitivity follows resemblance in all three models<!-- all_resemble -->. Airplanes and ships stand out in each, and so do
-# automobiles and trucks<!-- vehicles_stand_out -->.
+# %% tags=["remove-input", "aside", "this-run"]
+show_numbers(here, compare=source.is_cifar10)
+
+# %% [markdown] tags=["aside"]
+# ### Why the maxima differ from the paper's
 #
-# The maps and ratios are those of the first seed. Its test of resemblance takes the next seed as the second training.
-# The next tables give medians over the seeds, with their range.
+# One extreme pair sets a maximum, so the seed alone can move it a long way. So can details that the paper does not give: how it scales its pixels, how well its
+# head fits, whether it damps the Hessian to invert it, and in what precision. With `variations`, we change one of these at a time, for the first seed. The float32
+# rows solve the dense Hessian by LU, in the span of the training features. Where they differ from ours, the difference is rounding error, and changes from one
+# machine to the next.
+#
+# We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a verdict on each number.
 
-# %% tags=["hide-input"]
-run.table("accuracies_paper", page.accuracy_rows(recorded, compare=True))
+# %% tags=["remove-input", "aside"]
+def show_variations(source):
+    rows = page.variation_rows(page.variations(source))
+    run.table("variations", rows, source=source)
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_variations(record)
+
+# %% tags=["remove-input", "aside", "this-run"]
+if variations:
+    show_variations(here)
+else:
+    run.say("This run tried no variations.")
 
 # %% [markdown]
-# The paper prints class-level maxima for two of the three models:
+# ## How far can the estimate be trusted?
+#
+# Removing an image takes away its gradient, and also its share of the curvature $H$. Influence accounts only for the gradient. That matters when one image supplies
+# most of the curvature in some direction, which is called a high [leverage](../book/glossary.md#leverage). It is common when a head has more weights than training images and a weak
+# penalty, as here. The formula also assumes a minimiser, and Adam stops short of one.
 
-# %% tags=["hide-input"]
-run.table("maxima_paper", page.maxima_rows(recorded, compare=True))
+# %% [markdown] tags=["recorded"]
+# [The chapter on accuracy](accuracy.ipynb) measures both errors by training again. **The patterns survive<!-- refits_resemble -->, but the sizes do not.** At the paper's penalty, influence
+# misses the change between exact minimisers by at least 91%<!-- least_influence_error --> of its size. A [Newton step](../book/glossary.md#newton-step), which accounts for the curvature, misses it by at
+# most 17%<!-- largest_newton_error -->.
+
+# %% tags=["remove-input", "this-run"]
+run.say("A result warns when its estimate may be far from the truth. In this run:")
+for title, each in results.items():
+    said = " ".join(page.warnings_of(each[0])) or "There is no warning."
+    run.say(f"**{literal(title)}.** {literal(said)}")
 
 # %% [markdown]
-# ### Why the maxima differ
-#
-# A maximum is set by one extreme pair, so the seed alone can move it a long way: see the ranges above. So can details that the
-# paper does not give: how it scales its pixels, how well its head fits, whether it damps the Hessian to invert it, and in what precision. We change one of these at a time, for the
-# first seed. The float32 rows solve the dense Hessian by LU, in the span of the training features. Where they differ from
-# ours, the difference is rounding error, and changes from one machine to the next.
-
-# %% tags=["hide-input"]
-run.table("variations_paper", page.variation_rows(page.variations(record)))
-
-# %% [markdown]
-# We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a
-# verdict on each number.
-#
-# ## Recap
-#
-# - The influence estimate turns $m$ retrainings into one linear solve.
-# - A bright diagonal can come from the labels alone. Look off the diagonal for resemblance.
-# - These are estimates, taken at weights that are not a minimiser. [The chapter on accuracy](accuracy.ipynb) retrains instead.
-#
 # ## Exercises
 #
 # **1. Damping.** Keep the first model's weights, but put $\lambda = 1$ in the Hessian. Will the largest change rise or fall?
@@ -398,7 +384,6 @@ run.say(f"""
 # %% [markdown]
 # **2. A trained body.** Build a small CNN, and train it whole on the training images before you fix its body. Will a head on it
 # beat a head on the same CNN untrained?
-
 
 # %% tags=["hide-cell"]
 def cnn():
@@ -427,6 +412,41 @@ run.say(f"""
     The test accuracy is {plain:.0f}% with the untrained body, and {taught:.0f}% with the trained one. A trained body has seen
     the training images, and the estimate takes an image out of the head alone.
 """)
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# Each is a median over the seeds. The maxima are of the change in loss, in each cell of the class map.
+#
+# - `<model>_train_accuracy`, `<model>_test_accuracy`: accuracy, %.
+# - `<model>_ratio`: the diagonal ratio. It is the mean change within a class, over that between classes.
+# - `<model>_signed_diagonal`: the mean signed change within a class.
+# - `<model>_max`: the largest change in loss.
+# - `<model>_diagonal_max`, `<model>_diagonal_mean`: the largest or mean maximum on the diagonal.
+# - `<model>_off_diagonal_max`, `<model>_off_diagonal_mean`: the largest or mean maximum off the diagonal.
+# - `<model>_largest_row_mean`: the largest mean of the maxima over test classes.
+# - `<model>_largest_column_mean`: the largest mean of the maxima over training classes.
+
+# %% [markdown]
+# ## So, which images move which?
+
+# %% [markdown] tags=["recorded"]
+# An image moves its own class most, but its label is enough to explain that. Among the other classes it moves those that look like it, and it does so in the linear
+# model too. So elasticity is not peculiar to deep networks.
+#
+# The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By that measure the pretrained network is
+# the most elastic<!-- pretrained_leads -->.** On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
+# 25<!-- linear_gain --> for the linear model and 13<!-- random_features_gain --> for the random features.
+
+# %% tags=["remove-input", "this-run"]
+run.say(f"This run drew {len(draws[seed].train.labels):,} training images from {literal(source.name)}.")
+for title, found in page.elasticities(page.by_seed(here)).items():
+    if found.is_conclusive:
+        run.say(literal(elasticity_sentence(f"the {title}", found)))
+    else:
+        run.say(f"For the {literal(title)}, the diagonal ratio is {number(found.ratio)}, and labels alone give {number(found.ratio.labels_alone)}.")
+if seeds == 1:
+    run.say("One seed gives no verdict on resemblance. For a verdict, add `-p seeds 2`.")
 
 # %% tags=["remove-input"]
 run.finish()

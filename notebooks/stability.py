@@ -9,14 +9,12 @@
 # %% [markdown]
 # # Are networks locally elastic?
 #
-# The paper's pictures of local elasticity are estimates in a network's last layer, or the effects of one SGD step. Its theorems are about something
-# else: the change when the *whole training* runs without a point. Here we measure that change, by training small networks
-# again and again. We start with two quiet networks, and end with one that is trained as people usually train them.
+# The paper's pictures of [local elasticity](../book/glossary.md#local-elasticity) are estimates in a network's last layer, or the effects of one SGD step. Its theorems are about
+# something else: the change when the *whole training* runs without an image. Here we measure that change, by training small networks again and again. Local
+# elasticity is two claims, and we test them apart.
 #
-# 1. Is the largest average sensitivity, $B$, far below the worst case, $M_\beta$? The bound also pays for $D$, the mean
-#    effect of a point on its own loss.
-# 2. Does sensitivity follow resemblance between images? That is what the name claims.
-# 3. Can a cheap estimate take the place of reruns?
+# 1. Is the [worst average](../book/glossary.md#worst-average) effect of an image, $B$, far below the [worst case](../book/glossary.md#worst-case), $M_\beta$? That is all that the bounds use.
+# 2. Does an image matter most to images that resemble it? That is what the name claims.
 
 # %% tags=["hide-input"]
 import math
@@ -35,6 +33,7 @@ from lesutil.notebook import (
     Positive,
     Profile,
     Share,
+    elasticity_sentence,
     literal,
     seeded,
     start,
@@ -71,9 +70,9 @@ paper["ordinary_runs"] = stability.runs_for(device, on_a_cpu=900, on_a_gpu=12_00
 run = start("stability", globals(), quick=quick, paper=paper)
 
 # %% [markdown]
-# ## The images
+# ## Two gently trained networks
 #
-# We draw a few images of each class, and shrink them. A second draw of training images is kept for a test further down.
+# We draw a few images of each class, and shrink them. A second draw of training images, `other`, is kept for the second question.
 
 # %%
 source = run.images()
@@ -83,13 +82,8 @@ stability.require_sizes(run, source)
 (x, y), other, test = stability.draw(run, source, per_class)
 
 # %% [markdown]
-# ## Two quiet networks
-#
-# Every layer is trained. The networks are small, since each is trained thousands of times. They and their recipe are **our
-# choices**: the paper has no such experiment. GELU is a smooth version of ReLU, so a small change to the data stays
-# small. **To add a model**, write a function
-# like `cnn`, and add the line `builders["my network"] = my_network` below that of `builders`.
-
+# Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained thousands of
+# times. They use GELU, a smooth version of ReLU, so that a small change to the data stays small. All of this is **our choice**, as the paper has no such experiment.
 
 # %%
 def mlp():
@@ -110,6 +104,8 @@ def resnet():
 
 known = {"mlp": ("MLP", mlp), "cnn": ("CNN", cnn), "resnet18": ("ResNet-18", resnet)}
 builders = dict(map(known.get, [architecture] if architecture else ["mlp", "cnn"]))
+# To add a model, write a function like `cnn`, and then:
+# builders["my network"] = my_network
 
 
 def untrained(title, start=seed):
@@ -123,12 +119,10 @@ rate = lr or (0.05 if optimizer == "sgd" else 0.001)
 recipe = lesutil.Recipe(optimizer, rate, epochs, batch_size, l2, schedule=schedule)
 
 # %% [markdown]
-# `rerun` trains each network with all $m$ images, and again without each chosen one. The two runs of a pair start from
-# the same weights and take the same batches. We repeat each pair with several orders of the batches, and average. As
-# everywhere, $\beta$ is $m$ times the size of the change in the loss.
+# `rerun` trains each network with all $m$ images, and again without each chosen one. The two runs of a pair start from the same weights and take the same batches. We
+# repeat each pair with several orders of the batches, and average. The [sensitivity](../book/glossary.md#sensitivity) $\beta$ is $m$ times the size of the change in a test loss.
 #
-# We need a **control**: a problem in which there is nothing to learn. So we also train the first network with the images
-# shuffled against their labels, in the training set and in the test set.
+# We also need a [control](../book/glossary.md#control): a problem in which there is nothing to learn. So we train the first network once more, with the images shuffled against their labels.
 
 # %%
 chosen, orders = stability.in_turn(y, rows), list(range(seed, seed + seeds))
@@ -148,11 +142,9 @@ results = {title: rerun(model, (x, y), test) for title, model in models.items()}
 first = next(iter(models))
 control = f"{first} with shuffled labels"
 results[control] = rerun(models[first], *shuffled([(x, y), test], seed))
-results[first].constants()
 
 # %% [markdown]
-# The test of resemblance also needs a **second training** of each: on the other training images, and from other first
-# weights. One order of the batches is enough for that.
+# The second question needs a **second training** of each network, on the other images and from other first weights.
 
 # %%
 again = {}
@@ -166,51 +158,14 @@ if other:
     again[control] = rerun(untrained(first, seed + 1), *sides, **once)
 
 # %% [markdown]
-# We also score three cheap estimates of the same values. Let $T$ be the sum of the step sizes.
-#
-# - **Influence** in the last layer, damped by $1/T$ for the reason given in [the chapter on two layers](two_layer.ipynb).
-# - **A Newton step** in the last layer, with $\lambda + 1/T$ as its penalty. It is influence, corrected for the curvature
-#   that the removed image supplied.
-# - **One SGD step** in every layer, at the trained weights. Over the whole training an image has a total step size
-#   of $T/m$, so that is the size that we give it.
-#
-# These scales are reasoned for SGD. Adam rescales its steps, so with it only the correlations mean much. As a yardstick,
-# we also score the reruns of one order against those of the others.
-
-# %%
-T = recipe.training_time(len(y))
-
-
-def estimates(model, order):
-    sides = (train(model, (x, y), recipe, seed=order, cache=run.cache), (x, y), test)
-    last_layer = {"l2": l2 + 1 / T, "rows": chosen, **where}
-    step = {"lr": T / len(y), "rows": chosen, **where}
-    return {
-        "influence": lesutil.leave_one_out(*sides, method="influence", **last_layer),
-        "Newton": lesutil.leave_one_out(*sides, method="newton", **last_layer),
-        "one SGD step": lesutil.sgd_step(*sides, method="first-order", **step),
-    }
-
-
-for title, model in models.items():
-    each = [estimates(model, order) for order in orders]
-    means = {
-        name: sum(found[name].values for found in each) / seeds for name in each[0]
-    }
-    pairs = {name: (mean, results[title].values) for name, mean in means.items()}
-    if seeds > 1:
-        one = rerun(model, (x, y), test, seeds=orders[:1]).values
-        others = (seeds * results[title].values - one) / (seeds - 1)
-        pairs["a rerun in another order"] = (one, others)
-    stability.keep_scores(run, title, pairs)
-
-# %% [markdown]
 # ## An ordinary network
 #
-# People do not train as gently as that. They use ReLU and BatchNorm, momentum, a decaying rate, flips and shifts. Such a training
-# amplifies any change, so [one pair of runs measures the seed and not the image](noise.ipynb). Here we leave the plan to
-# `rerun`, and give it a budget. We measure in the cross-entropy, cut off at twice the loss of guessing.
-
+# People do not train as gently as that. They use ReLU and batch normalisation, momentum, a decaying rate, and random flips and shifts. Such a training amplifies any
+# change, so the difference between two runs is mostly luck, and says little about the removed image.
+#
+# `rerun` then leaves out a random tenth of the images in each run, so that every run tells it something about every image. It confirms the largest effects by
+# removing those images alone. [The chapter on noise](noise.ipynb) explains this method, and tests its limits. We give it a budget of runs, and measure in the
+# cross-entropy [clipped](../book/glossary.md#clipped-loss) at twice the loss of guessing.
 
 # %%
 def ordinary(start):
@@ -246,97 +201,158 @@ if not architecture:
                 start_at, noise, ordinary_runs // 4
             )
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 stability.keep_reruns(run, results, again)
-here = run.snapshot()
-if profile == "quick":
-    run.say(
-        "**This run** is too small to settle much. Its constants are below, as 95% limits and then the estimate. Its other tables are saved in its folder."
-    )
-    run.table("constants", stability.constants_rows(stability.networks(here)))
-stability.save_this_run(run, here)
 
 # %% [markdown]
 # ## 1. Is the average far below the worst case?
 #
-# From here on we show the `paper` profile. Each cell gives 95% limits, and then the estimate. A limit of "inf" means that some
-# images were never left out. A constant is *undecided* if the runs were too few to limit it from either side, and so is a ratio whose limits
-# allow values on both sides of 2.
+# The largest of many noisy values is too large, so a constant from a random training needs [limits](../book/glossary.md#limits). Each cell of the table gives 95% limits, and then the
+# estimate in brackets. An upper limit of "inf" means that the runs did not cover every image well enough to give one. [Undecided](../book/glossary.md#undecided) means that the runs were
+# too few: for a constant, to give either limit, and for the ratio, to say whether it is above 2.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
+def show_constants(source):
+    rows = stability.constants_rows(stability.networks(source))
+    run.table("constants", rows, source=source)
+
+# %% tags=["remove-input", "recorded"]
 record = run.paper_record()
-table, scores = stability.networks(record), stability.scores(record)
-run.table("constants_paper", stability.constants_rows(table))
+show_constants(record)
+
+# %% [markdown] tags=["recorded"]
+# The worst case is at least 5<!-- mlp_ratio --> times the worst average for the MLP, and at least 13<!-- ordinary_ratio --> times for the ordinary network. For the CNN the ratio is
+# undecided<!-- cnn_is_undecided -->.
+#
+# A large ratio is no evidence that a network has learnt anything: the MLP with shuffled labels has a ratio of at least 11<!-- control_ratio --> too. The CNN has no
+# control<!-- cnn_has_no_control -->, and the ordinary network's control, with 25%<!-- control_share --> of its runs, is undecided<!-- ordinary_control_is_undecided -->.
+#
+# Now look at $D$, the mean [effect of an image on its own loss](../book/glossary.md#own-effect). It is far above $B$ in all three networks<!-- D_is_above_B -->. $D/m$ is about the gap between test loss
+# and training loss, and here it is 0.25<!-- least_gap --> to 0.86<!-- largest_gap -->. These networks really overfit, so no correct bound on their gap can be small, however elastic they are.
+
+# %% tags=["remove-input", "this-run"]
+show_constants(run.snapshot())
 
 # %% [markdown]
-# In the recorded run, the worst case is at least 5<!-- mlp_ratio --> times the largest average for the MLP, and at least 13<!-- ordinary_ratio --> times for the
-# ordinary network. For the CNN the ratio is undecided<!-- cnn_is_undecided --> at this budget. But the MLP with shuffled labels has a ratio of at
-# least 11<!-- control_ratio --> too.
-#
-# The larger $M_\beta / B$ is, the more a locally elastic bound can gain on a uniform one. Compare it with the controls'. The
-# bound does not ask *why* the average is small, so a large ratio is no evidence that a network has learnt anything.
-#
-# Now compare $D$ with $B$. Overfitting comes from a point's effect on itself: $D/m$ is about the gap between test loss and training loss,
-# as [a later chapter](gap.ipynb) shows. No average over other points makes it smaller.
-#
 # ## 2. Does sensitivity follow resemblance?
 #
-# Here is the paper's Figure 4, made from reruns. Look at the diagonal, and then at the bright cells *off* it.
+# A [class map](../book/glossary.md#class-map) gives the mean size of the change for each pair of classes. Here are the paper's maps, made from reruns. Look at the diagonal, and then at
+# the bright cells *off* it.
 
-# %% tags=["hide-input"]
-run.figure(
-    "maps_paper",
-    stability.maps(record),
-    alt="Class-level maps of the change in loss by reruns, each beside a map of the noise between seeds.",
-    caption="The mean size of the change in loss, by pair of classes. On the right, and on the same scale, is the standard error of a single value.",
-    source=record,
-)
+# %% tags=["remove-input"]
+def show_maps(source):
+    run.figure(
+        "maps",
+        stability.maps(source),
+        alt="Class-level maps of the change in loss by reruns, each beside a map of the noise between seeds.",
+        caption="The mean size of the change in loss, by pair of classes. A map of noise shows, on the same scale, the standard error of a single value.",
+        source=source,
+    )
 
-# %% [markdown]
-# A bright diagonal alone proves little. Two images with the same label push the same output up, whatever they show. In an
-# untrained model, that makes the diagonal $C - 1$ times as bright as the rest, for $C$ classes. The table below calls this
-# *labels alone*. Training lowers the ratio even with shuffled labels, so compare each network with its control too.
-#
-# So we use a second test, which is **ours and not the paper's**. Drop the diagonal, and take out how sensitive each class is
-# as a whole. If cats and dogs move each other because they look alike, their cells will stand out from what is left.
+# %% tags=["remove-input", "recorded"]
+show_maps(record)
 
-# %% tags=["hide-input"]
-run.figure(
-    "off_diagonal",
-    stability.off_the_diagonal(record),
-    alt="Two maps of classes with the diagonal left out. One is for the true labels, and one for shuffled labels.",
-    caption="How much more than usual two different classes move each other, for the first network and for its control.",
-    source=record,
-)
+# %% tags=["remove-input", "this-run"]
+show_maps(run.snapshot())
 
 # %% [markdown]
-# One such map could still be chance. Hidden layers come to treat some pairs of outputs alike, even if there is nothing to learn.
-# Two halves of the images go through those same layers, so they can agree on an accident: look at the shuffled MLP under
-# *halves agree*. A second training shares no such accident. So the *resemblance* is the correlation between the maps of two
-# trainings, and our verdict rests on the last column.
+# A bright diagonal proves little, because two images with the same label push the same output up, whatever they show. So we drop the diagonal, and take out how sensitive
+# each class is as a whole. If cats and dogs move each other because they look alike, their cells will stand out from what is left.
 
-# %% tags=["hide-input"]
-run.table("elasticity_paper", stability.elasticity_rows(table))
+# %% tags=["remove-input"]
+def show_off_diagonal(source):
+    run.figure(
+        "off_diagonal",
+        stability.off_the_diagonal(source),
+        alt="Two maps of classes with the diagonal left out. One is for the true labels, and one for shuffled labels.",
+        caption="How much more than usual two different classes move each other, for the first network and for its control.",
+        source=source,
+    )
+
+# %% tags=["remove-input", "recorded"]
+show_off_diagonal(record)
+
+# %% tags=["remove-input", "this-run"]
+show_off_diagonal(run.snapshot())
 
 # %% [markdown]
-# In the recorded run, sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->. Airplanes
-# and ships stand out in each network, and so do automobiles and trucks<!-- vehicles_stand_out -->. The diagonal alone would have misled us: the
-# MLP's ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal -->. The ordinary network's is lower, and noise between seeds pulls it towards 1.
+# One such map could still be chance, since hidden layers come to treat some outputs alike even when there is nothing to learn. Two halves of the images go through the same
+# layers, so they can agree on such an accident. A second training does not share it.
 #
-# ## 3. Can an estimate replace reruns?
-#
-# The error is the norm of the differences, as a share of the reruns' norm. Guessing zero everywhere has an error of 100%.
+# So our verdict rests on the last column of the table, the [resemblance](../book/glossary.md#resemblance): the correlation between the maps of two trainings. The first two columns give the
+# [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and its value for an untrained model.
 
-# %% tags=["hide-input"]
-run.table("scores_paper", stability.score_rows(scores))
+# %% tags=["remove-input"]
+def show_elasticity(source):
+    rows = stability.elasticity_rows(stability.networks(source))
+    run.table("elasticity", rows, source=source)
+
+# %% tags=["remove-input", "recorded"]
+show_elasticity(record)
+
+# %% [markdown] tags=["recorded"]
+# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->. Airplanes and ships stand out in each network, and so do
+# automobiles and trucks<!-- vehicles_stand_out -->. The simpler signs would have misled us. The MLP's diagonal ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal --> too. And
+# the control's two halves agree, with a correlation of 0.60<!-- control_halves -->, although it had nothing to learn.
+
+# %% tags=["remove-input", "this-run"]
+show_elasticity(run.snapshot())
+
+# %% [markdown] tags=["aside"]
+# ### Can a cheap estimate replace reruns?
+#
+# We score three estimates against the reruns of the gently trained networks. Let $T$ be the sum of the step sizes.
+#
+# - **Influence** in the last layer, damped by $1/T$ for the reason given in [the chapter on two layers](two_layer.ipynb).
+# - **A Newton step** in the last layer, with $\lambda + 1/T$ as its penalty. It is influence, corrected for the curvature that the removed image supplied.
+# - **One SGD step** in every layer, at the trained weights. Over the whole training an image has a total step size of $T/m$, so that is the size that we give it.
+#
+# These scales are reasoned for SGD. Adam rescales its steps, so with it only the correlations mean much. As a yardstick, we also score the reruns of one order of the
+# batches against those of the others. The error is the norm of the differences, as a share of the reruns' norm, so guessing zero everywhere has an error of 100%.
+
+# %% tags=["aside"]
+T = recipe.training_time(len(y))
+
+
+def estimates(model, order):
+    sides = (train(model, (x, y), recipe, seed=order, cache=run.cache), (x, y), test)
+    last_layer = {"l2": l2 + 1 / T, "rows": chosen, **where}
+    step = {"lr": T / len(y), "rows": chosen, **where}
+    return {
+        "influence": lesutil.leave_one_out(*sides, method="influence", **last_layer),
+        "Newton": lesutil.leave_one_out(*sides, method="newton", **last_layer),
+        "one SGD step": lesutil.sgd_step(*sides, method="first-order", **step),
+    }
+
+
+for title, model in models.items():
+    each = [estimates(model, order) for order in orders]
+    means = {
+        name: sum(found[name].values for found in each) / seeds for name in each[0]
+    }
+    pairs = {name: (mean, results[title].values) for name, mean in means.items()}
+    if seeds > 1:
+        one = rerun(model, (x, y), test, seeds=orders[:1]).values
+        others = (seeds * results[title].values - one) / (seeds - 1)
+        pairs["a rerun in another order"] = (one, others)
+    stability.keep_scores(run, title, pairs)
+
+# %% tags=["remove-input", "aside"]
+def show_scores(source):
+    run.table("scores", stability.score_rows(stability.scores(source)), source=source)
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_scores(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, the best estimate has an error of 80%<!-- MLP_error --> for the MLP, and 39%<!-- CNN_error --> for the CNN. The best correlation is a Newton step's in
+# both<!-- newton_is_best -->, at 0.69<!-- MLP_correlation --> and 0.93<!-- CNN_correlation -->. So an estimate may match the pattern, but the last column shows how far it is from the largest change. For a
+# network whose layers were all trained, take $M_\beta$ and $B$ from `rerun`. [The manual](../book/reruns.md) shows how to rerun your own training.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_scores(run.snapshot())
 
 # %% [markdown]
-# In the recorded run, the best estimate has an error of 80%<!-- MLP_error --> for the MLP, and 39%<!-- CNN_error --> for the CNN. The best correlation is
-# a Newton step's in both<!-- newton_is_best -->, at 0.69<!-- MLP_correlation --> and 0.93<!-- CNN_correlation -->.
-#
-# So for a network whose layers were all trained, take $M_\beta$ and $B$ from `rerun`. An estimate may match the pattern, but see in the last
-# column how far it is from the largest change. [The manual](../book/reruns.md) shows how to rerun your own training.
-#
 # ## Exercises
 #
 # **1. Shorter training.** Train the first network for one epoch. Will an image matter more, or less?
@@ -363,11 +379,37 @@ run.say(
     f"The training image is labelled {pair}. It {'helps' if value < 0 else 'harms'}. Images with one label usually help each other."
 )
 
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# - `<network>_M_beta`: the worst case, M_β. Like the next three, it comes with 95% limits.
+# - `<network>_B`: the worst average, B.
+# - `<network>_D`: the own effect, D.
+# - `<network>_M_beta_over_B`: worst case over worst average.
+# - `<network>_ratio`: the diagonal ratio. It is the mean change within a class, over that between classes.
+# - `<network>_p_value`: the p-value of the test of resemblance.
+# - `<network>_noise_share`: the share of noise in the values' mean square.
+# - `<network>_train_accuracy`, `<network>_test_accuracy`: accuracy, %.
+
 # %% [markdown]
 # ## So, are they?
+
+# %% [markdown] tags=["recorded"]
+# **Yes.** Sensitivity follows resemblance in all three small networks<!-- all_resemble -->. The worst case is far above the worst average in two<!-- far_above --> of them, and the third
+# needs more runs.
 #
-# Yes, in the recorded run. Sensitivity follows resemblance in all three networks<!-- all_resemble -->. The worst case is far above the average in
-# two<!-- far_above --> of them, and the third needs more runs. For a run of your own, read the last columns of its tables `constants` and `elasticity`.
+# Neither property is peculiar to a network that has learnt well. Shuffled labels give a large ratio too, and [a linear model](influence.ipynb) also follows
+# resemblance<!-- linear_resembles -->. Nor does elasticity stop a network from overfitting.
+
+# %% tags=["remove-input", "this-run"]
+for title, line in stability.networks(run.snapshot()).query("not is_control").iterrows():
+    if line.found.is_conclusive:
+        pattern = elasticity_sentence(f"the {title}", line.found)
+    else:
+        pattern = f"For the {title}, this run has no second training, and so no verdict on resemblance."
+    run.say(rf"{literal(pattern)} The ratio $M_\beta / B$ is {stability.ratio_cell(line)}.")
+if profile == "quick":
+    run.say("A quick run is too small to settle much. `--profile paper` reruns every image.")
 
 # %% tags=["remove-input"]
 run.finish()

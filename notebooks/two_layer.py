@@ -9,13 +9,12 @@
 # %% [markdown]
 # # The worst case against the average
 #
-# A uniform-stability bound pays for $M_\beta$, the largest sensitivity of any test point to any training point. The
-# locally elastic bound pays for $B$, the largest *average* sensitivity to one training point. That is a gain only if
-# $B$ is much smaller than $M_\beta$. Is it?
+# A classical bound on overfitting pays for the [worst case](../book/glossary.md#worst-case) $M_\beta$: the largest effect of any training point on any test point. The
+# locally elastic bound pays for the [worst average](../book/glossary.md#worst-average) $B$: the largest *mean* effect of one training point. Is $B$ so much smaller than
+# $M_\beta$ that the bound becomes useful?
 #
-# Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) asks this of a two-layer network. It answers with an *estimate* of each
-# sensitivity. We repeat that estimate at its full size. Then we measure the same thing with no estimate, by training
-# the network again without the point, and compare the two. Last, we ask what the bounds are worth on this network.
+# Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) estimates both constants for a two-layer network. We repeat that estimate at its
+# full size, then measure the same constants by training again without each point, and last put them into the bounds.
 
 # %% tags=["hide-input"]
 from dataclasses import replace
@@ -80,52 +79,27 @@ run = start("two_layer", globals(), quick=quick, paper=full)
 two_layer.require_sizes(m, test_points or m, inputs, hidden, run.device, seeds)
 
 # %% [markdown]
-# ## The network and its loss
+# ## The network
 #
-# The network has $d$ inputs and $k$ hidden units. Its weights $\theta$ are $W$ and $a$. Its loss at an example $z = (x, y)$
-# includes a penalty, of weight $\lambda$:
+# The network has $d$ inputs and $k$ hidden units, and its weights $\theta$ are $W$ and $a$. Its loss at an example $z = (x, y)$ is the squared
+# error, with a penalty of weight $\lambda$:
 #
 # $$
 # f(x) = \frac1k \sum_{r=1}^k a_r \max(W_r^\top x, 0),
 # $$
 #
 # $$
-# l(\theta, z) = (f(x) - y)^2 + \frac\lambda2 \left(\|W\|^2 + \|a\|^2\right).
+# l(\theta, z) = (f(x) - y)^2 + \frac\lambda2 \|\theta\|^2.
 # $$
 #
-# Half the examples have $y = 1$ and $x$ uniform on $[-0.5, 1]^d$; the others have $y = -1$ and $x$ uniform on
-# $[-1, 0.5]^d$. If every weight lies in $[-1, 1]$, each unit gives at most $d$, and so does their average. The error is
-# then at most $d + 1$, and each of the $kd + k$ weights adds at most $\lambda/2$. So the loss is at most $M_l$:
-
-# %% tags=["hide-input"]
-bound = two_layer.loss_bound()
-M_l = two_layer.largest_loss(inputs, hidden, l2)
-run.metric("M_l", M_l, ".5f")
-run.say(
-    f"$$M_l = {page.latex(bound)}.$$\n\nHere that is {M_l:.5f}. The paper has 121.00055."
-)
-
-# %% [markdown]
-# `TwoLayer` is this network as a torch module. Here is the same function from scratch, as a check.
-
-# %%
-model = two_layer.TwoLayer(inputs, hidden, seed)
-with seeded(seed, "example"):
-    x = torch.rand(5, inputs).double()
-by_hand = torch.relu(x @ model.W.T) @ model.a / hidden
-torch.testing.assert_close(model(x)[:, 0], by_hand)
-
-# %% [markdown]
-# ## Training
+# Half the examples have $y = 1$ and $x$ uniform on $[-0.5, 1]^d$. The others have $y = -1$ and $x$ uniform on $[-1, 0.5]^d$.
 #
-# The paper says that the weights lie in $[-1, 1]$, but not how they are kept there. **Our choice** is to draw them from
-# $U[-1, 1]$ and clip them after every step. To see whether that matters, we also train once without clipping.
+# The paper says that the weights lie in $[-1, 1]$, but not how they are kept there. **Our choice** is to draw them uniformly from that interval,
+# and to clip them after every step of SGD. We train one network for each seed.
 
 # %%
-train, rerun = (
-    run.bind(train),
-    run.bind(lesutil.rerun),
-)  # on the run's device, with its cache
+# From here on, these use the run's device and its cache.
+train, rerun = run.bind(train), run.bind(lesutil.rerun)
 sizes_of = {"train": m, "test": test_points or m}
 recipe = Recipe("sgd", lr, epochs, batch_size, l2, loss="squared", clip_weights=1.0)
 networks, splits = {}, {}
@@ -137,7 +111,31 @@ for s in range(seed, seed + seeds):
     untrained = two_layer.TwoLayer(inputs, hidden, s)
     networks[s] = train(untrained, splits[s][0], recipe, seed=s)
 
-# %% tags=["hide-input"]
+# %% [markdown]
+# Every bound needs a limit $M_l$ on the loss. Each unit gives at most $d$, so the error is at most $d + 1$, and each of the $kd + k$ weights adds at
+# most $\lambda/2$:
+
+# %% tags=["remove-input"]
+bound = two_layer.loss_bound()
+M_l = two_layer.largest_loss(inputs, hidden, l2)
+run.metric("M_l", M_l, ".5f")
+run.say(
+    f"$$M_l = {page.latex(bound)}.$$\n\nHere that is {M_l:.5f}. The paper has 121.00055."
+)
+
+# %% [markdown] tags=["aside"]
+# ### Two checks: the network from scratch, and training without clipping
+#
+# `TwoLayer` is the network as a torch module. It gives the same outputs as the formula.
+
+# %% tags=["aside"]
+model = two_layer.TwoLayer(inputs, hidden, seed)
+with seeded(seed, "example"):
+    x = torch.rand(5, inputs).double()
+by_hand = torch.relu(x @ model.W.T) @ model.a / hidden
+torch.testing.assert_close(model(x)[:, 0], by_hand)
+
+# %% tags=["hide-input", "aside"]
 untrained = two_layer.TwoLayer(inputs, hidden, seed)
 unclipped = train(
     untrained, splits[seed][0], replace(recipe, clip_weights=None), seed=seed
@@ -150,21 +148,43 @@ run.say(
 # %% [markdown]
 # ## The paper's estimate
 #
-# Removing a training point $z_i$ changes the loss at $z$ by about $\beta(z_i, z)/m$, where the influence estimate is
+# Removing a training point $z_i$ changes the loss at $z$ by $\beta(z_i, z)/m$, where $m$ is the number of training points. The paper estimates this
+# [sensitivity](../book/glossary.md#sensitivity) by the [influence function](influence.ipynb),
 #
 # $$
-# \beta(z_i, z) = \left|\nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i)\right|
+# \beta(z_i, z) \approx \left|\nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i)\right|,
 # $$
 #
-# and $H$ is the Hessian of the mean training loss in all the parameters. We measure it for every pair, and take
-#
-# - $M_\beta$, its maximum;
-# - $B$, the largest over training points of its mean over test points, $\bar\beta(z_i)$;
-# - $D$, the mean of $\beta(z_i, z_i)$. The paper has no $D$, but the expected gap needs it (see [the errata](errata.ipynb)).
-#
-# Here is the formula from scratch, for a network that is small enough to write out $H$. `two_layer.influence` gives the same value.
+# where $H$ is the Hessian of the mean training loss. We compute it for every pair of points. The table also gives $D$, the mean [effect of a
+# point on its own loss](../book/glossary.md#own-effect), which the paper leaves out and the bounds need.
 
 # %%
+measure_beta = run.bind(two_layer.measure_beta)
+betas = {s: measure_beta(networks[s], *splits[s], l2) for s in networks}
+
+# %% tags=["remove-input"]
+page.keep_constants(run, betas.values())
+
+
+def show_constants(source):
+    run.table("constants", page.constant_rows(source), source=source)
+
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+show_constants(record)
+
+# %% [markdown] tags=["recorded"]
+# Our medians are close to the paper's numbers<!-- near_the_paper -->. By this estimate, the worst case is about 140<!-- estimated_ratio --> times the worst average.
+
+# %% tags=["remove-input", "this-run"]
+show_constants(run.snapshot())
+
+# %% [markdown] tags=["aside"]
+# ### The estimate from scratch, and how β is spread
+#
+# Here is the formula for a network that is small enough to write out $H$. `two_layer.influence` gives the same value.
+
+# %% tags=["aside"]
 x, y = two_layer.draw_examples(31, 3, seed, "example", torch.device("cpu"))
 small = two_layer.TwoLayer(3, 4, seed)
 theta = torch.cat([small.W.flatten(), small.a]).detach()
@@ -182,67 +202,37 @@ beta = (slope(theta, [30]) @ torch.linalg.solve(H, slope(theta, [0]))).abs()
 result = two_layer.influence(small, (x[:30], y[:30]), (x[30:], y[30:]), l2=0.01)
 torch.testing.assert_close(30 * result.values[0, 0].abs(), beta)
 
-# %% [markdown]
-# Now at full size, for every pair of points and every seed.
-
-# %%
-measure_beta = run.bind(two_layer.measure_beta)
-betas = {s: measure_beta(networks[s], *splits[s], l2) for s in networks}
-
-# %% tags=["hide-input"]
-run.table("constants", page.keep_constants(run, betas.values()))
+# %% tags=["hide-input", "aside"]
 eigenvalues = betas[seed].eigenvalues
 run.metric("negative_eigenvalues", int((eigenvalues < 0).sum()))
 run.metric("lowest_eigenvalue", eigenvalues.min())
 run.say(f"""
-    By this estimate, the worst case is {number(run.metrics["M_beta_over_B"])} times the average, as a median over
-    the seeds. The paper's notation leaves open which argument of $\\beta$ is averaged, so the table gives both.
-
-    The influence formula assumes a minimum, where every eigenvalue of $H$ is positive. For the first seed,
-    {run.metrics["negative_eigenvalues"]} of the {len(eigenvalues):,} eigenvalues are negative, and the lowest is
+    The formula assumes a minimum, where every eigenvalue of $H$ is positive. SGD need not end at one, and we invert $H$ as it is. For this
+    run's first seed, {run.metrics["negative_eigenvalues"]} of the {len(eigenvalues):,} eigenvalues are negative, and the lowest is
     {eigenvalues.min():.1e}.
 """)
-
-# %% [markdown]
-# <div class="warning">
-#
-# **Warning**
-#
-# SGD need not end at a minimum, and we invert $H$ as it is. The results are estimates at one trained network, while the theorems ask
-# for a $\beta$ that holds for every training set.
-#
-# </div>
-
-# %% tags=["hide-input"]
 run.figure(
     "beta",
     page.beta_distribution(betas[seed], M_l),
     alt="Histograms of beta on a logarithmic axis: over pairs, as means over test points, and on the diagonal.",
-    caption="How β is spread, in the first seed. The dotted lines mark the constants.",
+    caption="How the estimate of β is spread, in this run's first seed. The dotted lines mark the constants.",
 )
 
+# %% [markdown] tags=["aside"]
+# The pairs (every training point with up to 500 test points) spread over many orders of magnitude, and the single most extreme pair sets $M_\beta$.
+# Averaging over test points removes that tail, so the orange curve ends at $B$. The green curve is what a point does to its own loss, and its mean is $D$.
+# Like the paper, we take $M_\beta$ over test points only here, so the green curve can run past it. The paper's notation leaves open which argument of
+# $\beta$ is averaged, so the table above gives both.
+
 # %% [markdown]
-# The figure shows the first seed, on a logarithmic axis. The pairs (every training point with up to 500 test points)
-# spread over many orders of magnitude, and $M_\beta$ is set by the single most extreme of all pairs. Averaging over test
-# points removes that tail: the orange curve ends at $B$. The green curve is what a point does to its own loss, and its mean
-# is $D$. Like the paper, we take $M_\beta$ over test points only, so the green
-# curve can run past it.
-#
 # ## What training really does
 #
-# The theorems are about the learning algorithm: run it with $z_i$, run it without, and compare the two losses. So let
-# us do that. A **rerun** starts from the same weights and takes the same batches, but the term of $z_i$ is left out of
-# its batch. ([The chapter on SGD](sgd.ipynb) pairs its runs in another way, by drawing a different point in its place.)
+# The theorems are about the learning algorithm itself, so let us run it with $z_i$ and without. A [rerun](../book/glossary.md#rerun) starts from the same weights and
+# takes the same batches, but leaves the term of $z_i$ out of its batch. A *row* is one training point's effect on all the test points.
 #
-# A *row* is one training point's effect on all the test points.
-# Rerunning every row is slow, so we leave that for later, and for one seed. Here we take the rows that estimates rank highest, and some at random.
-# A row that we did not try could be larger, so the reruns' $M_\beta$ and $B$ are **lower estimates**. Each seed is one pair of runs a row,
-# which for so smooth a training is [little noise](noise.ipynb). The ranges in brackets show how the seeds differ.
-#
-# Beside the paper's estimate we try a **damped** one. Let $T$ be the *training time*, the sum of all the step sizes. The
-# damped estimate makes two changes to $H$. It leaves out the second derivatives of $f$, so that no eigenvalue is negative. And it
-# adds $1/T$ to the diagonal. The next section says why.
-
+# For now we rerun the rows that the estimates rank highest, and some at random. A row that we did not try could be larger, so these constants are
+# lower estimates. We also try a [damped](../book/glossary.md#damping) estimate, which adds $1/T$ to the diagonal of $H$. Here $T$ is the *training time*, the sum of all
+# the step sizes.
 
 # %%
 def measure_rows(s, recipe, rows, dampings):
@@ -259,7 +249,6 @@ def measure_rows(s, recipe, rows, dampings):
         )
     return results
 
-
 # %%
 likely, chosen, by_seed = {}, {}, []
 for s in list(networks)[:rerun_seeds]:
@@ -269,36 +258,53 @@ for s in list(networks)[:rerun_seeds]:
     chosen[s] = torch.cat([likely[s], reruns.at_random(m, random_rows, s)])
     by_seed.append(measure_rows(s, recipe, chosen[s], dampings=[1]))
 
-# %% tags=["hide-input"]
-reruns.keep_reruns(run, by_seed, min(m, random_rows))
-run.table("reruns", reruns.score_rows(run.snapshot()))
-run.say(rf"""
-    For each seed, we reran {len(likely[seed])} likely rows and {min(m, random_rows)} random ones. By these reruns, the worst case is
-    {number(run.metrics["rerun_M_beta_over_B"])} times the average, as a median over the seeds.
-""")
-
 # %% [markdown]
-# The error is the norm of an estimate's differences from the reruns, as a share of the reruns' norm. A rerun measures
-# the squared error alone, without the penalty's part of the loss.
+# The table scores each estimate against the reruns, with the range over seeds in brackets. Its *error* is the norm of its differences from the reruns,
+# as a share of the reruns' norm.
+
+# %% tags=["remove-input"]
+reruns.keep_reruns(run, by_seed, min(m, random_rows))
+
+
+def show_reruns(source):
+    run.table("reruns", reruns.score_rows(source), source=source)
+    run.figure(
+        "against_reruns",
+        reruns.against_reruns(source),
+        alt="Each row's largest and mean beta by the paper's estimate and by the damped one, against the reruns.",
+        caption="Each mark is one removed point of the first seed. An exact estimate would lie on the dotted line.",
+        source=source,
+    )
+
+# %% tags=["remove-input", "recorded"]
+show_reruns(record)
+
+# %% [markdown] tags=["recorded"]
+# For each of five<!-- seeds --> seeds, the recorded run reran 300<!-- likely_rows --> likely rows and 100<!-- random_rows --> random ones. The true worst case is
+# 27<!-- rerun_ratio --> times the worst average, so the paper is right that the two are far apart. But its estimate overstates $M_\beta$ by a factor of
+# 37<!-- overstated_M_beta -->, and $B$ by 6.5<!-- overstated_B -->. Its correlation with the reruns is 0.34<!-- papers_correlation -->, where the damped estimate's is
+# 0.96<!-- damped_correlation -->. Influence asks where the *minimiser* would move, and SGD stops long before it gets there.
+
+# %% tags=["remove-input", "this-run"]
+show_reruns(run.snapshot())
+
+# %% [markdown] tags=["aside"]
+# ### Why stopping early acts as damping, and a test of that
 #
-# ## Why the two differ
-#
-# Influence asks where the *minimiser* would move. SGD has only had a limited time to follow it. Take a direction in
-# which the objective has curvature $h$, and let a removed point add a constant push $g$ to the gradient. After steps of
-# total size $T$, gradient descent has moved by about
+# Take a direction in which the objective has curvature $h$, and let a removed point add a constant push $g$ to the gradient. After steps of total size
+# $T$, gradient descent has moved by about
 #
 # $$
 # g\,\frac{1 - e^{-hT}}{h}.
 # $$
 #
-# If $hT$ is large, this is $g/h$, as influence says. If $hT$ is small, it is only $gT$, however large $g/h$ may be. The
-# simpler $g/(h + 1/T)$ has both of these limits, and that is our damping.
+# If $hT$ is large, this is $g/h$, as influence says. If $hT$ is small, it is only $gT$, however large $g/h$ may be. The simpler $g/(h + 1/T)$ has both of
+# these limits, and that is our damping. The damped estimate also leaves the second derivatives of $f$ out of $H$, so that no eigenvalue is negative.
 #
-# This is an explanation, not a proof, and it can be tested. It predicts that the true sensitivity grows with $T$. It also
-# predicts that the best damping follows $1/T$: ten times more, or ten times less, should do worse. We train the first seed
-# for other lengths of time, and rerun the same few rows.
+# This explanation is not a proof, but it can be tested. It predicts that the true sensitivity grows with $T$. It also predicts that the best damping follows
+# $1/T$, so that ten times more, or ten times less, should do worse. We train the first seed for other lengths of time, and rerun the same few rows.
 
-# %%
+# %% tags=["aside"]
 few = torch.cat([likely[seed][:8], reruns.at_random(m, min(8, random_rows), seed)])
 by_time = {}
 for factor in sorted(time_factors):
@@ -307,19 +313,64 @@ for factor in sorted(time_factors):
         seed, longer, few, dampings=[1, 0.1, 10]
     )
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "aside"]
 reruns.keep_times(run, by_time)
-run.table("times", reruns.time_rows(run.snapshot()))
+
+
+def show_times(source):
+    run.figure(
+        "against_time",
+        reruns.against_time(source),
+        alt="The largest mean beta, and each estimate's error, against the training time.",
+        caption="Reruns, in black, beside each estimate as training gets longer. On the right, lower is better.",
+        source=source,
+    )
+    run.table("times", reruns.time_rows(source), source=source)
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_times(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, $T$ goes from 200<!-- first_time --> to 100,000<!-- last_time -->, and the reruns' $B$ on these rows rises<!-- B_rises --> from 0.74<!-- first_B --> to 15<!-- last_B -->. The paper's
+# estimate goes from 37<!-- first_overstated --> times that to 2.1<!-- last_overstated --> times. Damping by $1/T$ has the smallest error at four<!-- damping_wins --> of the
+# five<!-- times --> training times. At the longest, ten times as much damping does better<!-- more_damping_wins_last -->.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_times(run.snapshot())
 
 # %% [markdown]
-# ## In a bounded loss
+# ## What the bounds are worth
 #
-# Every bound pays for $M_l$, the worst loss that any weights could have. No trained network comes near it: predicting 0 everywhere
-# has a loss of only 1. But the theorems do not ask that we *measure* in the loss that we *train* in. So we keep the training as it
-# is, and measure in the squared error clipped at `clip_at`, which is 1 by default. That is then $M_l$. Clipping is **our choice**, and we made it after
-# seeing the bounds in the plain loss.
+# A bound limits the [gap](../book/glossary.md#gap), which is the loss on new data minus the training loss. We take each at $\delta = 0.05$, so that it holds for 95% of
+# training sets. We compare four:
 #
-# At each of `every_row_sizes` we rerun **every** row, for the first seed. If $m$ is not among them, it gets the rows that we chose above.
+# - *Uniform stability* is the classical bound, which knows only the worst case.
+# - *Theorem 3.1* is the paper's bound. A star marks it where its conditions on $m$ fail.
+# - *Theorem 3* is [this book's bound](finite_sample.ipynb#theorem-3), which holds for every $m$.
+# - *Theorem 3, worst case alone* sets $B = D = M_\beta$. Its distance from Theorem 3 is what elasticity gains.
+#
+# The theorems' $M_\beta$ includes a point's effect on its own loss, so from here on ours does too. First we take the plain squared loss, as the paper does.
+
+# %% tags=["remove-input"]
+def show_plain_bounds(source):
+    run.table("bounds", bounds.source_rows(source), source=source)
+
+# %% tags=["remove-input", "recorded"]
+show_plain_bounds(record)
+
+# %% [markdown] tags=["recorded"]
+# These bounds are useless<!-- squared_is_useless -->: the best is 1.55<!-- squared_bound -->, and always predicting 0 has a loss of only 1. But elasticity is not to blame. The bound
+# would be 1.48<!-- squared_floor --> even if no point had any effect, so nearly all of it is the price of $M_l$, a loss that no trained network comes near.
+
+# %% tags=["remove-input", "this-run"]
+show_plain_bounds(run.snapshot())
+
+# %% [markdown]
+# The theorems do not ask that we *measure* in the loss that we *train* in. So we keep the training as it is, and measure in the squared error
+# [clipped](../book/glossary.md#clipped-loss) at 1 (the parameter `clip_at`), which is then $M_l$. Clipping is **our choice**, made after we had seen the bounds in the plain loss.
+#
+# At several sizes $m$ we now rerun **every** row, for the first seed. To see the true gap, we also train on fresh training sets, and test each network on very
+# many fresh points.
 
 # %%
 algorithm = lesutil.Training(untrained, recipe)
@@ -338,10 +389,6 @@ for kind in losses:
     constants[m, kind] = constants_at(m, kind, rows=chosen[seed])
     for size in every_row_sizes:
         constants[size, kind] = constants_at(size, kind)
-
-# %% [markdown]
-# A bound at $\delta = 0.05$ says that the gap stays below it for 95% of training sets. To see the true gap, we train on fresh training
-# sets, and test each network on very many fresh points.
 
 # %%
 fresh = two_layer.draw_examples(fresh_points, inputs, seed, "fresh", run.device)
@@ -362,102 +409,46 @@ def true_gap(size, draw):
 sizes = sorted({m, *every_row_sizes})
 gaps = {size: [true_gap(size, draw) for draw in range(training_sets)] for size in sizes}
 
-# %% [markdown]
-# The table puts the constants through `lesutil.bounds.compare` at $\delta = 0.05$. The theorems' $M_\beta$ covers a point's effect on its own
-# loss, so here ours does too. *Uniform stability* is the classical bound, and *Theorem 3.1* is the paper's. A star marks a formula whose
-# conditions on $m$ fail. *Theorem 3* is this book's, and holds for every $m$. With the *worst case alone*, it takes $B = D = M_\beta$, so the
-# step to the next column is what elasticity gains. [The chapter on finite samples](finite_sample.ipynb) states each bound.
-
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 bounds.keep(run, constants, gaps)
-run.table("clipped_bounds", bounds.size_rows(run.snapshot()))
 
-# %% [markdown]
-# ## At the paper's scale
-#
-# The `paper` profile reruns more rows, for every seed, and tries a wider range of training times.
 
-# %% tags=["hide-input"]
-record = run.paper_record()
-run.table("reruns_paper", reruns.score_rows(record))
+def show_clipped_bounds(source):
+    run.figure(
+        "bounds",
+        bounds.against_size(source),
+        alt="Four bounds and the largest true gap against the number of training points, on logarithmic axes.",
+        caption="Bounds on the gap in the clipped loss. Lower is better, and a bound in the grey region says nothing.",
+        source=source,
+    )
+    run.table("clipped_bounds", bounds.size_rows(source), source=source)
 
-# %% [markdown]
-# For each of five<!-- seeds --> seeds, the recorded run reran 300<!-- likely_rows --> likely rows and 100<!-- random_rows --> random ones. As medians, the reruns give
-# $M_\beta$ = 81<!-- rerun_M_beta --> and $B$ = 3.2<!-- rerun_B -->, and their ratio is 27<!-- rerun_ratio -->. On the same rows, the paper's estimate is 37<!-- overstated_M_beta --> and
-# 6.5<!-- overstated_B --> times these. Its correlation with the reruns is 0.34<!-- papers_correlation -->, and the damped estimate's is 0.96<!-- damped_correlation -->.
-#
-# In the next figure, each mark is one row of the first seed. An exact estimate would lie on the dotted line.
+# %% tags=["remove-input", "recorded"]
+show_clipped_bounds(record)
 
-# %% tags=["hide-input"]
-run.figure(
-    "against_reruns",
-    reruns.against_reruns(record),
-    alt="Each row's largest and mean beta by the paper's estimate and by the damped one, against the reruns.",
-    caption="Each mark is one removed point. An exact estimate would lie on the dotted line.",
-    source=record,
-)
-
-# %% [markdown]
-# Now the test of the explanation. On the left, see which line follows the black one. On the right, lower is better.
-
-# %% tags=["hide-input"]
-run.figure(
-    "against_time",
-    reruns.against_time(record),
-    alt="The largest mean beta, and each estimate's error, against the training time.",
-    caption="Reruns, in black, beside each estimate as training gets longer.",
-    source=record,
-)
-
-# %% [markdown]
-# In the recorded run, $T$ goes from 200<!-- first_time --> to 100,000<!-- last_time -->, and the reruns' $B$ on these rows rises<!-- B_rises --> from 0.74<!-- first_B --> to 15<!-- last_B -->. The paper's
-# estimate goes from 37<!-- first_overstated --> times that to 2.1<!-- last_overstated --> times. Damping by $1/T$ has the smallest error at four<!-- damping_wins --> of the
-# five<!-- times --> training times. At the longest, ten times as much damping does better<!-- more_damping_wins_last -->.
-#
-# ## What follows for the bounds
-#
-# What do the bounds say on the paper's own example? First we take the plain squared loss, as the paper does. Both sets of constants are
-# medians over the seeds. For the reruns, $D$ is the mean over the random rows.
-
-# %% tags=["hide-input"]
-run.table("bounds", bounds.source_rows(record))
-
-# %% [markdown]
-# In this loss the recorded bounds are useless<!-- squared_is_useless -->. The best is 1.55<!-- squared_bound -->, where predicting 0 has a loss of 1. But it would be
-# 1.48<!-- squared_floor --> even if no point had any effect at all. Nearly all of it is the price of $M_l$.
-#
-# Now the clipped loss, with every row rerun at every size.
-
-# %% tags=["hide-input"]
-run.table("clipped_bounds_paper", bounds.size_rows(record))
-
-# %% [markdown]
+# %% [markdown] tags=["recorded"]
 # At the paper's size, the recorded run reran all 10,000<!-- every_row --> rows. They give $M_\beta$ = 94<!-- clipped_M_beta -->, $B$ = 2.5<!-- clipped_B --> and $D$ = 5.6<!-- clipped_D -->.
-# **Theorem 3 then limits the gap to 0.027<!-- bound -->, and to 0.11<!-- worst_case_bound --> without elasticity.** The paper's own formula gives 0.46<!-- theorem_3_1 -->, though its
-# conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.6<!-- uniform_stability -->, which says nothing of a loss that is at most 1. So the paper's point stands on
-# its own example. The bounds are still not tight: over 40<!-- training_sets --> fresh training sets, the true gap is at most 0.003<!-- largest_gap -->.
-#
+# **Theorem 3 then limits the gap to 0.027<!-- bound -->, and to 0.11<!-- worst_case_bound --> without elasticity.** The paper's formula gives 0.46<!-- theorem_3_1 -->, though its
+# conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.6<!-- uniform_stability -->, which is [vacuous](../book/glossary.md#vacuous). No bound is tight: over
+# 40<!-- training_sets --> fresh training sets, the true gap is at most 0.003<!-- largest_gap -->.
+
+# %% tags=["remove-input", "this-run"]
+show_clipped_bounds(run.snapshot())
+
+# %% [markdown]
 # <div class="warning">
 #
 # **Warning**
 #
-# These are **estimates from measured constants**, and not certificates. We measured one training set, with one seed and finitely many test
-# points. The theorems need constants that hold for every training set and every point, and those can only be larger.
+# These are **estimates from measured constants**, and not [certificates](../book/glossary.md#certificate). We measured one training set, with one seed and finitely many test
+# points. The theorems need constants that hold for every training set and every point. Those can be far larger, as [an example shows](gap.ipynb).
 #
 # </div>
 #
-# ## Recap
-#
-# - $M_l$ follows from the sizes alone, provided that the weights are clipped.
-# - The paper's estimate describes a minimiser. Reruns describe the algorithm, which stops after a finite time.
-# - The average is far below the worst case. In the plain loss that gains little, since $M_l$ swamps both. In a clipped loss, it makes
-#   the recorded estimate of the bound about four<!-- gain --> times smaller.
-# - [A later chapter](stability.ipynb) reruns networks that are trained on images.
-#
 # ## Exercises
 #
-# **1. The same time, in smaller steps.** Train for 2 epochs, and then for 4 epochs at half the learning rate. By the explanation
-# above, how will the true sensitivities compare?
+# **1. The same time, in smaller steps.** Train for 2 epochs, and then for 4 epochs at half the learning rate. If the training time $T$ is what counts, how will
+# the true sensitivities compare?
 
 # %% tags=["hide-cell"]
 means = []
@@ -494,6 +485,40 @@ for name, title in {
 run.say(
     "Theorem 3.1 pays over four times as much for each unit of $M_l$, so a loose limit on the loss hides what it gains."
 )
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# - `M_beta`, `B`, `D`: a constant by the paper's estimate. It is the median over seeds of the worst case, the worst average or the own effect.
+# - `M_beta_over_B`: worst case over worst average, estimated.
+# - `B_other_axis`: B, averaging over training points.
+# - `own_beta`: the largest estimated β of a point on itself.
+# - `rerun_M_beta`, `rerun_B`, `rerun_D`, `rerun_own_beta`: a constant by reruns. It is the median over seeds, on the sampled rows.
+# - `rerun_M_beta_over_B`: worst case over worst average, by reruns.
+# - `rerun_gap`: test loss minus training loss. It is noisy, since the test points are few.
+# - `clipped_M_beta`, `clipped_B`, `clipped_D`: a constant in the clipped loss. It is the first seed's, by reruns.
+# - `clipped_theorem_3`, `clipped_theorem_3_worst_case`, `clipped_theorem_3_1`, `clipped_uniform_stability`: a bound on the gap in the clipped loss.
+# - `true_gap`: the mean true gap in the clipped loss. The mean is over fresh training sets.
+# - `M_l`: the largest possible loss.
+# - `unclipped_weight`: the largest weight after training without clipping.
+# - `negative_eigenvalues`: negative eigenvalues of the Hessian.
+# - `lowest_eigenvalue`: the Hessian's lowest eigenvalue.
+
+# %% [markdown]
+# ## So, is the bound useful?
+
+# %% [markdown] tags=["recorded"]
+# Yes, once the loss is bounded sensibly. On the paper's own network, in a loss clipped at 1, elasticity makes the estimated bound about four<!-- gain --> times
+# smaller than the worst case alone does. In the paper's unclipped loss no bound is useful, since $M_l$ swamps the constants.
+# [The next question](stability.ipynb) is whether networks on real images are elastic too.
+
+# %% tags=["remove-input", "this-run"]
+found, last = run.metrics, bounds.by_size(run.snapshot(), "clipped").loc[m]
+run.say(rf"""
+    In this run, the reruns' worst case is {number(found["rerun_M_beta_over_B"])} times their worst average. In the loss clipped at {clip_at:g}, Theorem 3
+    limits the gap to {number(last.theorem_3)}, and to {number(last.theorem_3_worst_case)} without elasticity. These bounds are estimates, from reruns of
+    {last.rows:,} of the {m:,} rows. The largest true gap in {training_sets} fresh training sets is {number(max(gaps[m]))}.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

@@ -32,4 +32,5 @@ def elasticity(trial: int, kind: str) -> list[dict[str, Any]]:
     first = measured(2 * trial)
     alone, both = first.elasticity(), first.elasticity(again=measured(2 * trial + 1))
     passes = {"passes alone": alone, "passes with a second training": both}
-    return [{"call": kind} | {name: found.verdict == "follows resemblance" for name, found in passes.items()}]
+    line = {"call": kind, "p alone": alone.p_value, "p with a second training": both.p_value}
+    return [line | {name: found.verdict == "follows resemblance" for name, found in passes.items()}]

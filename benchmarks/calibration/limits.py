@@ -107,5 +107,6 @@ def versus(trial: int, times: float) -> Lines:
         other = problem._replace(algorithm=problems.ridge(noise, salt=10**6 + trial, l2=penalty)).rerun(max_runs=runs)
         found = first.versus(other).to_frame()
         is_found = (found.low > 0) | (found.high < 0)
-        lines.append({"against": name, "noise": times, "found": is_found.any() if penalty == 1 else found.low["B"] > 0})
+        line = {"against": name, "noise": times, "low of B": found.low["B"], "high of B": found.high["B"]}
+        lines.append(line | {"found": is_found.any() if penalty == 1 else found.low["B"] > 0})
     return lines

@@ -94,7 +94,8 @@ def keep_reruns(run: Run, results: Mapping[str, LeaveOneOut], again: Mapping[str
         run.array(f"{title}_values", result.values.float(), recorded=False)
         run.array(f"{title}_noisy_maximum", constants.limits["M_beta"][0] < constants.M_beta / 2)
         keep_elasticity(run, title, [found, result.elasticity()])
-        numbers = {**constants, "ratio": float(found.ratio), "p_value": found.p_value or np.nan}
+        run.constants(constants, prefix=f"{slug(title)}_")
+        numbers = {"ratio": float(found.ratio), "p_value": found.p_value or np.nan}
         numbers |= {f"{side}_accuracy": 100 * result.facts[f"{side}_accuracy"] for side in ("train", "test")}
         if result.standard_errors is not None:
             numbers["noise_share"] = float(result.standard_errors.square().sum() / result.values.square().sum())
@@ -184,7 +185,7 @@ def constants_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
         {"network": title, "m, runs": f"{line.m:,}, {line.runs:,}"}
         | {"train / test, %": f"{line.train_accuracy:.0f} / {line.test_accuracy:.0f}"}
         | {label: _limits(*line[[f"{name}_low", f"{name}_high", name]]) for name, label in _CONSTANTS.items()}
-        | {"M_β / B": _ratio(line)}
+        | {"M_β / B": ratio_cell(line)}
         for title, line in table.iterrows()
     ]
 
@@ -194,21 +195,13 @@ def _limits(low: float, high: float, estimate: float) -> str:
     return "undecided" if is_unknown else describe_range(low, high, estimate).replace("estimate ", "")
 
 
-def _ratio(line: pd.Series) -> str:
+def ratio_cell(line: pd.Series) -> str:
     """What the limits of M_beta and B say of their ratio."""
     if line.least_ratio >= _FAR_BELOW:
         return f"at least {math.floor(line.least_ratio)}"
     if line.M_beta_high < _FAR_BELOW * line.B_low:
         return f"below {_FAR_BELOW}"
     return "undecided"
-
-
-def save_this_run(run: Run, record: Record) -> None:
-    """The page shows the `paper` profile's. These go to the run's folder."""
-    run.figure("maps", maps(record), alt="This run's class-level maps.", shown=False)
-    run.table("constants", constants_rows(networks(record)), shown=False)
-    run.table("elasticity", elasticity_rows(networks(record)), shown=False)
-    run.table("scores", score_rows(scores(record)), shown=False)
 
 
 def elasticity_rows(table: pd.DataFrame) -> list[dict[str, str]]:

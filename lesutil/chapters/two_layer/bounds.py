@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import matplotlib.pyplot as plt
 import pandas as pd
+from matplotlib.figure import Figure
 
 from lesutil.bounds import compare
 from lesutil.chapters.two_layer.reruns import PAPER, RERUNS
 from lesutil.report.records import Record
 from lesutil.report.run import Run
+from lesutil.report.style import COLOURS, WIDTH
 from lesutil.report.tables import format_value
 from lesutil.results.leave_one_out import LeaveOneOut
 
@@ -82,6 +85,26 @@ def by_size(record: Record, loss: str) -> pd.DataFrame:
 def true_gaps(record: Record) -> pd.DataFrame:
     """In the clipped loss, a column for each size m and a line for each fresh training set."""
     return pd.DataFrame(record.floats("gaps").T, columns=record.arrays["gap_sizes"])
+
+
+def against_size(record: Record) -> Figure:
+    """In the clipped loss, each bound against m. Dashed lines know only the worst case, and solid ones use elasticity."""
+    table, M_l = by_size(record, "clipped"), record.parameters["clip_at"]
+    figure, ax = plt.subplots(figsize=(WIDTH, 4.2))
+    published, ours = {"color": COLOURS[1], "marker": "s"}, {"color": COLOURS[0], "marker": "o"}
+    without = {"linestyle": "--", "markerfacecolor": "white"}
+    ax.loglog(table.uniform_stability, label="uniform stability", **published, **without)
+    ax.loglog(table.theorem_3_1, label="Theorem 3.1", **published)
+    ax.loglog(table.theorem_3_worst_case, label="Theorem 3, worst case alone", **ours, **without)
+    ax.loglog(table.theorem_3, label="Theorem 3", **ours)
+    ax.loglog(true_gaps(record).max(), "kx:", label="largest true gap")
+    top = max(ax.get_ylim()[1], 2 * M_l)
+    ax.axhspan(M_l, top, color="0.9", zorder=0)
+    ax.set(xlabel="training points $m$", ylabel="gap", ylim=(None, top))
+    ax.set_xticks(table.index, [f"{m:,}" for m in table.index])
+    ax.set_xticks([], minor=True)
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure
 
 
 def source_rows(record: Record) -> list[dict[str, Any]]:

@@ -11,25 +11,36 @@ from sympy import latex as latex
 
 from lesutil.chapters import paper
 from lesutil.chapters.two_layer.network import BETA_BINS, Beta
+from lesutil.report.records import Record
 from lesutil.report.run import Run
+from lesutil.report.tables import spread
 
-_LABELS = {"M_beta": "M_β", "B_other_axis": "B, averaging over training points", "M_beta_over_B": "M_β / B"}
-_LABELS["own_beta"] = "largest β of a point on itself"
+_LABELS = {
+    "M_beta": "M_β",
+    "B": "B",
+    "B_other_axis": "B, averaging over training points",
+    "D": "D",
+    "M_beta_over_B": "M_β / B",
+}
 
 
-def keep_constants(run: Run, betas: Iterable[Beta]) -> list[dict[str, Any]]:
-    """Keep each seed's constants, with their medians as metrics. Returns them as a table, beside the paper's."""
+def keep_constants(run: Run, betas: Iterable[Beta]) -> None:
+    """Keep each seed's constants, with their medians as metrics."""
     measured = pd.DataFrame(
         {**beta.constants(), "B_other_axis": float(beta.test_means.max()), "own_beta": float(beta.diagonal.max())}
         for beta in betas
     )
     measured["M_beta_over_B"] = measured.M_beta / measured.B
-    printed, rows = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}, []
     run.frame("", measured, medians=True)
-    for name, values in measured.items():
-        ours = {"our median": values.median(), "lowest": values.min(), "highest": values.max()}
-        rows.append({"": _LABELS.get(name, name), "paper": printed.get(name), **ours})
-    return rows
+
+
+def constant_rows(record: Record) -> list[dict[str, Any]]:
+    """The estimated constants over the seeds, beside the paper's."""
+    printed = {**paper.TWO_LAYER, "M_beta_over_B": paper.TWO_LAYER["M_beta"] / paper.TWO_LAYER["B"]}
+    return [
+        {"constant": label, "paper": printed.get(name), "our median (range over seeds)": spread(record.arrays[name])}
+        for name, label in _LABELS.items()
+    ]
 
 
 def beta_distribution(beta: Beta, M_l: float) -> Figure:
