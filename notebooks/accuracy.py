@@ -9,14 +9,8 @@
 # %% [markdown]
 # # How good is the influence estimate?
 #
-# Every sensitivity in [the influence experiment](influence.ipynb) is an estimate. The worst case $M_\beta$, the worst
-# average $B$ and the bounds all inherit its error. The paper's
-# appendix does not hold it against retraining. We do, and ask four questions.
-#
-# 1. How large is the error, as the penalty weakens?
-# 2. Do the class-level maps survive true refits?
-# 3. Do they survive when the algorithm is the paper's own, Adam stopped early?
-# 4. Do sensitivities fall as $1/m$, as the theorem assumes?
+# Every number in [the influence experiment](influence.ipynb) is an estimate, which the paper's appendix does not compare with training again. We do. Can the estimate's patterns be
+# trusted, and can its sizes?
 
 # %% tags=["hide-input"]
 from typing import Literal
@@ -71,45 +65,36 @@ source = run.images()
 accuracy.require_sizes(run, source)
 draw = source.draw(per_class, seed)
 run.array("class_names", source.class_names)
-extract, measure = map(
-    run.bind, (extract, lesutil.leave_one_out)
-)  # on the run's device, with its cache
+# From here on, these use the run's device and its cache.
+extract, measure = map(run.bind, (extract, lesutil.leave_one_out))
 
 # %% [markdown]
 # ## What influence leaves out
 #
-# A head with the weights $\theta$ is trained on $m$ examples, and $H$ is the Hessian of its objective. Removing example $i$ takes
-# away two things: its gradient, and its share of $H$. Influence accounts only for the first.
+# A linear head with the weights $\theta$ is trained on $m$ examples, and $H$ is the Hessian of its objective. Removing example $i$ takes away two things: its gradient, and its
+# share of $H$. [Influence](../book/glossary.md#influence) accounts only for the first.
 #
-# Write $J_i$ for the derivative of the example's outputs in the weights. Write $r_i$ and $A_i$ for the first and second
-# derivatives of its loss in those outputs. Its gradient is then $J_i^\top r_i/m$, and its share of $H$ is $J_i^\top A_i J_i/m$. A
-# **Newton step** accounts for both:
+# Write $J_i$ for the derivative of the example's outputs in the weights. Write $r_i$ and $A_i$ for the first and second derivatives of its loss in those outputs. A
+# [Newton step](../book/glossary.md#newton-step) accounts for both:
 #
 # $$
 # \theta^{-i} - \theta \approx \frac1m H^{-1} J_i^\top (I - A_i M_i)^{-1} r_i,
 # $$
 #
-# where $M_i = J_i H^{-1} J_i^\top/m$. Influence drops the factor in brackets.
+# where $M_i = J_i H^{-1} J_i^\top/m$. Influence drops the factor in brackets. The largest eigenvalue of $A_i M_i$ is the example's [leverage](../book/glossary.md#leverage) $h_i$, so the dropped factor
+# is as large as $1/(1 - h_i)$. With more weights than examples and a weak penalty, the leverage comes close to 1.
 #
-# How much does that matter? The largest eigenvalue of $A_i M_i$ is the example's **leverage** $h_i$. It is the largest
-# share of the curvature, in any direction, that this one example supplies. The dropped factor is as large as $1/(1 - h_i)$. With
-# more weights than examples and a weak penalty, leverage comes close to 1.
+# ## The error, as the penalty weakens
 #
-# We take the trained heads of [the influence experiment](influence.ipynb). **To add a model**, give `head_on` its fixed body and a
-# recipe for its head, as the comment shows.
+# We take the trained heads of the influence experiment, and move each to its exact minimiser, as the formula assumes. Then we measure a sample of training images by influence,
+# by a Newton step, and by a true [refit](../book/glossary.md#refit). The error is the norm of an estimate's differences from the refits, as a share of the refits' norm.
 
 # %%
 heads = accuracy.papers_heads(run, source, draw)
+# To add a model, give `head_on` its fixed body and a recipe for its head:
 # recipe = lesutil.Recipe("adam", 3e-4, 50, 50, l2)
 # body = nn.Sequential(nn.AvgPool2d(4), nn.Flatten())
 # heads["small images"] = accuracy.head_on(run, body, draw, recipe)
-
-# %% [markdown]
-# ## 1. The error, as the penalty weakens
-#
-# To be fair to the formula, we first move each head to its exact minimiser. Then we measure a random sample of training
-# images in three ways: by influence, by a Newton step, and by a true refit. The error is the norm of the differences, over the norm of
-# the true changes.
 
 # %%
 sample = accuracy.first_of_each_class(draw.train.labels, sample_per_class)
@@ -125,39 +110,54 @@ for title, t in heads.items():
             for way in ("influence", "newton", "retrain")
         }
 
-# %% [markdown]
-# In the figure, the penalty weakens from left to right. The upper panel is the error. The lower one is the largest change, which
-# is what $M_\beta$ is made of. See where the estimates leave the true refits.
-
 # %% tags=["hide-input"]
 keys, errors = accuracy.keys(run, heads), []
 for (title, penalty), values in changes.items():
-    found = {
-        f"{k}_error": accuracy.relative_error(values[k], values["retrain"])
-        for k in ("influence", "newton")
-    }
-    run.metrics |= {
-        f"{keys[title]}_{k}": error for k, error in found.items()
-    }  # the weakest penalty comes last, and stays
-    largest = {f"{k}_largest": float(each.abs().max()) for k, each in values.items()}
-    errors.append({"model": keys[title], "l2": penalty} | found | largest)
+    line = {"model": keys[title], "l2": penalty}
+    for way in ("influence", "newton"):
+        line[f"{way}_error"] = accuracy.relative_error(values[way], values["retrain"])
+        if penalty == min(penalties):
+            run.metric(f"{keys[title]}_{way}_error", line[f"{way}_error"])
+    for way, each in values.items():
+        line[f"{way}_largest"] = float(each.abs().max())
+    errors.append(line)
 run.frame("errors.", pd.DataFrame(errors))
-run.figure(
-    "errors",
-    accuracy.error_figure(run.snapshot()),
-    alt=f"The error of influence and of Newton steps on {len(sample)} training images, and the largest change by each method.",
-    caption="How far each estimate is from true refits, as the penalty falls. Lower is better.",
-)
-run.table("errors", accuracy.error_rows(run.snapshot()))
+
+
+# %% tags=["remove-input"]
+def show_errors(source):
+    run.figure(
+        "errors",
+        accuracy.error_figure(source),
+        alt="The error of influence and of Newton steps, and the largest change by each method, against the penalty.",
+        caption="The penalty weakens from left to right. The upper panels give the error, and the lower ones the largest change in loss.",
+        source=source,
+    )
+    run.table("errors", accuracy.error_rows(source), source=source, shown=False)
+
+
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+show_errors(record)
+
+# %% [markdown] tags=["recorded"]
+# At the weakest penalty, which is the paper's, influence is off by at least 91%<!-- least_influence_error -->, and a Newton step by at most 17%<!-- largest_newton_error -->.
+
+# %% tags=["remove-input", "this-run"]
+show_errors(run.snapshot())
 
 # %% [markdown]
-# ## 2. Class maps from true refits
+# ## Three further checks
 #
-# The paper's estimate is taken where Adam stopped. A true refit goes from one exact minimiser to another. So they differ for two
-# reasons: the formula, and stopping early. To tell these apart, we also take influence at the minimiser. The linear model,
-# whose refits cost most, is left out unless it is the only one.
+# Each check opens from its title.
 
-# %%
+# %% [markdown] tags=["aside"]
+# ### Do the class maps survive true refits?
+#
+# The paper's estimate is taken where Adam stopped. A true refit goes from one exact minimiser to another. So they differ for two reasons: the formula, and stopping early. To
+# tell these apart, we also take influence at the minimiser. The linear model, whose refits cost most, is left out unless it is the only one.
+
+# %% tags=["aside"]
 rows = accuracy.first_of_each_class(draw.train.labels, refit_per_class)
 compared = {}
 for title in [title for title in heads if title != "linear model"] or list(heads):
@@ -171,30 +171,35 @@ for title in [title for title in heads if title != "linear model"] or list(heads
         "true refits": measure(best, *sides, l2=l2, rows=rows, method="retrain"),
     }
 
-# %% [markdown]
-# Each map is divided by its own mean, which its title gives. Compare the patterns first, and then those means.
-
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "aside"]
 refits = []
 for title, results in compared.items():
-    refits += [
-        {"model": keys[title], "source": k}
-        | accuracy.describe(s.values, heads[title], rows, at_minimiser="Adam" not in k)
-        for k, s in results.items()
-    ]
-    run.array(
-        f"{keys[title]}_influence_map",
-        results["influence, where Adam stopped"].by_class(),
-    )
+    for label, result in results.items():
+        is_exact = "Adam" not in label
+        found = accuracy.describe(
+            result.values, heads[title], rows, at_minimiser=is_exact
+        )
+        refits.append({"model": keys[title], "source": label, **found})
+    estimated = results["influence, where Adam stopped"]
+    run.array(f"{keys[title]}_influence_map", estimated.by_class())
     run.array(f"{keys[title]}_retrain_map", results["true refits"].by_class())
 run.frame("refits.", pd.DataFrame(refits))
-run.figure(
-    "refits",
-    accuracy.refit_maps(run.snapshot()),
-    alt="Class-level maps from the influence estimate and from true refits, side by side.",
-    caption="Influence beside true refits in this run, each divided by its own mean.",
-)
-run.table("refits", accuracy.comparison_rows(run.snapshot(), "refits"))
+
+# %% [markdown] tags=["aside"]
+# Each map is divided by its own mean, which its title gives. Compare the patterns first, and then those means. In the table, $M_\beta$ is the [worst case](../book/glossary.md#worst-case) and $B$ the
+# [worst average](../book/glossary.md#worst-average); where only some rows are measured, both are lower estimates. [The influence experiment](influence.ipynb) explains the last three columns.
+
+
+# %% tags=["remove-input", "aside"]
+def show_refits(source):
+    run.figure(
+        "refits",
+        accuracy.refit_maps(source),
+        alt="Class-level maps from the influence estimate and from true refits, side by side.",
+        caption="Influence beside true refits, each divided by its own mean.",
+        source=source,
+    )
+    run.table("refits", accuracy.comparison_rows(source, "refits"), source=source)
 
 
 def say_true_over_estimated(experiment):
@@ -205,63 +210,75 @@ def say_true_over_estimated(experiment):
         """)
 
 
+# %% tags=["remove-input", "aside", "recorded"]
+show_refits(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# The recorded run refits every training image. For the pretrained model, the true worst case is 6.7<!-- refits_pretrained_M_beta --> times the estimate where Adam stopped, and the true
+# worst average 5.0<!-- refits_pretrained_B --> times. For the random features they are 14<!-- refits_random_features_M_beta --> and 8.7<!-- refits_random_features_B --> times. Fine-tuning on another machine gives
+# another body, so the pretrained model's numbers may differ from those in the influence experiment's record.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_refits(run.snapshot())
 say_true_over_estimated("refits")
 
-# %% [markdown]
-# Where only some rows are measured, $M_\beta$ and $B$ are lower estimates. [The influence experiment](influence.ipynb) explains the
-# table's last three columns.
+# %% [markdown] tags=["aside"]
+# ### What happens if Adam runs again?
 #
-# ## 3. Running Adam again
+# The paper's heads never reach the minimiser. The learning algorithm is then Adam's run itself, and the only true way to leave an image out is to run it again: from the same
+# start, with the same batches, and with that image given no weight.
 #
-# The paper's heads never reach the minimiser. The learning algorithm is then Adam's run itself, and the only true
-# leave-one-out is to run it again: from the same start, with the same batches, and with one image given no weight.
-#
-# As a control, we also take away just a hundredth of one image's weight. If training responds smoothly, that does about a
-# hundredth as much. If it does far more, the run amplifies any small change, whichever image it comes from.
+# As a control, we also take away just a hundredth of one image's weight. If training responds smoothly, that has about a hundredth of the effect. We call a training *chaotic* if
+# it has over a tenth. Its reruns then measure the optimiser's instability, more than the image that was removed.
 
-# %%
+# %% tags=["aside"]
 removed, nudged = {}, {}
 for title, t in heads.items():
     removed[title] = accuracy.rerun_head(t, sample, run.cache).values
     nudged[title] = accuracy.rerun_head(t, sample[::5], run.cache, share=0.01).values
 
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "aside"]
 reruns, controls = [], []
 for title, t in heads.items():
-    estimate = measure(
-        t.head, t.train, t.test, l2=l2, rows=sample, method="influence"
-    ).values
+    estimate = measure(t.head, t.train, t.test, l2=l2, rows=sample, method="influence")
     for label, values in {
-        "influence, where Adam stopped": estimate,
+        "influence, where Adam stopped": estimate.values,
         "Adam, run again": removed[title],
     }.items():
-        reruns.append(
-            {"model": keys[title], "source": label}
-            | accuracy.describe(values, t, sample, at_minimiser=False)
-        )
-    controls.append(
-        {
-            "model": keys[title],
-            "response": float(nudged[title].norm() / removed[title][::5].norm()),
-        }
-    )
+        found = accuracy.describe(values, t, sample, at_minimiser=False)
+        reruns.append({"model": keys[title], "source": label, **found})
+    response = float(nudged[title].norm() / removed[title][::5].norm())
+    controls.append({"model": keys[title], "response": response})
 run.frame("reruns.", pd.DataFrame(reruns))
 run.frame("controls.", pd.DataFrame(controls))
-run.table("reruns", accuracy.comparison_rows(run.snapshot(), "reruns"))
+
+
+# %% tags=["remove-input", "aside"]
+def show_reruns(source):
+    run.table("reruns", accuracy.comparison_rows(source, "reruns"), source=source)
+    run.table("controls", accuracy.control_rows(source), source=source)
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_reruns(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. The true worst case is
+# 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and 0.61<!-- reruns_linear_B --> times. The random features'
+# training is chaotic<!-- features_are_chaotic -->. Their true constants are 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only
+# 1.1<!-- chaotic_ratio -->.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_reruns(run.snapshot())
 say_true_over_estimated("reruns")
-run.table("controls", accuracy.control_rows(run.snapshot()))
 
-# %% [markdown]
-# We call a training *chaotic* if a hundredth of an image's weight has over 10% of the full effect. Its reruns then measure the optimiser's instability, more than the image
-# that was removed.
+# %% [markdown] tags=["aside"]
+# ### Does the change fall as 1/m?
 #
-# ## 4. Does the change fall as 1/m?
-#
-# Theorem 3.1 takes the change in a loss to be at most $\beta/m$, with a $\beta$ that does not depend on $m$. We test that on random
-# features, whose body has seen no data. The training sets are nested, and share one test set. The values are Newton steps, for every
-# training image.
+# Theorem 3.1 takes the change in a loss to be at most $\beta/m$, with a $\beta$ that does not depend on $m$. We test that on random features, whose body has seen no data. The training
+# sets are nested, and share one test set. The values are Newton steps, for every training image.
 
-# %%
+# %% tags=["aside"]
 largest = source.draw(max(sizes_per_class), seed, test_per_class=per_class)
 sides = [side.examples(run.device) for side in (largest.train, largest.test)]
 (features, labels), test = [
@@ -278,114 +295,41 @@ def newton_steps(size, penalty):
     )
 
 
-# %% [markdown]
-# On logarithmic axes, a fall as $1/m$ is a slope of $-1$. Look for lines that run parallel to the dotted one.
-
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "aside"]
 scaling = []
 for penalty in dict.fromkeys([trend_l2, l2]):
     for size in sorted(sizes_per_class):
-        change = (s := newton_steps(size, penalty)).values.abs()
-        summaries = {
-            "mean": change.mean(),
-            "B": change.mean(1).max(),
-            "M_beta": change.max(),
-        }
-        summaries["train_accuracy"] = s.facts["train_accuracy"]
-        scaling.append(
-            {"l2": penalty, "m": len(change)}
-            | {k: float(v) for k, v in summaries.items()}
-        )
+        result = newton_steps(size, penalty)
+        change = result.values.abs()
+        line = {"l2": penalty, "m": len(change), "mean": float(change.mean())}
+        line |= {"B": float(change.mean(1).max()), "M_beta": float(change.max())}
+        scaling.append(line | {"train_accuracy": result.facts["train_accuracy"]})
 run.frame("scaling.", pd.DataFrame(scaling))
-run.figure(
-    "scaling",
-    accuracy.scaling_figure(run.snapshot()),
-    alt="The mean, largest average and largest change in loss against the number of training points, at two penalties.",
-    caption="The theory takes a change to fall as $1/m$. Compare each line with that slope.",
-)
-for penalty, slope in accuracy.scaling_slopes(run.snapshot()).items():
-    run.say(f"""
-        With the penalty {penalty:g}, the mean change has the slope {slope["mean"]:+.2f}, and the worst case
-        {slope["M_beta"]:+.2f}.
-    """)
+
+
+# %% tags=["remove-input", "aside"]
+def show_scaling(source):
+    run.figure(
+        "scaling",
+        accuracy.scaling_figure(source),
+        alt="The mean, largest average and largest change in loss against the number of training points, at two penalties.",
+        caption="A fall as $1/m$ is a slope of $-1$. Look for lines that run parallel to the dotted one.",
+        source=source,
+    )
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_scaling(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# With the strong penalty, the mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->. With the paper's penalty, the slopes are only −0.63<!-- weak_mean --> and
+# −0.10<!-- weak_M_beta -->. That head gets every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. While it can do that, it has enough freedom to fit each image separately, so nothing
+# forces an image's effect to shrink as others are added.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_scaling(run.snapshot())
 
 # %% [markdown]
-# ## At the paper's scale
-#
-# The `paper` profile takes all three models, with the body that was trained on CIFAR-10. For two of them it refits every
-# training image, and it goes up to four times the paper's $m$. Fine-tuning on another machine gives another body, so the
-# pretrained model's numbers may differ from those in the influence experiment's record.
-#
-# **1. How large is the error?**
-
-# %% tags=["hide-input"]
-record = run.paper_record()
-run.figure(
-    "errors_paper",
-    accuracy.error_figure(record),
-    alt="The errors of influence and of Newton steps, at the paper's scale.",
-    caption="The error of each estimate as the penalty falls, in the recorded run.",
-    source=record,
-)
-run.table("errors_paper", accuracy.error_rows(record))
-
-# %% [markdown]
-# At the recorded run's weakest penalty, influence is off by at least 91%<!-- least_influence_error -->, and a Newton step by at most
-# 17%<!-- largest_newton_error -->.
-#
-# **2. Do the maps survive true refits, and how far do the constants move?**
-
-# %% tags=["hide-input"]
-run.figure(
-    "refits_paper",
-    accuracy.refit_maps(record),
-    alt="Class-level maps from influence, and from true refits of every training image.",
-    caption="Influence beside true refits in the recorded run, each divided by its own mean.",
-    source=record,
-)
-run.table("refits_paper", accuracy.comparison_rows(record, "refits"))
-
-# %% [markdown]
-# The pattern survives: in the recorded refits, sensitivity follows resemblance in both models<!-- refits_resemble -->. The sizes do not. For the
-# pretrained model, the true worst case is 6.7<!-- refits_pretrained_M_beta --> times the estimate where Adam stopped, and the true worst average
-# 5.0<!-- refits_pretrained_B --> times. For the random features they are 14<!-- refits_random_features_M_beta --> and 8.7<!-- refits_random_features_B --> times.
-#
-# **3. And for the algorithm that the paper ran?**
-
-# %% tags=["hide-input"]
-run.table("reruns_paper", accuracy.comparison_rows(record, "reruns"))
-run.table("controls_paper", accuracy.control_rows(record))
-
-# %% [markdown]
-# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. The true
-# worst case is 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and
-# 0.61<!-- reruns_linear_B --> times. The random features' training is chaotic<!-- features_are_chaotic -->. Their true constants are
-# 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only 1.1<!-- chaotic_ratio -->.
-#
-# **4. Does the change fall as $1/m$?**
-
-# %% tags=["hide-input"]
-run.figure(
-    "scaling_paper",
-    accuracy.scaling_figure(record),
-    alt="The change in loss against the number of training points, at the paper's scale.",
-    caption="How the changes fall with more training images, in the recorded run.",
-    source=record,
-)
-
-# %% [markdown]
-# With the recorded run's strong penalty, it does. The mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->.
-# With the paper's penalty, it does not: the slopes are −0.63<!-- weak_mean --> and −0.10<!-- weak_M_beta -->.
-#
-# A single slope can hide a bend. With the weaker penalty, the head gets every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. While it can
-# do that, it has enough freedom to fit each image separately. Nothing then forces its effect to shrink as others are added.
-#
-# ## Recap
-#
-# - Influence leaves out a factor of up to $1/(1 - h_i)$, so look at the leverage before you trust it.
-# - A Newton step keeps that factor, and `check()` measures either estimate against true refits.
-# - Refits and reruns are different algorithms, with different constants. A bound speaks only of the one that was measured.
-#
 # ## Exercises
 #
 # Both take ten training images of each class, their random features, and a penalty of $10^{-3}$.
@@ -426,6 +370,28 @@ run.say(
 run.say(
     f"Three copies share their curvature, so at most 1/3. The error goes from {whole:.0%} to {influence_error(kept.repeat(3)):.0%}."
 )
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# - `<model>_influence_error`: the relative error of influence. It is taken against true refits, at the weakest penalty.
+# - `<model>_newton_error`: the relative error of a Newton step.
+
+# %% [markdown]
+# ## So, can it be trusted?
+
+# %% [markdown] tags=["recorded"]
+# Its patterns can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
+# 14<!-- refits_random_features_M_beta --> times the estimate. By running Adam again, it is anywhere from 0.52<!-- reruns_linear_M_beta --> to 165<!-- reruns_random_features_M_beta --> times the estimate. Refits and reruns are
+# different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change hardly falls as $m$
+# grows<!-- hardly_falls -->, although the theorem assumes that it falls as $1/m$.
+
+# %% tags=["remove-input", "this-run"]
+for title, key in keys.items():
+    run.say(f"""
+        In this run, for the {literal(title)} at a penalty of {min(penalties):g}, influence is off by {run.metrics[f"{key}_influence_error"]:.0%} against true refits, and a Newton
+        step by {run.metrics[f"{key}_newton_error"]:.0%}.
+    """)
 
 # %% tags=["remove-input"]
 run.finish()

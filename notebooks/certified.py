@@ -9,11 +9,10 @@
 # %% [markdown]
 # # A certified bound on real images
 #
-# The constants of a neural network can only be estimated. For some linear classifiers they can be *proved*. Can a stability
-# bound then guarantee a low error rate on real images, from the training sample alone? And does local elasticity help?
+# The constants of a neural network can only be estimated. For some linear classifiers they can be *proved*, for every training set, and a bound then becomes a
+# [certificate](../book/glossary.md#certificate). Can such a bound guarantee a low error rate on real images, from the training sample alone? And does [local elasticity](../book/glossary.md#local-elasticity) help?
 #
-# This chapter is our own; neither its theorems nor its experiment are in the paper. We certify a simple classifier, compare
-# the result with bounds that use no stability, and end with one call that does the same for your features.
+# This chapter is our own; neither its theorems nor its experiment are in the paper. We certify a simple classifier, and compare the result with bounds that use no stability.
 
 # %% tags=["hide-input"]
 import math
@@ -62,7 +61,7 @@ run.array("class_names", images.class_names)
 #
 # The **error rate** is the chance that $\varrho \le 0$, so a tie counts as a mistake. It jumps when a margin crosses 0, so it is not stable. We bound the **ramp loss** $\psi(\varrho)$ in its place,
 # where $\psi(u)$ is $1 - u/\omega$ clipped to $[0, 1]$, for a fixed $\omega > 0$. That is 1 on every mistake or tie, so its
-# risk $R(w)$ is at least the error rate. It never rises with $u$, and it is $1/\omega$-Lipschitz.
+# mean on new data, the [risk](../book/glossary.md#risk) $R(w)$, is at least the error rate. It never rises with $u$, and it is $1/\omega$-Lipschitz.
 #
 # One number says how alike two random images are: $\nu$, the largest eigenvalue of $\mathbb{E}\,\phi\phi^\top$. For every
 # vector $v$ we have $\mathbb{E}(v^\top\phi)^2 \le \nu\|v\|^2$. Always $\nu \le 1$, and features of length 1 that spread evenly over $k$
@@ -80,6 +79,9 @@ run.array("class_names", images.class_names)
 # $$
 #
 # </div>
+
+# %% [markdown] tags=["aside"]
+# ### The proof of the lemma
 #
 # **Idea.** Only one direction matters. It is unknown but not random, so the dimension costs nothing.
 #
@@ -98,7 +100,7 @@ run.array("class_names", images.class_names)
 #
 # </div>
 
-# %%
+# %% tags=["aside"]
 check(certificate_checks.EIGENVALUE)
 
 # %% [markdown]
@@ -117,13 +119,14 @@ check(certificate_checks.EIGENVALUE)
 #
 # **Theorem 5′**
 #
-# Class means, under the ramp loss, meet H2 with
+# Class means, under the ramp loss, are [locally elastically stable](../book/glossary.md#locally-elastic-stability) ([H2](definitions.ipynb#hypotheses)) with
 #
 # $$
 # \beta(z, z') = \frac{|\phi(x)^\top\phi(x')|}{\omega}.
 # $$
 #
-# So $M_\beta$ and $D$ are at most $1/\omega$, while $B$ and $Q$ are at most $\sqrt\nu/\omega$.
+# So the [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [own effect](../book/glossary.md#own-effect) $D$ are at most $1/\omega$, while the [worst average](../book/glossary.md#worst-average) $B$ and the
+# [typical sensitivity](../book/glossary.md#typical-sensitivity) $Q$ are at most $\sqrt\nu/\omega$.
 #
 # Let the draws be i.i.d. Fix a split $\delta = \delta_1 + \delta_2 + \delta_3$, and put
 # $\chi = \sqrt{2(1 - \delta_2)/\delta_2}$ and $H_m = \sqrt{\log(1/\delta_1)/(2m)}$. With probability at least $1 - \delta$, the
@@ -144,6 +147,9 @@ check(certificate_checks.EIGENVALUE)
 # **Idea.** This $\beta$ is large for alike images and small for unrelated ones, which is just what the paper means by local
 # elasticity. Form (a) puts it in [Theorem 3](finite_sample.ipynb#theorem-3). Form (b) judges each point by the classifier that never
 # saw it, and so pays for a point's effect on itself only where its margin is small.
+
+# %% [markdown] tags=["aside"]
+# ### The proof of Theorem 5′
 #
 # <div class="proof">
 #
@@ -177,7 +183,7 @@ check(certificate_checks.EIGENVALUE)
 #
 # </div>
 
-# %%
+# %% tags=["aside"]
 check(certificate_checks.THEOREM_5_PRIME)
 
 # %% [markdown]
@@ -267,12 +273,8 @@ terms = certificates.class_mean_terms(
 assert math.isclose(certificate, sum(terms.values()))  # lesutil agrees
 
 # %% [markdown]
-# Figure 1 puts it beside four other limits for the same classifier, each at the same $\delta$. The step from the third bar to
-# the first is what local elasticity gains on this embedding. The third bar has its own best $\omega$, and the fourth shares that
-# of the first. The last bar uses the test images.
-#
-# The embedding was chosen to suit the first bar. The table under *Rivals* lets the worst case choose its own, and is the fairer
-# measure of the gain.
+# The figure puts it beside four other limits for the same classifier. The step from the third bar to the first is what local elasticity gains on these features, which were chosen to suit the first
+# bar. The third bar has its own best $\omega$, and the fourth shares that of the first. The last bar uses the test images.
 
 # %% tags=["hide-input"]
 bars, test_error = page.headline(run, task, plan, weights, delta)
@@ -283,12 +285,9 @@ run.figure(
     caption="Limits on the error rate of the class means. A bar stops at 1, past which it says nothing.",
 )
 found = run.metrics
-run.say(f"""
-    With {100 * (1 - delta):g}% confidence, the error rate is at most **{page.at_most(certificate)}**, which
-    {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. The proved
-    $B/M_\\beta$ is at most {page.at_most(root_nu)}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the
-    test images show {found["measured_gap"]:.4f}. As a check, we trained again without each of five points. The largest
-    change in a loss was {found["refit_ratio"]:.3f} of its proved bound.
+run.say(rf"""
+    The proved $B/M_\beta$ is at most {page.at_most(root_nu)}. The certificate allows {found["gap_bound"]:.4f} for the gap in the ramp loss, and the test images show
+    {found["measured_gap"]:.4f}. As a check, we trained again without each of five points. The largest change in a loss was {found["refit_ratio"]:.3f} of its proved bound.
 """)
 
 # %% [markdown]
@@ -310,7 +309,12 @@ run.say(f"""
 #
 # ## Theorem 5: softmax regression
 #
-# The same argument covers a classifier that is fitted. Let $\ell(w, z)$ be the cross-entropy of the softmax of the scores, and
+# The same argument covers a classifier that is fitted to the cross-entropy, with a penalty. The table of rivals below includes its limit.
+
+# %% [markdown] tags=["aside"]
+# ### The statement and its proof
+#
+# Let $\ell(w, z)$ be the cross-entropy of the softmax of the scores, and
 # $\|w\|^2 = \sum_c \|w_c\|^2$. For a fixed $\lambda > 0$, let $w$ minimise
 #
 # $$
@@ -375,10 +379,10 @@ run.say(f"""
 # subtract $\sqrt2\,\epsilon$ from each margin, and add $\sqrt2\,\epsilon/\omega$ for the risk. The last two hold because no margin
 # moves by more than $\sqrt2\,\epsilon$ between the two sets of weights. The limit then covers the computed weights.
 
-# %%
+# %% tags=["aside"]
 check(certificate_checks.THEOREM_5)
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # <div class="exercise">
 #
 # **Exercise**
@@ -387,7 +391,7 @@ check(certificate_checks.THEOREM_5)
 #
 # </div>
 
-# %% tags=["hide-cell"]
+# %% tags=["hide-cell", "aside"]
 fitted = certificates.softmax_fit(x, y, classes=2, penalty=100.0).weights
 agree = float(((x @ fitted).argmax(1) == scores.argmax(1)).double().mean())
 run.say(f"""
@@ -395,7 +399,7 @@ run.say(f"""
     that all classes share. At $\\lambda = 100$ the two agree on {agree:.2%} of the training images.
 """)
 
-# %% [markdown]
+# %% [markdown] tags=["aside"]
 # ### Which terms are needed?
 #
 # Two problems test the terms of these certificates. In *noisy labels*, $\phi = 1$ and the class is a coin with the chance 3/4;
@@ -403,14 +407,13 @@ run.say(f"""
 # $\delta = 0.6$. There every fresh point is a tie, so the error rate is 1. The table deletes a term, and shows where the rest falls below the true error rate. For the other terms we know no
 # such problem, and they rest on the proof alone.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "aside"]
 run.table("needed_terms", page.term_rows())
 
 # %% [markdown]
 # ## Rivals, and better features
 #
-# Stability is one of several ways to certify a classifier. We compute four others, in their textbook forms, which we do not prove.
-# Each is for a softmax regression on the same kind of embedding.
+# Stability is one of several ways to certify a classifier. We compute four others for a softmax regression, in their textbook forms, which we do not prove.
 #
 # | Rival | What it charges for |
 # |---|---|
@@ -419,17 +422,8 @@ run.table("needed_terms", page.term_rows())
 # | Occam | the number of bits in the weights, after rounding |
 # | Held-out fifth | the chance error of testing on one fifth of the sample; it trains on the rest |
 #
-# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
-# try only two penalties and four embeddings, so a close result could change with a wider search. Past two classes, PAC-Bayes uses a
-# quadrature, whose error we neglect.
-#
-# Every
-# stability row has a plan from the design part, and *worst case only* now chooses its own embedding too.
-# Theorem 5 takes the embedding of the class means.
-#
-# With `pretrained`, we repeat everything on the features of an ImageNet ResNet-18 at 128 pixels, for the two sides and for all
-# classes. There the design part, the sample and the test set all come from the data set's training images. The classes are
-# equally likely, so the two sides need not be.
+# With `pretrained`, we repeat everything on the features of an ImageNet ResNet-18, for two classes and for all ten. In the table, each cell is a limit on an error rate, with that classifier's test error
+# in brackets. Here *worst case only* chooses its own features, so it gives the fairer measure of what elasticity gains.
 
 # %%
 tasks = {"edges, 2 classes": task}
@@ -444,43 +438,60 @@ elif pretrained:
 
 page.keep(run, {title: page.certify_task(each, delta) for title, each in tasks.items()})
 
-# %% [markdown]
-# The rest of this section shows the full-size run on CIFAR-10; the next line says where it comes from. Each cell is a limit on an
-# error rate, with that classifier's test error in brackets; that is an estimate, and may exceed a tight limit by
-# chance. Each holds at its own $\delta$, so to report the least of them would need
-# a union bound.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
+def show_limits(source):
+    run.table("limits", page.limit_rows(source), source=source)
+
+
+# %% tags=["remove-input", "recorded"]
 record = run.paper_record()
-run.table("full_size", page.limit_rows(record))
+show_limits(record)
 
-# %% [markdown]
+# %% [markdown] tags=["recorded"]
 # In the recorded run, local elasticity tightens the certificate of class means on each task<!-- elasticity_tightens -->: from 0.236<!-- edges_plain --> to 0.192<!-- edges_best --> on
 # edges, from 0.127<!-- two_plain --> to 0.098<!-- two_best --> on the ResNet's features, and from 0.473<!-- ten_plain --> to 0.391<!-- ten_best --> with ten classes. That beats
 # the Rademacher and PAC-Bayes limits every time<!-- beats_two_rivals -->, and Occam's only with ten classes<!-- beats_occam_once -->. Holding out a fifth is always
 # tighter<!-- held_out_wins -->.
 
-# %% tags=["hide-input"]
-if (here := page.limit_rows(run.snapshot())) != page.limit_rows(record, len(tasks)):
-    run.say("This run gives these limits instead:")
-    run.table("this_run", here)
+# %% tags=["remove-input", "this-run"]
+show_limits(run.snapshot())
 
-# %% [markdown]
-# To certify one model, hold data out. A stability bound adds the reason *why* a training loss can be trusted. These are the recorded
-# run's plans for class means and softmax regression. A $\lambda$ at the top of its grid means that Theorem 5 asks for class means, as in the exercise.
-
-# %% tags=["hide-input"]
-run.table("plans", page.plan_rows(record))
-
-# %% [markdown]
-# ## What the proved β looks like
+# %% [markdown] tags=["aside"]
+# ### How the comparison is made
 #
-# Figure 2 averages the proved $\beta$ over the design images of each pair of classes. Under it are the influence estimates of
+# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
+# try only two penalties and four embeddings, so a close result could change with a wider search. Past two classes, PAC-Bayes uses a
+# quadrature, whose error we neglect.
+#
+# Every stability row has a plan from the design part, and Theorem 5 takes the features of the class means. The ResNet sees the images at 128 pixels. For its tasks the design part, the sample and the test set
+# all come from the data set's training images. The classes are equally likely, so the two sides need not be.
+#
+# A test error is an estimate, and may exceed a tight limit by chance. Each limit holds at its own $\delta$, so to report the least of them would need a union bound.
+#
+# These are the plans for class means and softmax regression. A $\lambda$ at the top of its grid means that Theorem 5 asks for class means, as in the exercise on it.
+
+
+# %% tags=["remove-input", "aside"]
+def show_plans(source):
+    run.table("plans", page.plan_rows(source), source=source)
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_plans(record)
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_plans(run.snapshot())
+
+# %% [markdown] tags=["aside", "recorded"]
+# ### What the proved β looks like
+#
+# The figure averages the proved $\beta$ over the design images of each pair of classes. Under it are the influence estimates of
 # [the paper's experiment](influence.ipynb). Those are for other classifiers and another loss, so compare the patterns and not the
 # scales. Look for a brighter diagonal, and for brighter cells where two classes look alike. A class is a coarse
 # measure of resemblance: the worst case, $1/\omega$, needs two images with parallel features.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "aside", "recorded"]
 run.figure(
     "beta_maps",
     page.beta_maps(record, run.committed("influence")),
@@ -488,6 +499,17 @@ run.figure(
     source=record,
     caption="Mean β by class, proved and estimated.",
 )
+
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, the mean proved $\beta$ within a class is 1.14<!-- edges_diagonal --> times that between classes for edges, and 1.48<!-- ten_diagonal --> times
+# for the ResNet's features.
+# The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
+#
+# ## Your own features
+#
+# `lesutil.certify` does all of this in one call. It sets a random tenth of the rows aside for the design, trains class means on the
+# rest, and returns the classifier with its limit by form (b). The rows must be i.i.d., and whatever made the features must not have
+# been trained on them. [The manual](../book/library.md) has the details.
 
 # %% [markdown]
 # In the recorded run, the mean proved $\beta$ within a class is 1.14<!-- edges_diagonal --> times that between classes for edges, and 1.48<!-- ten_diagonal --> times
@@ -524,12 +546,38 @@ run.say(f"""
     tenfold. The limit would rise from {page.at_most(certificate)} to {page.at_most(sum(shared.values()))}.
 """)
 
-# %% [markdown]
-# ## Recap
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
 #
-# - A certificate needs an i.i.d. sample, choices made in advance, and a proved $\beta$.
-# - Class means have a $\beta$ that is proved small for unrelated images. For features of length 1, $B/M_\beta$ is at most $\sqrt\nu$.
-# - A smaller $\omega$ lowers the training loss and raises $\beta$. Local elasticity lets $\omega$ be smaller at the same price.
+# All but the last are for class means on the edge features.
+#
+# - `certified`: the limit on the error rate, by form (b).
+# - `from_beta`: the limit by form (a).
+# - `worst_case_only`: the limit without elasticity.
+# - `uniform_stability`: the limit by the classical bound.
+# - `held_out_bound`: the limit from the test images.
+# - `training_loss`, `test_error`: the ramp loss in training, or the error rate in the test.
+# - `gap_bound`, `measured_gap`: the gap in the ramp loss, as limited or as measured.
+# - `M_beta`: the proved worst case.
+# - `B_over_M_beta`: the proved limit on worst average over worst case.
+# - `refit_ratio`: the largest change in five refits, over its proved bound.
+# - `m`, `held_out`, `design_size`: the number of training, test or design images.
+# - `components`, `margin`, `penalty`: a choice of the plan. The margin is ω.
+# - `solver_term`: the allowance for an inexact solver. Class means need none.
+# - `pretrained_<task>_certified`, `pretrained_<task>_worst_case_only`: a limit on the ResNet's features.
+
+# %% [markdown]
+# ## So, can stability certify a classifier?
+
+# %% [markdown] tags=["recorded"]
+# Yes, a linear one. On CIFAR-10, with a ResNet's features and two classes, the error rate is proved to be at most 0.098<!-- two_best -->. Local elasticity helps: the worst case alone gives
+# 0.127<!-- two_plain -->. It helps because it lets $\omega$ be smaller at the same price, which lowers the training loss. But to certify one model, holding data out is still tighter<!-- held_out_wins -->.
+
+# %% tags=["remove-input"]
+run.say(f"""
+    In this run, on the edge features, the error rate is at most **{page.at_most(certificate)}** with {100 * (1 - delta):g}% confidence, which
+    {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. On the same features, the worst case alone gives {page.at_most(found["worst_case_only"])}.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,12 +9,10 @@
 # %% [markdown]
 # # Classes that the model was never told
 #
-# A bright diagonal could come from the labels alone: [the stepwise chapter](stepwise.ipynb) finds one in models that have learnt nothing. This
-# experiment holds the label fixed. We train a network to tell cats and dogs from cars and trucks, with one label for each
-# pair. It is never told which animal is a cat. Does a training cat still matter more to a test cat than to a test dog?
+# An image moves its own class most, but that could come from the [labels alone](../book/glossary.md#labels-alone). This experiment holds the label fixed. We train a network to tell cats and
+# dogs from cars and trucks, with one label for each pair. It is never told which animal is a cat. Does a training cat still matter more to a test cat than to a test dog?
 #
-# Table 2 of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) says yes, for five such compositions. Several of its differences are only 1 to 2%, so
-# we also ask which are more than noise.
+# Table 2 of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) says yes. Several of its differences are only 1 to 2%, so we also ask which are more than noise.
 
 # %% tags=["hide-input"]
 import torch
@@ -81,31 +79,16 @@ train, extract = map(run.bind, (train, extract))  # with the run's cache
 # %% [markdown]
 # ## What is measured
 #
-# For a training point $z_i$ and a test point $z$, the influence estimate of the change in loss is
+# Two fine classes with one label form a **superclass**, and a choice of two superclasses is a **composition**. We keep only the pairs of a training image and a test image
+# that share a superclass. A pair is **within** a fine class (cat and cat) or **between** two (cat and dog).
 #
-# $$
-# v(z_i, z) = -\frac1m \nabla l(\theta, z)^\top H^{-1} \nabla l(\theta, z_i) \approx l(\theta, z) - l(\theta^{-i}, z),
-# $$
-#
-# taken in the last layer, as in [the influence experiment](influence.ipynb). Here $l$ is the loss, $\theta$ the layer's weights,
-# $H$ the Hessian of its objective, and $m$ the number of training images.
-#
-# Two fine classes with one label form a **superclass**, and a choice of two superclasses is a **composition**. We keep only
-# the pairs of images that share a superclass. A pair is
-# **within** a fine class (cat and cat) or **between** two (cat and dog). Table 2 gives the mean of $v$, and of
-# $|v|$, over each kind.
-#
-# **The sign.** Our $v$ is negative when $z_i$ helps. The paper prints its signed rows as positive. We read them as
-# help, so its "larger" is our "more negative".
+# For each pair we take the [influence estimate](influence.ipynb) $v$ in the network's last layer. It is the test image's loss with the training image, minus its loss
+# without it, so it is negative when the training image helps. Table 2 gives the mean of $v$ (*signed*) and of $|v|$ (*absolute*) over each kind of pair.
 #
 # ## Training
 #
-# We train a ResNet-18 from scratch on the two superclasses, freeze it, and train a new last layer. The paper gives no
-# recipe for either, so these are **our choices**:
-#
-# - The network has batch normalisation, two logits, and standardised 32-pixel images. It trains with Adam, whose rate rises
-#   for a tenth of the steps and then falls to zero.
-# - The new last layer takes the recipe and the $\lambda$ that the paper gives for its pretrained network.
+# We train a ResNet-18 from scratch on the two superclasses, freeze it, and train a new last layer. The paper gives no recipe for either, so these are **our choices**. The
+# network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network.
 
 
 # %%
@@ -124,9 +107,6 @@ def head(s):
 whole = Recipe("adam", lr, epochs, batch_size, schedule="triangle")
 last_layer = Recipe("adam", head_lr, head_epochs, head_batch_size, l2)
 
-# %% [markdown]
-# For each composition and seed, we train the whole network and keep the features of its body.
-
 
 # %%
 def learnt_features(pool, s):
@@ -142,8 +122,8 @@ all_seeds = range(seed, seed + seeds)
 features = [{s: learnt_features(pool, s) for s in all_seeds} for pool in pools]
 
 # %% [markdown]
-# Then we train the new last layer, and estimate $v$ for every pair. The network's own seed would give that layer the weights that the
-# old one began with, so it takes the next seed.
+# Then we train the new last layer from fresh weights, and estimate $v$ for every pair. As a check, we also take the more accurate [Newton step](../book/glossary.md#newton-step) for the first
+# seed, at the paper's penalty and at a larger one.
 
 
 # %%
@@ -154,13 +134,10 @@ def influence(training, test, s):
     )
 
 
+# The network's own seed would repeat the old last layer's first weights.
 results = [
     {s + 1: influence(*sides[s], s + 1) for s in all_seeds} for sides in features
 ]
-
-# %% [markdown]
-# As a check, we also take the more accurate Newton estimate for the first seed, at this penalty and at a larger one. That method fits
-# the layer itself.
 
 # %%
 newton = {
@@ -173,163 +150,168 @@ newton = {
     for penalty in (l2, other_l2)
 }
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 draws = [pool.draw(per_class, seed, test_per_class) for pool in pools]
 page.keep(run, draws, results, newton)
 here = run.snapshot()
-table = page.by_composition(here)
-run.table("accuracy", page.accuracy_table(here))
 
 # %% [markdown]
-# These are the accuracies on the two superclasses, with the new last layer.
+# ## Within against between
 #
-# ## This run
+# There are many pairs, but they are not independent, since one unusual image enters a whole row or column of the matrix. So our 95% intervals resample *images*. The figure
+# divides each difference by the mean absolute value between fine classes, so that our scale and the paper's drop out. An interval that crosses the dotted line cannot be told
+# from noise.
+
+
+# %% tags=["remove-input"]
+def show_differences(source):
+    run.figure(
+        "differences",
+        page.differences(page.by_composition(source)),
+        alt="Within minus between for each composition, signed and absolute, with 95% intervals and the paper's values.",
+        caption="To the right of the dotted line, an image matters more to its own fine class, as the paper claims. The intervals are not corrected for their number.",
+        source=source,
+    )
+
+
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+show_differences(record)
+
+# %% [markdown] tags=["recorded"]
+# **The direction is the paper's.** In the first seed, the help is greater within a fine class in all 5<!-- signed_stronger --> compositions, and so is the absolute change in all
+# 5<!-- absolute_stronger -->. Over the three seeds, 29<!-- in_direction --> of the 30<!-- estimates --> differences point that way.
 #
-# In the map, blue is help. The two 2 × 2 blocks on the diagonal are the superclasses. The question lies inside each block: is its
-# diagonal bluer than its other two cells?
+# **Significance is a separate question**, which the paper does not ask. In the first seed, the absolute difference is beyond noise in 5<!-- absolute_beyond_noise --> compositions, and the
+# signed one in 0<!-- signed_beyond_noise -->.
 
-# %% tags=["hide-input"]
-run.figure(
-    "signed_map",
-    page.signed_maps(here),
-    alt="A 4 by 4 heat map of the mean signed change in loss between the fine classes of one composition.",
-    caption="Blue is help. Within each 2 × 2 block, compare the diagonal with the other two cells.",
-)
+# %% tags=["remove-input", "this-run"]
+show_differences(here)
 
-# %% [markdown]
-# There are many pairs, but they are not independent: one unusual image enters a whole row or column of the matrix. So our
-# 95% intervals resample *images*, training and test, within each fine class. The difference is within minus between, taken
-# in each resample. Each table gives the means in the unit that its headings name.
-
-# %% tags=["hide-input"]
-run.table("signed", page.contrast_table(table, "signed", beside_paper=False))
-tally = page.tally(table, "signed")
-run.say(f"""
-    The estimated help is greater within a fine class in {tally.stronger_within} of {tally.compositions} compositions. It is greater by more
-    than noise in {tally.beyond_noise}.
-""")
-
-# %% [markdown]
-# That table keeps the sign. The next one takes the size of each change.
-
-# %% tags=["hide-input"]
-run.table("absolute", page.contrast_table(table, "absolute", beside_paper=False))
-tally = page.tally(table, "absolute")
-run.say(f"""
-    The estimated change is greater within a fine class in {tally.stronger_within} of {tally.compositions} compositions. It is greater by more
-    than noise in {tally.beyond_noise}.
-""")
-
-# %% [markdown]
-# ## At the paper's scale
+# %% [markdown] tags=["aside"]
+# ### Table 2 in numbers
 #
-# The paper takes 500 training and 1,000 test images of each fine class, for five compositions.
+# These tables show the first seed; each other seed draws its own training images and trains its own network. The first gives the accuracies on the two superclasses, for which
+# the paper has none. The second is signed, and the third absolute. Each difference is within minus between, and each heading names its unit. The paper prints its signed rows
+# as positive, and we read them as help. So compare them with ours times $-m$, for $m$ training images.
 
-# %% tags=["hide-input"]
-recorded = run.paper_record()
-paper_table = page.by_composition(recorded)
-run.table("paper_scale_accuracy", page.accuracy_table(recorded))
 
-# %% [markdown]
-# The paper gives no accuracies for this experiment. The next tables show the first seed; each other seed draws its own training
-# images and trains its own network. Here are the signed rows of its Table 2, beside ours. Its scale
-# seems to be $m$ times ours, as we explain below, and it prints help as positive. So compare its column with ours times $-m$.
+# %% tags=["remove-input", "aside"]
+def show_numbers(source, beside_paper):
+    table = page.by_composition(source)
+    signed = page.contrast_table(table, "signed", beside_paper=beside_paper)
+    absolute = page.contrast_table(table, "absolute", beside_paper=beside_paper)
+    run.table("accuracy", page.accuracy_table(source), source=source)
+    run.table("signed", signed, source=source)
+    run.table("absolute", absolute, source=source)
+    run.figure(
+        "signed_map",
+        page.signed_maps(source),
+        alt="A 4 by 4 heat map of the mean signed change in loss between the fine classes of one composition.",
+        caption="The first composition. Blue is help. Within each 2 × 2 block, compare the diagonal with the other two cells.",
+        source=source,
+    )
 
-# %% tags=["hide-input"]
-run.table(
-    "paper_scale_signed",
-    page.contrast_table(paper_table, "signed", beside_paper=True),
-)
 
-# %% [markdown]
-# In the recorded run, the estimated help is greater within a fine class in all 5<!-- signed_stronger --> compositions. It is greater by more than
-# noise in 0<!-- signed_beyond_noise --> of them.
-#
-# The absolute rows are:
+# %% tags=["remove-input", "aside", "recorded"]
+show_numbers(record, beside_paper=True)
 
-# %% tags=["hide-input"]
-run.table(
-    "paper_scale_absolute",
-    page.contrast_table(paper_table, "absolute", beside_paper=True),
-)
-
-# %% [markdown]
-# The recorded change is greater within a fine class in all 5<!-- absolute_stronger --> compositions, and by more than noise in all
-# 5<!-- absolute_beyond_noise -->.
-#
-# The figure divides each difference by the mean absolute value between fine classes, so that our scale and the paper's
-# drop out. A point to the right of the dotted line supports the paper's claim, and an interval that crosses the line cannot
-# be told from noise on its own. Each interval is at 95% on its own, with no correction for how many there are.
-
-# %% tags=["hide-input"]
-run.figure(
-    "paper_scale_differences",
-    page.differences(paper_table),
-    alt="Within minus between for each composition, signed and absolute, with 95% intervals and the paper's values.",
-    caption="To the right of the dotted line, an image matters more to its own fine class, as the paper claims.",
-    source=recorded,
-)
+# %% tags=["remove-input", "aside", "this-run"]
+show_numbers(here, beside_paper=False)
 
 # %% [markdown]
 # ## How far to trust it
-#
-# **The scale.** In the first recorded seed our mean absolute values are 0.001<!-- smallest --> to 0.0027<!-- largest -->, and the paper's are
-# 1.5<!-- papers_smallest --> to 4.7<!-- papers_largest -->. Those are hard to read as changes in loss. If they were, removing one of 2,000 images would typically move a
-# test loss by 1.5 or more. A coin toss has a loss of only 0.69. Without the factor $1/m$, ours would be 2.04<!-- smallest_times_m --> to
-# 5.44<!-- largest_times_m -->. So we read the paper's table as leaving that factor out, although it does not say so.
-#
-# **The estimate.** The influence formula assumes a minimiser, and Adam stops early. With so small a penalty the formula
-# can also be far from a true refit (see [the chapter on accuracy](accuracy.ipynb)). The Newton estimate finishes the fit first, and accounts for
-# the curvature that a point takes with it:
 
-# %% tags=["hide-input"]
-run.table("paper_scale_estimators", page.estimator_table(paper_table))
+# %% [markdown] tags=["recorded"]
+# **The scale.** Our mean absolute values are 0.001<!-- smallest --> to 0.0027<!-- largest -->, and the paper's are 1.5<!-- papers_smallest --> to 4.7<!-- papers_largest -->. Those are hard to read as changes in loss,
+# since a coin toss has a loss of only 0.69. Multiplied by the number of training images, ours are 2.04<!-- smallest_times_m --> to 5.44<!-- largest_times_m -->. So we infer that the paper's
+# table leaves out the factor $1/m$, although it does not say so.
 
 # %% [markdown]
-# The last two columns count the compositions in which the paper's claim holds beyond noise. Where they change from row to
-# row, the finding depends on the estimate and the penalty, and not on the network alone.
-#
-# ## Recap
-#
-# - Comparing pairs with the same label separates what the images do from what the labels do.
-# - A difference of a few per cent needs an interval, and may change with the seed.
-# - Pairs that share an image are not independent, so an interval must resample the images.
-#
+# **The estimate.** With so small a penalty, influence can be [far from a true refit](accuracy.ipynb). The table counts the compositions in which the paper's claim holds
+# beyond noise, by each estimate. Where the counts change from row to row, the finding depends on the estimate and the penalty, and not on the network alone.
+
+
+# %% tags=["remove-input"]
+def show_estimators(source):
+    rows = page.estimator_table(page.by_composition(source))
+    run.table("estimators", rows, source=source)
+
+
+# %% tags=["remove-input", "recorded"]
+show_estimators(record)
+
+# %% tags=["remove-input", "this-run"]
+show_estimators(here)
+
+# %% [markdown]
 # ## Exercises
 #
-# Both use this run's first composition, and the signed difference between within and between.
+# Both use this run's first composition, and the absolute values.
 #
-# **1. A control.** Shuffle the fine classes among the training images of each superclass. The labels stay as they were. What
-# should happen to the difference?
+# **1. A control.** Shuffle the fine classes among the training images of each superclass, many times. The labels stay as they were. What should happen to the difference?
 
 # %% tags=["hide-cell"]
-values, fine, test_fine = (
-    results[0][seed + 1].values,
-    draws[0].train.labels,
-    draws[0].test.labels,
-)
+sizes = results[0][seed + 1].values.abs().cpu()
+fine, test_fine = draws[0].train.labels.cpu(), draws[0].test.labels.cpu()
+by_class = torch.stack([sizes[:, test_fine == c].mean(1) for c in range(4)], 1)
+
+
+def difference(classes):
+    rows, siblings = torch.arange(len(classes)), classes ^ 1
+    return float((by_class[rows, classes] - by_class[rows, siblings]).mean())
+
+
+def shuffled():
+    return fine[(fine // 2 + torch.rand(len(fine))).argsort()]
+
+
 with seeded(seed, "exercise"):
-    mixed = fine[(fine // 2 + torch.rand(len(fine))).argsort()]
-real, control = (
-    page.contrasts(values, f, test_fine, seed)[0, 2] for f in (fine, mixed)
-)
+    controls = torch.tensor([difference(shuffled()) for _ in range(1000)])
 run.say(f"""
-    Its true value becomes 0. The estimate goes from {real[0]:.1e} to {control[0]:.1e}, with an interval from {control[1]:.1e} to
-    {control[2]:.1e}. About one shuffle in twenty will miss 0 by chance.
+    It should vanish, since a shuffled class says nothing of the image. Over 1,000 shuffles its mean is {controls.mean():.1e}, and it scatters by
+    {controls.std():.1e}. With the true classes it is {difference(fine):.1e}, which {int((controls >= difference(fine)).sum())} of the shuffles reach. The fewer reach it,
+    the surer we are that the fine class matters.
 """)
 
 # %% [markdown]
-# **2. Fewer images.** Keep a quarter of the training images, and of the test images. That is a sixteenth of the pairs. Will the
-# interval be four times as wide, or twice?
+# **2. Pairs are not independent.** Give the mean within a fine class the textbook 95% interval, as if every pair were a fresh draw. Will it be wider or narrower than ours?
 
 # %% tags=["hide-cell"]
-quarters = [slice(first, None, 4) for first in range(4)]
-fewer = [page.contrasts(values[q, q], fine[q], test_fine[q], seed) for q in quarters]
-wider = sorted((f[0, 2, 2] - f[0, 2, 1]) / (real[2] - real[1]) for f in fewer)
+within = sizes[fine[:, None] == test_fine]
+textbook = 2 * 1.96 * float(within.std()) / len(within) ** 0.5
+ours = page.by_composition(here).query("kind == 'absolute'").iloc[0]
+resampled = ours.within_high - ours.within_low
 run.say(f"""
-    Over the four quarters, it is {wider[0]:.1f} to {wider[-1]:.1f} times as wide. Noise that belongs to an image predicts 2, and noise that
-    belongs to a pair predicts 4. A few unusual images can move a quarter outside that range.
+    The textbook interval is {textbook:.1e} wide, and resampling images gives {resampled:.1e}, which is {resampled / textbook:.1f} times as much. The textbook counts
+    {len(within):,} independent pairs, but they are made of only {len(fine):,} training images and {len(test_fine):,} test images.
 """)
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# All are the first seed's, by the influence estimate.
+#
+# - `composition_<n>_train_accuracy`, `composition_<n>_test_accuracy`: accuracy on the superclasses, %.
+# - `composition_<n>_<kind>_within`: the mean change within a fine class. The kind is signed or absolute.
+# - `composition_<n>_<kind>_between`: the mean change between fine classes.
+# - `composition_<n>_<kind>_difference`: within minus between.
+# - `<kind>_stronger_within`: compositions that are stronger within a fine class, beyond noise.
+
+# %% [markdown]
+# ## So, does a cat matter more to a cat?
+
+# %% [markdown] tags=["recorded"]
+# Yes, slightly, by the paper's estimate: the absolute change is 2<!-- least_excess --> to 10%<!-- most_excess --> larger within a fine class. But the finding is fragile. By the more accurate Newton
+# step at the same penalty, that difference is beyond noise in only 1<!-- by_newton --> of the five compositions.
+
+# %% tags=["remove-input", "this-run"]
+for kind, what in {"signed": "help", "absolute": "absolute change"}.items():
+    tally = page.tally(page.by_composition(here), kind)
+    run.say(f"""
+        In this run, the estimated {what} is greater within a fine class in {tally.stronger_within} of {tally.compositions} compositions. It is greater by more than
+        noise in {tally.beyond_noise}.
+    """)
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,9 +9,8 @@
 # %% [markdown]
 # # Stability predicts overfitting
 #
-# On a network, every bound in this book is far above the gap that it bounds. Is the measurement behind them good for anything? It is.
-# The same reruns *estimate* the gap between test loss and training loss, with no held-out set. This chapter, which is not in the
-# paper, tries that on twelve algorithms.
+# A bound limits the [gap](../book/glossary.md#gap) between test loss and training loss, but does not say how large it is. Can the [reruns](../book/glossary.md#rerun) behind the bound *estimate* the gap, with no held-out set? This
+# chapter, which is not in the paper, tries that on twelve algorithms. It ends with an example of what such reruns cannot do.
 
 # %% tags=["hide-input"]
 import warnings
@@ -27,7 +26,7 @@ from sklearn.neural_network import MLPRegressor
 
 import lesutil
 from lesutil.chapters import gap
-from lesutil.notebook import Count, Index, Profile, Share, start
+from lesutil.notebook import Count, Index, Profile, Share, number, start
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -46,17 +45,17 @@ warnings.simplefilter("ignore", ConvergenceWarning)  # they stop early on purpos
 # %% [markdown]
 # ## The idea
 #
-# Without row $i$, that row is a fresh point to the model. So its loss in that run is a fair sample of the test loss. Let
+# Write $\mathcal A_S$ for the model trained on the set $S$ of $m$ rows, and $S^{-i}$ for that set without the row $z_i$. To a model trained on $S^{-i}$, that row is a fresh point, so its loss there is a
+# fair sample of the test loss. Let
 #
 # $$
 # d_i = l(\mathcal A_{S^{-i}}, z_i) - l(\mathcal A_S, z_i)
 # $$
 #
-# be how much its loss rises. The mean of $d_i$ over the rows estimates the gap. Its size is at most $D/m$, where $D$ is the constant that
-# [the paper's proof left out](errata.ipynb). This is leave-one-out cross-validation, less the training loss. But a
-# difference varies less than a loss does, so $k$ rows drawn at random will do.
+# be how much its loss rises. The mean of $d_i$ over the rows estimates the gap. Its size is at most $D/m$, where the [own effect](../book/glossary.md#own-effect) $D$ is the constant that
+# [the paper's proof left out](errata.ipynb). This is leave-one-out cross-validation, less the training loss. But a difference varies less than a loss does, so a few rows drawn at random will do.
 #
-# Our task is to tell the digits 5 to 9 from 0 to 4, as a regression on the labels $\pm1$. The loss is the squared error, cut off at 4.
+# Our task is to tell the digits 5 to 9 from 0 to 4, as a regression on the labels $\pm1$. The loss is the squared error, clipped at 4. We compute the $d_i$ from scratch, and `gap()` gives the same mean.
 
 # %%
 images, digits = load_digits(return_X_y=True)
@@ -86,10 +85,15 @@ assert np.isclose(np.mean(d), s.gap().value)
 s.gap()
 
 # %% [markdown]
-# ## The interval
+# The interval is **an estimate, and no [certificate](../book/glossary.md#certificate)**. The ratio $Q/(\sigma\sqrt m)$ compares how much one row moves the other points' losses (the
+# [typical sensitivity](../book/glossary.md#typical-sensitivity) $Q$, over $m$) with the standard error of a mean of $m$ losses. Cross-validation's usual interval is right when that ratio is small
+# [(Bayle et al., 2020)](../book/bibliography.md#bayle2020cross). Above 0.5 it may be too narrow, and `gap()` widens its own interval to match.
+
+# %% [markdown] tags=["aside"]
+# ### Where the interval comes from
 #
-# Let $\hat R$ be the training loss plus the mean of the drawn $d_i$, and $R$ the model's true test loss. The identity $(\ddagger)$
-# of [the chapter on certificates](certified.ipynb#theorem-5-prime) splits $R - \hat R$ into four parts.
+# Let $\hat R$ be the training loss plus the mean of $k$ drawn $d_i$, and $R$ the model's true test loss. The identity $(\ddagger)$ of [the chapter on certificates](certified.ipynb#theorem-5-prime) splits
+# $R - \hat R$ into four parts.
 #
 # | Part | Comes from | Mean square |
 # |---|---|---|
@@ -98,17 +102,28 @@ s.gap()
 # | our draw of $k$ rows | the rows that we did not rerun | $\tau^2(1/k - 1/m)$, where $\tau^2$ is the variance of the $d_i$ |
 # | $R$, less its mean without a row | training on $m - 1$ rows | at most $Q^2/m^2$ |
 #
-# The first three are uncorrelated. Given any one training point, the remainder has mean 0, and given the whole sample, so has the third
-# part. `gap()` adds all four, and the noise between seeds, and takes a Student interval that allows for the skew of the
-# $d_i$. Adding the fourth in this way, and the bell shape, are approximations. So this is **an estimate, and no certificate**.
+# The first three are uncorrelated. Given any one training point, the remainder has mean 0, and given the whole sample, so has the third part. `gap()` adds all four, and the noise between seeds, and
+# takes a Student interval that allows for the skew of the $d_i$. Adding the fourth in this way, and the bell shape, are approximations. Cross-validation's usual interval has the first part alone.
+# Measuring $Q$ needs a few labelled test points. The estimate itself uses none.
+
+# %% [markdown] tags=["aside"]
+# ### Does the interval hold?
 #
-# Cross-validation's usual interval has the first part alone, and is right when the algorithm is stable
-# [(Bayle et al., 2020)](../book/bibliography.md#bayle2020cross). A ratio $Q/(\sigma\sqrt m)$ above 0.5 warns that it may not be. Measuring $Q$ needs a few
-# labelled test points. The estimate itself uses none.
-#
+# `make calibrate` draws 200 regression problems for each algorithm below, and compares the 95% interval from 40 rows with the gap on 10,000 held-out points. The table shows that recorded study. Its last
+# column leaves out the two terms in $Q$.
+
+# %% tags=["remove-input", "aside"]
+run.table("calibration", gap.coverage_rows())
+
+# %% [markdown] tags=["aside"]
+# The forest's ratio of 0<!-- forest_ratio --> does not mean that it is perfectly stable. For a random algorithm, `gap()` subtracts the noise between seeds from the mean square of the changes, and takes 0 if
+# nothing is left. In most trials the forest's noise hid its changes. Its interval held the gap in 92.5%<!-- forest_covered --> of the trials, which is the least of all<!-- forest_is_least -->.
+
+# %% [markdown]
 # ## Twelve algorithms
 #
-# For each we take `gap()`, and five-fold cross-validation repeated until it has cost as many fits. The truth is the gap on the held-out digits.
+# For each algorithm we take `gap()`, and as a baseline five-fold cross-validation, repeated until it has cost as many fits. The truth is the gap on the held-out digits. We do it all twice, with the true
+# labels and with some of them flipped.
 
 
 # %%
@@ -155,7 +170,7 @@ table = pd.DataFrame(
 )
 
 # %% [markdown]
-# A perfect prediction would lie on the dotted line. Mind the scale of the third panel.
+# A perfect prediction would lie on the dotted line. Mind the scale of the third panel, which shows [the book's best bound](finite_sample.ipynb#theorem-3).
 
 # %% tags=["hide-input"]
 gap.keep(run, table)
@@ -170,22 +185,55 @@ held_out = table["held out"]
 covered = held_out.between(table.low, table.high).sum()
 nearest = (table.bound / held_out)[held_out > 0].min()
 run.say(f"""
-    The held-out gaps run from {held_out.min():.2f} to {held_out.max():.2f}. The reruns' estimates follow them with a
-    correlation of {table.reruns.corr(held_out):.2f}, and {covered} of the {len(table)} intervals hold them. The bound is never
-    nearer than {nearest:.1f} times the gap. What it offers is a proof, given its constants.
+    The held-out gaps run from {held_out.min():.2f} to {held_out.max():.2f}, and {covered} of the {len(table)} intervals hold them. The bound is never nearer than {nearest:.1f} times the gap.
 
-    The table gives the mean error of both predictions. To win, one must be a fifth below the other.
+    The table gives the mean error of both predictions, for the stable trials and for the others. To win, one error must be a fifth below the other.
 """)
 run.table("errors", gap.error_rows(table))
 
 # %% [markdown]
-# ## Does the interval hold?
+# ## Why measured constants certify nothing
 #
-# `make calibrate` draws 200 regression problems for each algorithm below, and compares the interval from 40 rows with the gap on
-# 10,000 held-out points. The last column leaves out the two terms in $Q$.
+# The theorems need constants that hold for *every* training set. Reruns see only the one at hand, and that can be misleading.
+#
+# Take 10,000 classifiers that answer by tossing a coin, and let the algorithm pick the one with the fewest training mistakes. Its error rate on new data is exactly one half, so it overfits badly. But
+# suppose that the winner leads the next best by two mistakes or more. Then it still wins after any one row is removed, so no rerun changes anything. We draw 200 training sets of 200 rows, and rerun the first
+# that has such a lead.
 
-# %% tags=["hide-input"]
-run.table("calibration", gap.coverage_rows())
+
+# %%
+def draw_tosses(count):
+    """A row is its 10,000 classifiers' answers. Every true label is 1."""
+    return 2 * draws.integers(2, size=(count, 10_000), dtype=np.int8) - 1
+
+
+def pick_the_best(tosses, labels, keep, seed):
+    best = tosses[keep.numpy()].sum(0).argmax()
+    return lambda new: new[:, best].astype(float)
+
+
+with_a_lead, unlucky = 0, None
+for _ in range(200):
+    tosses = draw_tosses(200)
+    fewest, next_fewest = np.sort((tosses < 0).sum(0))[:2]
+    if next_fewest - fewest >= 2:
+        with_a_lead += 1
+        unlucky = tosses if unlucky is None else unlucky
+
+sides = (unlucky, np.ones(200)), (draw_tosses(100), np.ones(100))
+constants = lesutil.rerun(pick_the_best, *sides, loss="squared", seeds=1).constants()
+bound = lesutil.bounds.compare(m=200, M_l=4, **constants)["theorem_3"].value
+true_gap = 4 * (0.5 - (unlucky < 0).mean(0).min())  # a mistake has a loss of 4
+assert constants.M_beta == constants.B == constants.D == 0 and bound < true_gap
+
+# %% tags=["remove-input"]
+run.say(rf"""
+    Every measured constant is 0, so Theorem 3 would limit the gap to {bound:.2f}, for 95% of training sets. But the true gap is **{true_gap:.2f}**, and {with_a_lead} of the 200 training sets have
+    such a lead. The theorem is not wrong: on the other training sets, removing one row can change the winner, so the true constants are huge.
+""")
+
+# %% [markdown]
+# [Kim and Barber (2023)](../book/bibliography.md#kim2023black) show that no test which only runs an algorithm can certify its stability from limited data. A certificate needs constants that are [proved](certified.ipynb).
 
 # %% [markdown]
 # ## Exercise
@@ -194,16 +242,29 @@ run.table("calibration", gap.coverage_rows())
 #
 # <details><summary>Solution</summary>
 #
-# It is the loss of the nearest *other* row's label at $z_i$: 4 if the labels differ, and 0 if not. So the estimate is four times
-# the leave-one-out error rate.
+# It is the loss of the nearest *other* row's label at $z_i$: 4 if the labels differ, and 0 if not. So the estimate is four times the leave-one-out error rate.
 #
 # </details>
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
 #
-# ## So, what is it good for?
+# - `correlation`: the correlation of the reruns' estimates with the held-out gaps.
+# - `error_of_reruns`: the mean error of the reruns' estimates.
+# - `error_of_five_folds`: the mean error of five-fold cross-validation.
+
+# %% [markdown]
+# ## So, do reruns predict the gap?
 #
-# The bounds limit the gap, but do not tell you how large it is. The measurement does tell you. If the gap is all that you want,
-# use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual interval is too narrow, and show
-# [which rows are behind the gap](your_model.ipynb).
+# Usually they do, but they guarantee nothing. If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
+# interval is too narrow, and show [which rows are behind the gap](your_model.ipynb).
+
+# %% tags=["remove-input"]
+found = run.metrics
+run.say(f"""
+    In this run, the reruns' estimates follow the held-out gaps with a correlation of {found["correlation"]:.2f}. Their mean error is {number(found["error_of_reruns"])}, and that of five folds is
+    {number(found["error_of_five_folds"])}.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

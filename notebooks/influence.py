@@ -136,6 +136,7 @@ torch.testing.assert_close(result.values[0, 0], by_hand)
 # %% tags=["remove-input"]
 pretrained = setup.pretrained(run, source)
 
+
 # %%
 def random_resnet():
     network = resnet18()
@@ -161,6 +162,7 @@ recipes = {
     ),
     "linear model": Recipe("adam", linear_lr, linear_epochs, linear_batch_size, l2),
 }
+
 
 # %%
 def fit(build, recipe, s):
@@ -198,6 +200,7 @@ heads = {
 # %% [markdown]
 # One call gives a model's whole matrix of changes, for every training image against every test image.
 
+
 # %%
 def estimate(t, l2=None):
     l2 = t.recipe.l2 if l2 is None else l2  # the penalty that the head was trained with
@@ -221,6 +224,7 @@ here = run.snapshot()
 # A [class map](../book/glossary.md#class-map) averages the size of the change over all pairs of one training class and one test class. Look for a bright diagonal, and for
 # bright cells off it.
 
+
 # %% tags=["remove-input"]
 def show_maps(source):
     run.figure(
@@ -230,6 +234,7 @@ def show_maps(source):
         caption="How much a training class (across) moves a test class (down), as in the paper's Figure 4. Each map is divided by its own mean, so compare patterns and not brightness.",
         source=source,
     )
+
 
 # %% tags=["remove-input", "recorded"]
 record = run.paper_record()
@@ -248,9 +253,11 @@ show_maps(here)
 # the diagonal, and take out how sensitive each class is as a whole. The [resemblance](../book/glossary.md#resemblance) is the correlation between what is left in two trainings, on
 # different images. A chance pattern would not recur, and would give a correlation near 0. The test needs two seeds (`-p seeds 2`), and with one it gives no verdict.
 
+
 # %% tags=["remove-input"]
 def show_ratios(source):
     run.table("ratios", page.ratio_rows(page.by_seed(source)), source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 show_ratios(record)
@@ -269,6 +276,7 @@ show_ratios(here)
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it.
 
+
 # %% tags=["remove-input"]
 def show_signs(source):
     run.figure(
@@ -279,6 +287,7 @@ def show_signs(source):
         source=source,
     )
     run.table("signs", page.sign_rows(source), source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 show_signs(record)
@@ -312,11 +321,13 @@ run.figure(
 #
 # With several seeds, each number is a median, with the range in brackets. The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.
 
+
 # %% tags=["remove-input", "aside"]
 def show_numbers(source, compare):
     table = page.by_seed(source)
     run.table("accuracies", page.accuracy_rows(table, compare=compare), source=source)
     run.table("maxima", page.maxima_rows(table, compare=compare), source=source)
+
 
 # %% tags=["remove-input", "aside", "recorded"]
 show_numbers(record, compare=True)
@@ -334,10 +345,12 @@ show_numbers(here, compare=source.is_cifar10)
 #
 # We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a verdict on each number.
 
+
 # %% tags=["remove-input", "aside"]
 def show_variations(source):
     rows = page.variation_rows(page.variations(source))
     run.table("variations", rows, source=source)
+
 
 # %% tags=["remove-input", "aside", "recorded"]
 show_variations(record)
@@ -384,6 +397,7 @@ run.say(f"""
 # %% [markdown]
 # **2. A trained body.** Build a small CNN, and train it whole on the training images before you fix its body. Will a head on it
 # beat a head on the same CNN untrained?
+
 
 # %% tags=["hide-cell"]
 def cnn():
@@ -439,14 +453,20 @@ run.say(f"""
 # 25<!-- linear_gain --> for the linear model and 13<!-- random_features_gain --> for the random features.
 
 # %% tags=["remove-input", "this-run"]
-run.say(f"This run drew {len(draws[seed].train.labels):,} training images from {literal(source.name)}.")
+run.say(
+    f"This run drew {len(draws[seed].train.labels):,} training images from {literal(source.name)}."
+)
 for title, found in page.elasticities(page.by_seed(here)).items():
     if found.is_conclusive:
         run.say(literal(elasticity_sentence(f"the {title}", found)))
     else:
-        run.say(f"For the {literal(title)}, the diagonal ratio is {number(found.ratio)}, and labels alone give {number(found.ratio.labels_alone)}.")
+        run.say(
+            f"For the {literal(title)}, the diagonal ratio is {number(found.ratio)}, and labels alone give {number(found.ratio.labels_alone)}."
+        )
 if seeds == 1:
-    run.say("One seed gives no verdict on resemblance. For a verdict, add `-p seeds 2`.")
+    run.say(
+        "One seed gives no verdict on resemblance. For a verdict, add `-p seeds 2`."
+    )
 
 # %% tags=["remove-input"]
 run.finish()

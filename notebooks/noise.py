@@ -9,9 +9,8 @@
 # %% [markdown]
 # # Is that the row, or the seed?
 #
-# Train a network twice, once without one training row, and subtract the two losses. Is the difference the effect of that row?
-# For an ordinary network it often is not. Its training is random, and amplifies any change, so the difference is mostly luck. This chapter
-# shows the problem, and then how to get at the row's effect all the same. Nothing here is in the paper.
+# Train a network twice, once without one training row, and subtract the two losses. Is the difference the effect of that row? For an ordinary network it often is not. Its training is
+# random, and amplifies any change, so the difference is mostly luck. This chapter shows the problem, and how to measure the row's effect all the same. Nothing here is in the paper.
 
 # %% tags=["hide-input"]
 import copy
@@ -46,8 +45,8 @@ noise.require_sizes(m, truth_seeds)
 # %% [markdown]
 # ## One pair of runs
 #
-# Here is a small ReLU network on scikit-learn's handwritten digits, with a plain training loop. Each row has a weight in the
-# loss, and a weight of 0 removes it. We cut the test loss off at twice that of guessing, so that no single point can dominate.
+# Here is a small ReLU network on scikit-learn's handwritten digits, with a plain training loop. Each row has a weight in the loss, and a weight of 0 removes it. We
+# [clip](../book/glossary.md#clipped-loss) the test loss at twice that of guessing, so that no single point can dominate.
 
 # %%
 images, labels = map(torch.tensor, load_digits(return_X_y=True))
@@ -72,7 +71,7 @@ def test_losses(weights, order):
 
 
 # %% [markdown]
-# We remove row 0, and keep the order of the batches. For a **control** we remove nothing, and change only that order.
+# We remove row 0, and keep the order of the batches. For a [control](../book/glossary.md#control) we remove nothing, and change only that order.
 
 # %%
 everything, without_first = torch.ones(m), (torch.arange(m) != 0).float()
@@ -96,20 +95,19 @@ run.say(
 )
 
 # %% [markdown]
-# The theory is about something else. For a random algorithm it takes the mean over the randomness *first*, and the size after:
+# The theory is about something else. For a random algorithm $\mathcal A$, it takes the mean over the randomness *first*, and the size of the change after:
 #
 # $$
 # \beta(z_i, z) = m \left| \mathbb E\, l(\mathcal A_S, z) - \mathbb E\, l(\mathcal A_{S^{-i}}, z) \right|.
 # $$
 #
-# Averaging many pairs would get there. But each pair tells us about one row only, and the noise falls only as the root of
-# their number.
+# Here $S$ is the training set of $m$ rows, and $S^{-i}$ lacks the row $z_i$. Averaging many pairs of runs would get there, but each pair tells us about one row only.
 #
 # ## Let every run serve every row
 #
-# Cut the rows into ten parts at random, and train ten times, each without one part. Now every row has been left out once, and
-# kept nine times. Its value is the mean loss of the nine runs, minus the loss of the one
-# [(Feldman and Zhang, 2020)](../book/bibliography.md#feldman2020neural). The other rows that left with it are noise, which more such *rounds* average away.
+# Cut the rows into ten parts at random, and train ten times, each without one part. Now every row has been left out once, and kept nine times. Its value is the mean loss of the nine
+# runs, minus the loss of the one [(Feldman and Zhang, 2020)](../book/bibliography.md#feldman2020neural). The other rows that left with it add noise, which more such *rounds* average away. The price is a bias,
+# since these subsets measure a row's effect on nine tenths of the data.
 
 
 # %%
@@ -122,22 +120,25 @@ def one_round(number):
 rounds = torch.stack([one_round(number) for number in range(6)])
 by_hand, errors = rounds.mean(0), rounds.std(0) / len(rounds) ** 0.5
 
-# %% [markdown]
-# How much does that gain? Let a run's loss have the variance $\sigma^2$. With $t$ runs, pairs give each row $t/m$ differences of variance
-# $2\sigma^2$. Subsets give it $t/10$ differences of variance $10\sigma^2/9$. So subsets need $0.18\,m$ times fewer runs.
-# The price is bias: they measure the row's effect on nine tenths of the data. Where pairing works, as in a smooth network, pairs win.
+# %% [markdown] tags=["aside"]
+# ### How many runs that saves
 #
+# Let a run's loss have the variance $\sigma^2$. With $t$ runs, pairs give each row $t/m$ differences of variance $2\sigma^2$. Subsets give it $t/10$ differences of variance $10\sigma^2/9$. So subsets
+# need $0.18\,m$ times fewer runs. That assumes that the two runs of a pair are as different as any two. In a smooth network they stay close together, and pairs win.
+
+# %% [markdown]
 # ## From noisy values to limits
 #
-# $M_\beta$ and $B$ are maxima, and the largest of many noisy values is too large. So `rerun` brackets them.
+# The [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [worst average](../book/glossary.md#worst-average) $B$ are maxima, and the largest of many noisy values is too large. So `rerun` gives each constant 95%
+# [limits](../book/glossary.md#limits), in three steps.
 #
 # 1. **Probe.** A few runs show whether seeds matter, and whether a pair is mostly noise.
-# 2. **Screen**, with 70% of the runs, by subsets or by pairs. The *upper limit* is the largest of each value's own upper limit.
-#    Only the true maximum's cell has to be covered, so there is no price for the number of cells.
-# 3. **Confirm** the leading row, by true removals on fresh seeds. Their mean is the *estimate*, and gives the *lower limit*. It
-#    cannot be too large on average, however the row was chosen. Subsets that disagree with it are dropped.
+# 2. **Screen.** Most of the runs measure every row, by subsets or by pairs. Each value gets its own upper limit, and the largest of those is the constant's. That fails only if the limit of the
+#    truly largest value fails, so we need no correction for testing many values.
+# 3. **Confirm.** The remaining runs remove the leading row alone, with fresh seeds. Their mean is the estimate, and gives the lower limit. The fresh seeds played no part in choosing that row, so
+#    the choice cannot inflate it.
 #
-# We give it several budgets. Beside it we put the obvious way: as many pairs for every row, and the plain maximum.
+# We try several budgets. Beside each we put the obvious method, which makes equally many pairs for every row, and takes the plain maximum.
 
 # %%
 recipe = lesutil.Recipe("sgd", 0.1, epochs, batch_size=20, momentum=0.9)
@@ -156,11 +157,9 @@ for budget in sorted(budgets):
         low, high = found.limits[name]
         line = {"constant": name, "runs": budget * m, "plain": float(largest)}
         lines.append(line | {"low": low, "estimate": found[name], "high": high})
-s.constants()
 
 # %% [markdown]
-# For the truth, we remove the leading rows many more times, with seeds that nothing above has used. Compare our own six
-# rounds with them at the largest value. They carry the bias of subsets, and their standard error does not include it.
+# For a reference value, we remove the leading rows many more times, with seeds that nothing above has used. This reference still has a small error of its own.
 
 # %%
 sizes = s.values.abs()
@@ -172,42 +171,46 @@ row, point, value = many.top(1)[0]
 # %% tags=["hide-input"]
 table = pd.DataFrame(lines)
 noise.keep(run, table, truth)
-run.say(
-    f"There the true removals give {value:.2f}, and our {10 * len(rounds)} runs gave {by_hand[row, point]:.2f} ± {errors[row, point]:.2f}."
-)
 run.figure(
     "limits",
     noise.against_runs(table, truth),
-    alt="The plain maximum, and the limits with their estimate, against the number of runs, with the truth as a line.",
-    caption="Two ways to spend the same runs. The band is the 95% limits of `rerun`, and the dotted line is from many true removals of the leading rows.",
+    alt="The plain maximum, and the limits with their estimate, against the number of runs, with the reference as a line.",
+    caption="Two ways to spend the same runs. The blue band is the 95% limits of `rerun`. The dotted line is the reference.",
 )
-held = table.constant.map(dict(truth)).between(table.low, table.high)
-plain_B = table.plain[table.constant == "B"]
+missed = table[~table.constant.map(dict(truth)).between(table.low, table.high)]
+run.say(
+    f"The limits hold the reference in {len(table) - len(missed)} of these {len(table)} cases."
+)
+for line in missed.itertuples():
+    run.say(f"""
+        At {line.runs:,} runs the limits of `{line.constant}`, {number(line.low)} to {number(line.high)}, **miss** the reference of {number(truth[line.constant])}.
+        Limits at 95% should miss about one time in twenty, and the reference has an error too.
+    """)
 run.say(f"""
-    The true removals give $B$ = {truth.B:.2g}. The plain maximum says {number(plain_B.iloc[0])} at the smallest budget, and
-    {number(plain_B.iloc[-1])} at the largest. The limits hold the true removals' value in {held.sum()} of these {len(held)} cases.
-    That value has a small error of its own.
+    At the largest single value, the reference is {value:.2f}. Our own {10 * len(rounds)} runs on subsets gave {by_hand[row, point]:.2f} ± {errors[row, point]:.2f}, where the
+    standard error leaves out the bias of subsets.
 """)
 
-# %% [markdown]
-# ## Do the limits hold?
+# %% [markdown] tags=["aside"]
+# ### Do the limits hold in general?
 #
-# One example cannot show that. `make calibrate` repeats the call many times on problems whose constants are known, and counts how
-# often the 95% limits hold them. For ridge regression with added noise the truth is exact. For the others it comes from
-# 600 true removals of each leading row, and for $D$ from ten of every row, so it has an error of its own. For $M_\beta$ and $B$ it is a range, which
-# counts as held only if all of it is. The table gives the worst share over noise levels and budgets.
+# One example cannot show that. `make calibrate` repeats the call many times on problems whose constants are known, and counts how often the 95% limits hold them. For ridge regression with added
+# noise the truth is exact. For the others it comes from 600 true removals of each leading row, and for $D$ from ten of every row, so it has an error of its own. For $M_\beta$ and $B$ it is then a
+# range, which counts as held only if all of it is. The table shows the recorded study, with the worst share over noise levels and budgets. Some problems have only five trials, so a single miss
+# gives 80%.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "aside"]
 run.table("calibration", noise.coverage_rows())
 
+# %% [markdown] tags=["aside"]
+# Very wide limits would pass that test too, so here are their median widths at ten runs a row. For the ReLU network, the upper limit is 1.2<!-- network_M_beta --> times the lower one for $M_\beta$, and
+# 1.9<!-- network_B --> times for $B$. Its values have 29%<!-- network_error --> of the error that equally many pairs leave. For the forest, the factors are 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with
+# 39%<!-- forest_error --> of the error.
+#
+# An upper limit from subsets rests on an assumption: that a row matters about as much to nine tenths of the data as to all of it. The confirming runs test that for a few rows only, and `rerun` drops
+# the subsets if they disagree. The print-out says when a limit rests on this assumption.
+
 # %% [markdown]
-# Wide limits would pass that test too, so here are median widths at ten runs a row. For the ReLU network, high over low is 1.2<!-- network_M_beta --> for
-# $M_\beta$ and 1.9<!-- network_B --> for $B$, and the values have 29%<!-- network_error --> of the error that equal pairs leave. For the forest, it is
-# 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with 39%<!-- forest_error --> of the error.
-#
-# An upper limit from subsets rests on an assumption: that a row matters about as much to nine tenths of the data as to all of
-# it. The confirming runs test that for a few rows only, and the print-out says when a limit rests on it.
-#
 # ## Exercise
 #
 # **A gentler training.** Lower the learning rate to 0.01. Will one pair of runs still be mostly noise?
@@ -217,14 +220,30 @@ gentle = lesutil.Training(model, lesutil.Recipe("sgd", 0.01, epochs, 20, momentu
 options = {"rows": range(min(m, 3)), "seeds": 3, "device": run.device}
 said = lesutil.rerun(gentle, (x, y), test, **options).facts["randomness"]
 run.say(
-    f"`rerun` now reports *{said}*, where it had *{s.facts['randomness']}*. It names noise only if that hides the row."
+    f"`rerun` now reports *{said}*, where it had *{s.facts['randomness']}*. It warns about noise only when the noise is large enough to hide a row's effect."
 )
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# `<constant>` is `M_beta` or `B`, at the largest budget.
+#
+# - `estimate_<constant>`, `low_<constant>`, `high_<constant>`: the estimate of `rerun`, or one of its limits.
+# - `plain_<constant>`: the plain maximum of equally many pairs.
+# - `true_<constant>`: the reference, from many true removals.
+# - `pair_over_control`: one removal's change over the control's.
 
 # %% [markdown]
 # ## So, the row or the seed?
 #
-# From one pair of runs you cannot tell. Read the limits, and not the largest value. `top` says which values stand clear of the
-# noise, and `constants` says how many runs would halve the width. [The next chapter](stability.ipynb) puts this to work on CIFAR-10.
+# From one pair of runs you cannot tell. Read the limits, and not the largest value. [The chapter on networks](stability.ipynb) puts this to work on CIFAR-10.
+
+# %% tags=["remove-input"]
+last = table[table.constant == "B"].iloc[-1]
+run.say(f"""
+    In this run, removing a row changed the losses {number(removal / control)} times as much as changing only the order of the batches. With {last.runs:,} runs, the plain maximum
+    puts $B$ at {number(last.plain)}, and `rerun` puts it between {number(last.low)} and {number(last.high)}. The reference is {number(truth.B)}.
+""")
 
 # %% tags=["remove-input"]
 run.finish()

@@ -9,12 +9,11 @@
 # %% [markdown]
 # # How the constants grow
 #
-# The theory writes the effect of removing a point as $\beta(z_i, z)/m$, and assumes that $\beta$ does not grow with $m$. Twice
-# the data should halve each point's effect. If $\beta$ grows, [Theorem 3.1](main_theorem.ipynb#theorem-a1) loses its rate
-# of $1/\sqrt m$. If $B$ grows as fast as $\sqrt m$, its bound stops shrinking at all.
+# The theory writes the effect of removing one of $m$ training points as $\beta/m$, and assumes that this [sensitivity](../book/glossary.md#sensitivity) $\beta$ does not grow with $m$. Twice the data should
+# halve each point's effect. Does it?
 #
-# [Deng et al. (2021)](../book/bibliography.md#deng2021toward) measure their two-layer network at one size. Here we change its number of
-# training points, its width and its training time, and measure $\beta$ by reruns each time. All these sweeps are **our choice**.
+# [Deng et al. (2021)](../book/bibliography.md#deng2021toward) measure their two-layer network at one size. Here we change its number of training points, its width and its training time, and measure $\beta$ by
+# [reruns](../book/glossary.md#rerun) each time. All these sweeps are **our choice**.
 
 # %% tags=["hide-input"]
 import math
@@ -24,7 +23,16 @@ import torch
 
 import lesutil
 from lesutil.chapters import scaling
-from lesutil.notebook import Count, Index, NonNegative, Profile, number, start, train
+from lesutil.notebook import (
+    Count,
+    Index,
+    NonNegative,
+    Profile,
+    literal,
+    number,
+    start,
+    train,
+)
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -63,9 +71,9 @@ train, rerun, measure_beta = map(run.bind, (train, lesutil.rerun, scaling.measur
 # %% [markdown]
 # ## One setting
 #
-# The network, its data and its training are those of [the chapter on the two-layer network](two_layer.ipynb), and so is the
-# method. Two estimates rank the training points. We rerun the highest, and a few at random, so $M_\beta$ and $B$ are **lower
-# estimates**. The number of test points stays fixed, because a maximum over more of them would grow by itself.
+# The network, its data and its training are those of [the chapter on the two-layer network](two_layer.ipynb). Two estimates rank the training points. We rerun the highest, and a few at
+# random, so the [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [worst average](../book/glossary.md#worst-average) $B$ are **lower estimates**. The number of test points stays fixed, because a maximum over more of
+# them would grow by itself.
 
 
 # %%
@@ -98,17 +106,15 @@ def measure(m, hidden, epochs, lr, seed):
 # %% [markdown]
 # ## The sweeps
 #
-# Changing the size or the width also changes how far training gets. So each has two sweeps.
+# Changing the size or the width also changes how far training gets, so each has two sweeps.
 #
-# - At a fixed number of epochs, more data also means more steps. The *training time* $T$, the sum of the step sizes, grows with
-#   $m$. So we also sweep $m$ at a fixed number of steps, giving a small set more epochs.
-# - The network averages its $k$ units, so each unit's gradient has a factor $1/k$, and a wider network learns more slowly. So we
-#   also sweep the width with a learning rate in proportion to it.
-#
-# **To add a sweep**, add a line to `sweeps`. The first setting that it changes is its axis.
+# - At a fixed number of epochs, more data also means more steps. The *training time*, which is the sum of the step sizes, then grows with $m$. So we also sweep $m$ at a fixed number of
+#   steps, giving a small set more epochs.
+# - The network averages its $k$ units, so each unit's gradient has a factor $1/k$, and a wider network learns more slowly. So we also sweep the width with a learning rate in proportion to it.
 
 # %%
 steps = epochs * math.ceil(max(sizes) / batch_size)
+# To add a sweep, add a line. The first setting that it changes is its axis.
 sweeps = {
     "m at fixed epochs": [{"m": size} for size in sizes],
     "m at fixed steps": [
@@ -131,143 +137,153 @@ for title, changes in sweeps.items():
             place = {"sweep": title, "axis": next(iter(change))}
             points.append(place | setting | measure(**setting))
 
-# %% [markdown]
-# If a constant grows as $m^a$, it is a straight line of slope $a$ on logarithmic axes. The table gives each fitted slope, with
-# a 95% interval. The assumption asks for a slope of 0 or less. *Mean β* is the mean over the random rows and all test points.
-# Unlike a maximum, it cannot grow just because there are more rows to choose from.
-
-# %% tags=["hide-input"]
+# %% tags=["remove-input"]
 scaling.keep_points(run, points)
-live = run.snapshot()
-run.table("slopes", scaling.slope_rows(live))
-for axis in scaling.axes_of(live) if profile == "quick" else []:
-    run.figure(
-        f"this_run_{axis}",
-        scaling.constants_figure(live, axis),
-        alt=f"This run's constants against {axis}. Each line joins the medians over seeds, and its band spans the seeds.",
-        caption="This run: each line joins the medians over seeds, and its band spans the seeds.",
-    )
+
+
+def show_sweeps(source, axes):
+    for axis in axes:
+        run.figure(
+            f"against_{axis}",
+            scaling.constants_figure(source, axis),
+            alt=f"The worst case, the worst average and their ratio against {axis}, by reruns and by the paper's estimate.",
+            caption="Solid lines are reruns, and dotted ones are the paper's estimate. Each joins the medians over seeds, and its band spans the seeds.",
+            source=source,
+        )
+
 
 # %% [markdown]
-# Runs with one seed share their first weights and test points. So we fit a slope for each seed, and the interval comes from how the
-# seeds differ. A slope is only a summary: where the line bends, it is no power law.
-#
 # ## More data
 #
-# From here on, the figures show the `paper` profile. Solid lines are reruns, and dotted ones are the paper's estimate on all rows.
-# Each joins the medians over seeds, and its band spans the seeds.
+# If a constant grows as $m^a$, it is a straight line of slope $a$ on logarithmic axes. The theory assumes that the solid lines of the first two panels are level. We say that the assumption
+# *holds*, over these sizes, if the slope's whole 95% interval is below 0.1, which allows a rise of a quarter for ten times the data. It *fails* if the whole interval is above 0.1.
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "recorded"]
 record = run.paper_record()
-run.figure(
-    "against_m",
-    scaling.constants_figure(record, "m"),
-    alt="The worst case, the largest average and their ratio against the number of training points, by reruns and by the paper's estimate.",
-    caption="The theory assumes that the solid lines of the first two panels are level.",
-    source=record,
-)
+show_sweeps(record, ["m"])
+
+# %% [markdown] tags=["recorded"]
+# The recorded sweeps go from 250<!-- smallest_m --> to 10,000<!-- largest_m --> points. **At fixed epochs, the assumption fails<!-- fails_at_fixed_epochs -->.** $M_\beta$ grows from 4.5<!-- epochs_M_beta_first --> to
+# 69<!-- epochs_M_beta_last -->, with a slope of 0.81<!-- epochs_M_beta_slope -->. $B$ grows from 0.76<!-- epochs_B_first --> to 2.9<!-- epochs_B_last -->, with a slope of 0.42<!-- epochs_B_slope -->. At fixed steps, the slopes are only
+# 0.08<!-- steps_M_beta_slope --> and 0.03<!-- steps_B_slope -->, so the assumption holds for $B$, and is left open for $M_\beta$<!-- holds_at_fixed_steps -->.
+#
+# This matters for what elasticity gains. If the constants are fixed, [Theorem 3](finite_sample.ipynb#theorem-3) falls as $1/\sqrt m$ with elasticity or without, and elasticity improves only its
+# smaller terms. But the theorem has a term in $\sqrt{BM_\beta}/m$, which becomes $M_\beta/m$ if we know only the worst case. If the slopes at fixed epochs went on for ever, these terms would take
+# over. The bound would then fall with a slope of −0.38<!-- elastic_rate --> with elasticity, and only −0.19<!-- worst_case_rate --> without it. That is an extrapolation, and not a measurement.
+
+# %% tags=["remove-input", "this-run"]
+here = run.snapshot()
+show_sweeps(here, ["m"])
 
 # %% [markdown]
-# The recorded sweeps go from 250<!-- smallest_m --> to 10,000<!-- largest_m --> points. At fixed epochs, $M_\beta$ grows from 4.5<!-- epochs_M_beta_first --> to
-# 69<!-- epochs_M_beta_last -->, with a slope of 0.81<!-- epochs_M_beta_slope -->, and $B$ from 0.76<!-- epochs_B_first --> to 2.9<!-- epochs_B_last -->, with a slope of
-# 0.42<!-- epochs_B_slope -->. At fixed steps, the slopes are only 0.08<!-- steps_M_beta_slope --> and 0.03<!-- steps_B_slope -->.
-#
-# We say that the assumption *holds*, over these sizes, if the slope's whole interval is below 0.1. That allows a rise of a
-# quarter for ten times the data. It *fails* if the whole interval is above 0.1.
-
-# %% tags=["hide-input"]
-run.table("assumption_paper", scaling.assumption_rows(record))
-
-# %% [markdown]
-# **In the recorded run, the assumption fails at a fixed number of epochs<!-- fails_at_fixed_epochs -->.** At a fixed number of steps it holds for $B$,
-# and is left open for $M_\beta$<!-- holds_at_fixed_steps -->.
-#
 # ## Longer training, and wider networks
 #
-# The two sweeps of $m$ differ only in their training time. So let us change that alone, and then the width.
-# The recorded sweeps start from 2,500<!-- m --> training points, 100<!-- hidden --> hidden units and 50<!-- epochs --> epochs, and every setting has
-# three<!-- seeds --> seeds.
+# The two sweeps of $m$ differ only in their training time. So the `paper` profile changes that alone, and then the width.
 
-# %% tags=["hide-input"]
-for axis, words in {"epochs": "epochs", "hidden": "hidden units"}.items():
+# %% tags=["remove-input", "recorded"]
+show_sweeps(record, ["epochs", "hidden"])
+
+# %% [markdown] tags=["recorded"]
+# These sweeps start from 2,500<!-- m --> training points, 100<!-- hidden --> hidden units and 50<!-- epochs --> epochs, with three<!-- seeds --> seeds. Longer training raises both constants: the slope is
+# 0.69<!-- time_M_beta_slope --> for $M_\beta$, and 0.38<!-- time_B_slope --> for $B$. More width lowers them, with slopes of −0.76<!-- width_M_beta_slope --> and −0.59<!-- width_B_slope -->. Most of that is slower learning, since with the
+# rate in proportion to the width the slopes are only −0.19<!-- rate_M_beta_slope --> and −0.21<!-- rate_B_slope -->.
+
+# %% tags=["remove-input", "this-run"]
+if other_axes := [axis for axis in scaling.axes_of(here) if axis != "m"]:
+    show_sweeps(here, other_axes)
+else:
+    run.say("This run swept only $m$. Give `durations` or `widths` for the others.")
+
+# %% [markdown] tags=["aside"]
+# ### Every slope, with its interval
+#
+# Runs with one seed share their first weights and test points. So we fit a slope for each seed, and the 95% interval comes from how the seeds differ. A slope is only a summary: where the line
+# bends, it is no power law. *Mean β* is the mean over the random rows and all test points. Unlike a maximum, it cannot grow just because there are more rows to choose from. The last column
+# shows what the paper's estimate would have told us. The second table applies our rule to the assumption.
+
+
+# %% tags=["remove-input", "aside"]
+def show_slopes(source):
+    run.table("slopes", scaling.slope_rows(source), source=source)
+    run.table("assumption", scaling.assumption_rows(source), source=source)
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_slopes(record)
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_slopes(here)
+
+# %% [markdown] tags=["aside"]
+# ### The bounds in the plain squared loss
+#
+# We put each size's median constants into three bounds, at $\delta = 0.05$: [uniform stability](finite_sample.ipynb#theorem-uniform), the paper's theorem, and the book's Theorem 3. The constants are
+# measured and not proved, so these are estimates of the bounds. As in the paper, $M_\beta$ is taken over test points only. The observed gap comes from finitely many test points and a few seeds,
+# so where it is small, it is mostly the noise of that draw. [The chapter on this network](two_layer.ipynb) measures the true gap, and gives far smaller bounds in a clipped loss.
+
+
+# %% tags=["remove-input", "aside"]
+def show_bounds(source):
     run.figure(
-        f"against_{axis}",
-        scaling.constants_figure(record, axis),
-        alt=f"The same constants against the number of {words}.",
-        caption=f"Only the number of {words} changes here. Solid lines are reruns, and dotted ones the estimate.",
-        source=record,
+        "bounds",
+        scaling.bounds_figure(source),
+        alt="Three bounds and the observed gap against the number of training points, for both sweeps.",
+        caption="Each bound beside the observed gap. The axis is logarithmic, so the distance between them is a factor.",
+        source=source,
     )
 
-# %% [markdown]
-# In the recorded run, longer training raises both constants: the slope is 0.69<!-- time_M_beta_slope --> for $M_\beta$, and 0.38<!-- time_B_slope --> for $B$.
-# More width lowers them, with slopes of −0.76<!-- width_M_beta_slope --> and −0.59<!-- width_B_slope -->. Most of that is slower learning. With the rate in
-# proportion to the width, the slopes are −0.19<!-- rate_M_beta_slope --> and −0.21<!-- rate_B_slope -->.
-#
-# Here are all the slopes together. The last column shows what the paper's estimate would have told us.
 
-# %% tags=["hide-input"]
-run.table("slopes_paper", scaling.slope_rows(record))
+# %% tags=["remove-input", "aside", "recorded"]
+show_bounds(record)
 
-# %% [markdown]
-# ## The bounds and the gap
-#
-# We put each size's median constants into three bounds, at $\delta = 0.05$: [uniform stability](finite_sample.ipynb#theorem-uniform),
-# the paper's theorem, and [the book's Theorem 3](finite_sample.ipynb#theorem-3). The constants are measured and not proved, so
-# these are estimates of the bounds. As in the paper, $M_\beta$ is taken over test points only.
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, Theorem 3 is the smallest of the three at every setting<!-- theorem_3_wins -->, and still above 1, which is the loss of always predicting 0<!-- never_useful -->. Theorem 3.1 asks for a large
+# $m$, which no setting has<!-- never_applies -->, so its line is only a formula. At least 93%<!-- share_of_M_l --> of that formula comes from the loss's limit $M_l$ and not from $\beta$, which is why the line hardly
+# shows how $B$ grows.
 
-# %% tags=["hide-input"]
-run.figure(
-    "bounds",
-    scaling.bounds_figure(record),
-    alt="Three bounds and the observed gap against the number of training points, for both sweeps.",
-    caption="Each bound beside the gap that it bounds. The axis is logarithmic, so the distance between them is a factor.",
-    source=record,
-)
+# %% tags=["remove-input", "aside", "this-run"]
+show_bounds(here)
 
-# %% [markdown]
-# In the recorded run, Theorem 3 is the smallest of the three at every setting<!-- theorem_3_wins -->, and it is 215<!-- nearest --> to 1,300<!-- farthest --> times the observed gap.
-# Theorem 3.1 asks for a large $m$, which no setting has<!-- never_applies -->, so its line is only a formula. At least 93%<!-- share_of_M_l --> of that formula comes
-# from the loss's bound $M_l$ and not from $\beta$, which is why the line hardly shows how $B$ grows.
+# %% [markdown] tags=["aside"]
+# ### Did the sampled rows find the maximum?
 #
-# So in the plain squared loss these bounds are of no use. [In a clipped loss](two_layer.ipynb) they are far smaller.
-# The observed gap is itself noisy, since it comes from finitely many test points and a few seeds.
-#
-# ## Did the sampled rows find the maximum?
-#
-# Every maximum above comes from a few dozen rows. To see what that misses, we rerun **every** row, for one seed.
+# Every maximum above comes from a few dozen rows. To see what that misses, we rerun **every** row, for one seed. The dashed line in the figure is a control: what as many rows drawn at random would
+# find. This checks one setting and one seed. A sample can miss by more at one size than at another, which can shift a slope, and our intervals leave that error out.
 
-# %%
+# %% tags=["aside"]
 algorithm, data, _, order = prepare(every_row_m, hidden, epochs, 1.0, seed)
 processes = n_jobs if run.device.type == "cpu" else 1
 everything = rerun(algorithm, *data, seeds=[seed], n_jobs=processes)
 
-# %% tags=["hide-input"]
+# %% tags=["remove-input", "aside"]
 scaling.keep_search(run, everything, order)
-run.table("search", scaling.search_rows(run.snapshot()))
-if profile == "quick":
-    run.say("That is this run. At the paper's size, the recorded run has:")
-    run.table("search_paper", scaling.search_rows(record))
-else:
-    record = run.snapshot()
-run.figure(
-    "search",
-    scaling.search_figure(record),
-    alt="The largest values found against the number of rows rerun, in the estimates' order and at random.",
-    caption="How soon a ranked search reaches the maximum over all rows, beside a search at random.",
-    source=record,
-)
 
-# %% [markdown]
-# In the recorded run, the first 24<!-- likely_rows --> rows hold neither maximum<!-- neither_maximum -->, though they come near. The
-# 400<!-- wider_rows --> rows of [the chapter on this network](two_layer.ipynb) hold both<!-- wider_search_finds_both -->, for the same seed.
+
+def show_search(source):
+    run.table("search", scaling.search_rows(source), source=source)
+    run.figure(
+        "search",
+        scaling.search_figure(source),
+        alt="The largest values found against the number of rows rerun, in the estimates' order and at random.",
+        caption="How soon a ranked search reaches the maximum over all rows, beside a search at random.",
+        source=source,
+    )
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_search(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In the recorded run, the first 24<!-- likely_rows --> rows hold neither maximum<!-- neither_maximum -->, though they come near. The 400<!-- wider_rows --> rows of [the chapter on this network](two_layer.ipynb) hold
+# both<!-- wider_search_finds_both -->, for the same seed.
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_search(run.snapshot())
+
+# %% [markdown] tags=["aside"]
+# ### Running the sweeps on a cluster
 #
-# The dashed line is the control: what as many rows drawn at random would find. This checks one setting and one seed. A sample
-# can miss by more at one size than at another, which can shift a slope. Our intervals leave that error out.
-#
-# ## On a cluster
-#
-# [`lesutil sweep`](../book/sweeps.md) spreads runs over a Dask cluster. This gives each seed of this chapter to a worker, and keeps the
-# check of every row small:
+# [`lesutil sweep`](../book/sweeps.md) spreads runs over a Dask cluster. This gives each seed of this chapter to a worker, and keeps the check of every row small:
 #
 # ```console
 # $ lesutil sweep scaling --profile paper --grid seed=0,1,2 \
@@ -275,8 +291,7 @@ run.figure(
 #     --scheduler tcp://HOST:8786 --out runs/scaling
 # ```
 #
-# For a sweep of your own, use `two_layer`, which measures one setting in the same way. This is the sweep of $m$ at fixed epochs,
-# with a worker for each size:
+# For a sweep of your own, use `two_layer`, which measures one setting in the same way. This is the sweep of $m$ at fixed epochs, with a worker for each size:
 #
 # ```console
 # $ lesutil sweep two_layer --grid m=250,500,1000,2500,5000,10000 \
@@ -286,17 +301,12 @@ run.figure(
 # ```
 #
 # Without `--scheduler`, both run on this machine.
-#
-# ## Recap
-#
-# - Whether $\beta$ grows with $m$ depends on the whole algorithm, and so on how its training time changes with $m$.
-# - When you sweep one setting, look for a second one that moves with it.
-# - These slopes describe one network over a finite range. They prove nothing about larger $m$.
-#
+
+# %% [markdown]
 # ## Exercises
 #
-# **1. Epochs without time.** Take the smallest size and four times that size, at the same number of epochs. Now cut the larger one's
-# learning rate so that both have the same training time. What does that do to its $M_\beta$?
+# **1. Epochs without time.** Take the smallest size and four times that size, at the same number of epochs. Now cut the larger one's learning rate so that both have the same training time. What
+# does that do to its $M_\beta$?
 
 # %% tags=["hide-cell"]
 small = min(sizes)
@@ -325,6 +335,29 @@ for power in (0, 0.25, 0.5):
 run.say(
     r"The formula's leading term is a multiple of $B/\sqrt m$, so the factor is about $100^{1/2 - a}$."
 )
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# - `<sweep>_slope_M_beta`: the slope of M_β. It is taken on logarithmic axes, and averaged over the seeds.
+# - `<sweep>_slope_B`: the slope of B.
+# - `every_row_M_beta`, `every_row_B`: a constant with every row rerun.
+# - `rows_to_find_M_beta`, `rows_to_find_B`: the place of the largest row in the estimates' order.
+
+# %% [markdown]
+# ## So, does twice the data halve the effect?
+
+# %% [markdown] tags=["recorded"]
+# Only if the number of steps stays fixed. At a fixed number of epochs, which is how people usually train, the constants grow with $m$, because training goes on for longer. The worst case grows
+# faster than the worst average<!-- ratio_grows -->, so elasticity gains more as the data grow. These slopes describe one network over a finite range, and prove nothing about larger $m$.
+
+# %% tags=["remove-input", "this-run"]
+for title, sweep in scaling.sweeps_of(here, "m").items():
+    worst, average = scaling.slope(sweep, "M_beta"), scaling.slope(sweep, "B")
+    run.say(rf"""
+        In this run's sweep of {literal(title)}, $M_\beta$ has the slope {worst}, so for it the assumption {scaling.verdict(worst)}. $B$ has the slope {average}, so for it the
+        assumption {scaling.verdict(average)}.
+    """)
 
 # %% tags=["remove-input"]
 run.finish()

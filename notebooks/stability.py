@@ -85,6 +85,7 @@ stability.require_sizes(run, source)
 # Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained thousands of
 # times. They use GELU, a smooth version of ReLU, so that a small change to the data stays small. All of this is **our choice**, as the paper has no such experiment.
 
+
 # %%
 def mlp():
     hidden = [nn.Linear(3 * pixels**2, 64), nn.GELU()]
@@ -167,6 +168,7 @@ if other:
 # removing those images alone. [The chapter on noise](noise.ipynb) explains this method, and tests its limits. We give it a budget of runs, and measure in the
 # cross-entropy [clipped](../book/glossary.md#clipped-loss) at twice the loss of guessing.
 
+
 # %%
 def ordinary(start):
     def block(before, after):
@@ -211,10 +213,12 @@ stability.keep_reruns(run, results, again)
 # estimate in brackets. An upper limit of "inf" means that the runs did not cover every image well enough to give one. [Undecided](../book/glossary.md#undecided) means that the runs were
 # too few: for a constant, to give either limit, and for the ratio, to say whether it is above 2.
 
+
 # %% tags=["remove-input"]
 def show_constants(source):
     rows = stability.constants_rows(stability.networks(source))
     run.table("constants", rows, source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 record = run.paper_record()
@@ -239,6 +243,7 @@ show_constants(run.snapshot())
 # A [class map](../book/glossary.md#class-map) gives the mean size of the change for each pair of classes. Here are the paper's maps, made from reruns. Look at the diagonal, and then at
 # the bright cells *off* it.
 
+
 # %% tags=["remove-input"]
 def show_maps(source):
     run.figure(
@@ -248,6 +253,7 @@ def show_maps(source):
         caption="The mean size of the change in loss, by pair of classes. A map of noise shows, on the same scale, the standard error of a single value.",
         source=source,
     )
+
 
 # %% tags=["remove-input", "recorded"]
 show_maps(record)
@@ -259,6 +265,7 @@ show_maps(run.snapshot())
 # A bright diagonal proves little, because two images with the same label push the same output up, whatever they show. So we drop the diagonal, and take out how sensitive
 # each class is as a whole. If cats and dogs move each other because they look alike, their cells will stand out from what is left.
 
+
 # %% tags=["remove-input"]
 def show_off_diagonal(source):
     run.figure(
@@ -268,6 +275,7 @@ def show_off_diagonal(source):
         caption="How much more than usual two different classes move each other, for the first network and for its control.",
         source=source,
     )
+
 
 # %% tags=["remove-input", "recorded"]
 show_off_diagonal(record)
@@ -282,10 +290,12 @@ show_off_diagonal(run.snapshot())
 # So our verdict rests on the last column of the table, the [resemblance](../book/glossary.md#resemblance): the correlation between the maps of two trainings. The first two columns give the
 # [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and its value for an untrained model.
 
+
 # %% tags=["remove-input"]
 def show_elasticity(source):
     rows = stability.elasticity_rows(stability.networks(source))
     run.table("elasticity", rows, source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 show_elasticity(record)
@@ -337,9 +347,11 @@ for title, model in models.items():
         pairs["a rerun in another order"] = (one, others)
     stability.keep_scores(run, title, pairs)
 
+
 # %% tags=["remove-input", "aside"]
 def show_scores(source):
     run.table("scores", stability.score_rows(stability.scores(source)), source=source)
+
 
 # %% tags=["remove-input", "aside", "recorded"]
 show_scores(record)
@@ -402,14 +414,20 @@ run.say(
 # resemblance<!-- linear_resembles -->. Nor does elasticity stop a network from overfitting.
 
 # %% tags=["remove-input", "this-run"]
-for title, line in stability.networks(run.snapshot()).query("not is_control").iterrows():
+for title, line in (
+    stability.networks(run.snapshot()).query("not is_control").iterrows()
+):
     if line.found.is_conclusive:
         pattern = elasticity_sentence(f"the {title}", line.found)
     else:
         pattern = f"For the {title}, this run has no second training, and so no verdict on resemblance."
-    run.say(rf"{literal(pattern)} The ratio $M_\beta / B$ is {stability.ratio_cell(line)}.")
+    run.say(
+        rf"{literal(pattern)} The ratio $M_\beta / B$ is {stability.ratio_cell(line)}."
+    )
 if profile == "quick":
-    run.say("A quick run is too small to settle much. `--profile paper` reruns every image.")
+    run.say(
+        "A quick run is too small to settle much. `--profile paper` reruns every image."
+    )
 
 # %% tags=["remove-input"]
 run.finish()

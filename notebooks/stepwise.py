@@ -9,11 +9,10 @@
 # %% [markdown]
 # # One step of SGD
 #
-# Take one step of SGD on a cat. Does the loss move more at other cats than at trucks? The figure answers for three models,
-# through their training, from the book's recorded run. (The section *This run* has your own results.) A solid line is how many times more a step moves its own class. Its dashed line is a control: the same ratio,
-# computed from the labels and the model's predicted probabilities alone.
+# Take one step of SGD on a cat. Does the loss move more at other cats than at trucks, and does that change as the model learns? The question matters because
+# [the bounds for SGD](sgd.ipynb) are built one step at a time. [Deng et al. (2021)](../book/bibliography.md#deng2021toward) ask it of three models, and this chapter repeats their experiment.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -64,7 +63,7 @@ features_schedule: Count = 500  # the rate is divided by ten after each third of
 variations: bool | None = None  # also try other values of the settings that the paper leaves open: only in paper
 # fmt: on
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 quick = {
     "seeds": 1,
     "resnet_seeds": 1,
@@ -91,49 +90,17 @@ names = images.class_names
 run.array("class_names", names)
 sgd_step = run.bind(lesutil.sgd_step)  # on the run's device, with its cache
 
-# %% tags=["remove-input"]
-earlier = run.committed("stepwise")
-run.figure(
-    "finding",
-    ratio_curves(earlier),
-    alt="The same-class to different-class ratio against the epoch, for three models at the paper's scale.",
-    caption="How much more a step moves its own class than another, as training goes on.",
-    source=earlier,
-)
-
 # %% [markdown]
-# Yes, it does. But the labels and predictions are enough to explain that: at its last probe, no model is above its control<!-- none_above -->.
-#
-# - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at
-#   0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
-# - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at
-#   6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
-# - The random features end at 3.84<!-- random_features_ratio -->, within noise<!-- random_features_is_level --> of their control of 3.81<!-- random_features_control -->.
-#   They are above it at 1<!-- random_features_above --> of the 6<!-- random_features_probes --> probes.
-#
-# What the labels cannot explain lies between *different* classes. In all three models, a step at the last probe follows resemblance<!-- all_resemble -->,
-# with p-values of at most 0.008<!-- largest_p -->. Airplanes and ships stand out in each<!-- airplane_ship -->.
-#
-# That is our recorded run of an experiment by [Deng et al. (2021)](../book/bibliography.md#deng2021toward). The bands are 95% intervals, and the thin lines are
-# further seeds. The question matters because [the bounds for SGD](sgd.ipynb) are built one update at a time. The rest of this chapter
-# explains the figure, runs the experiment, and redraws the paper's Figures 6 and 7.
-#
 # ## What one step does
 #
-# Freeze training at the weights $\theta$, and take one step of size $\gamma$ on the training point $z_i$. The loss $l$ at a test
-# point $z$ then changes by
+# Freeze training at the weights $\theta$, and take one step of size $\gamma$ on the training point $z_i$. The loss $l$ at a test point $z$ then changes by
 #
 # $$
 # v(z_i, z) = l\big(\theta - \gamma \nabla l(\theta, z_i), z\big) - l(\theta, z).
 # $$
 #
-# A negative value means that the step helped. The paper takes $\gamma = 10^{-6}$. It averages $|v|$, or $v$ itself, over each pair
-# of a training class and a test class. We also give one number for each such map, its **ratio**. That is the mean of $|v|$ over pairs
-# of the same class, divided by its mean over pairs of different classes.
-#
-# For so small a step, $v$ is close to $-\gamma\, \nabla l(\theta, z_i) \cdot \nabla l(\theta, z)$. That tells us what to
-# expect. Take a linear layer with features $x$. Let its **error** $r$ be its predicted probabilities, minus 1 at the true class.
-# Then
+# A negative value means that the step helped. The paper takes $\gamma = 10^{-6}$. For so small a step, $v$ is close to $-\gamma$ times the inner product of the two
+# points' gradients. Take a linear layer with features $x$, and let its **error** $r$ be its predicted probabilities, minus 1 at the true class. Then
 #
 # $$
 # v(z_i, z) \approx -\gamma\, (x_i \cdot x + 1)\, (r_i \cdot r).
@@ -152,15 +119,17 @@ step = sgd_step(layer, (x, y), (x, y), lr=1e-6, method="exact")
 torch.testing.assert_close(step.values, by_hand, rtol=0, atol=1e-9)
 
 # %% [markdown]
-# Before training, each of the $C$ classes gets a probability near $1/C$. So $r_i \cdot r$ is about $1 - 1/C$ if the labels agree, and
-# $-1/C$ if they do not. **An untrained model therefore has a ratio near $C - 1$, from the labels alone**, even if its
-# features tell no class from another. So beside each ratio we give a **control**: the ratio of $|r_i \cdot r|$ alone. A
-# ratio above its control means that images of one class also have larger inner products.
+# The [diagonal ratio](../book/glossary.md#diagonal-ratio) is the mean of $|v|$ over pairs of the same class, divided by its mean over pairs of different classes. The formula warns us how to
+# read it. Before training, each of the $C$ classes gets a probability near $1/C$. So $r_i \cdot r$ is about $1 - 1/C$ if the labels agree, and $-1/C$ if they do not.
+# **An untrained model therefore has a ratio near $C - 1$, from the [labels alone](../book/glossary.md#labels-alone).**
+#
+# So beside each ratio we give a [control](../book/glossary.md#control): the ratio of $|r_i \cdot r|$, which uses only the labels and the predictions. Only a ratio above its control shows
+# that images of one class also have more similar features.
 #
 # ## The models
 #
-# The paper has three: a ResNet-18 without batch normalisation, a linear model on the pixels, and a linear model on the features of a
-# random ResNet-18. Each function here builds a network from a seed `s`.
+# The paper has three: a ResNet-18 without batch normalisation, a linear model on the pixels, and a linear model on the features of a random ResNet-18. Each has the
+# paper's optimiser, rate and batch size. At some epochs we *probe* it, by measuring one step on every training image.
 
 
 # %%
@@ -179,20 +148,6 @@ def body(s, norm=nn.BatchNorm2d):
 def resnet(s):
     return nn.Sequential(body(s, norm=nn.Identity), head(512, s))
 
-
-# %% [markdown]
-# A `Model` has the network to train, its recipe, and the epochs at which we *probe* it by measuring a step. A recipe lists the
-# optimiser, the learning rate, the epochs and the batch size. A `body` is fixed, and turns the images into features first.
-#
-# **To add a model**, write a function like `resnet` for images of 3 × 32 × 32, and add a line such as
-# `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10], per_class=20, seeds=2, method="first-order")`.
-#
-# - `per_class` is its number of images of each class, 20 by default.
-# - `seeds` is 1 by default, and the test of resemblance needs 2.
-# - Without `method`, every step is exact, which is slow for a whole network.
-# - Training runs to the last probe. The recipe's epochs only set the schedule of its rate.
-#
-# To leave a model out, delete its entry.
 
 # %%
 models = {
@@ -228,23 +183,33 @@ models = {
     ),
 }
 
-# %% [markdown]
-# By default, these three models have the paper's optimisers, rates and batch sizes. The paper leaves some settings open, and these are **our choices**:
+# %% [markdown] tags=["aside"]
+# ### Our choices, and how to add a model
+#
+# The paper leaves some settings open, and these are **our choices**:
 #
 # - Images keep their 32 pixels, each channel is standardised, and there is no augmentation.
 # - SGD has no momentum, and no model has a penalty.
 # - The ResNets start from torchvision's initialisation.
-# - The random ResNet runs in eval mode. Its head follows the 500-epoch schedule of [the influence experiment](influence.ipynb),
-#   and stops at the last probe.
+# - The random ResNet runs in eval mode. Its head follows the 500-epoch schedule of [the influence experiment](influence.ipynb), and stops at the last probe.
 # - We probe at some more epochs than the paper lists, to draw a curve.
 #
-# ## Training and probing
+# A `Model` has the network to train, its recipe, and the epochs of its probes. A recipe lists the optimiser, the learning rate, the epochs and the batch size. A `body`
+# is fixed, and turns the images into features first.
 #
-# We train each model, and keep a copy of it at each probe. `sgd_step` then measures $v$ for every pair of images.
+# **To add a model**, write a function like `resnet` for images of 3 × 32 × 32, and add a line such as
+# `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10], per_class=20, seeds=2, method="first-order")`.
 #
-# Its `"exact"` method takes the real step, in float64, as the paper does. For a ResNet that is slow: one pass over the test images
-# for each training image. So by default the ResNet uses `"first-order"`, the inner product of the gradients, and we check some of its
-# rows against exact steps. [A later chapter](computing.ipynb) explains both methods.
+# - `per_class` is its number of images of each class, 20 by default.
+# - `seeds` is 1 by default, and the test of resemblance needs 2.
+# - Without `method`, every step is exact, which is slow for a whole network.
+# - Training runs to the last probe. The recipe's epochs only set the schedule of its rate.
+#
+# To leave a model out, delete its entry.
+
+# %% [markdown]
+# We train each model, keep a copy of it at each probe, and measure $v$ for every pair of images. The paper takes the real step each time. That is slow for a ResNet, so by
+# default we take the inner product of its gradients instead, and check some of those values against real steps.
 
 
 # %%
@@ -265,151 +230,133 @@ for title, model in models.items():
 
 # %% tags=["hide-input"]
 errors = {}
-for title in (
-    title for title, model in models.items() if model.method == "first-order"
-):
-    rows = page.spread_rows(exact_rows, len(trainings[title][seed].train[1]))
-    pairs = zip(
-        steps[title][seed].values(),
-        probed(trainings[title][seed], "exact", rows).values(),
-        strict=True,
-    )
-    errors[title] = [
-        page.relative_error(estimate.values[rows], exact.values)
-        for estimate, exact in pairs
-    ]
+for title, model in models.items():
+    if model.method == "first-order":
+        first = trainings[title][seed]
+        rows = page.spread_rows(exact_rows, len(first.train[1]))
+        errors[title] = [
+            page.relative_error(steps[title][seed][epoch].values[rows], exact.values)
+            for epoch, exact in probed(first, "exact", rows).items()
+        ]
 page.keep(run, trainings, steps, errors)
+setup.vary(run, models, images)
 here = run.snapshot()
-table = page.probes(here)
-run.table("methods", page.method_rows(here))
 
 # %% [markdown]
-# ## This run
+# ## The ratio through training
 #
-# With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes
-# from resampling images. It is undefined if every training point is fitted so well that its step changes no loss. The *resemblance* is
-# [our own test](influence.ipynb) of a pattern off the diagonal. A verdict needs two seeds, whose maps it compares.
+# In the figure, compare each solid line with the dashed line of its colour.
 
-# %% tags=["hide-input"]
-run.table("probes", page.probe_table(table, beside_paper=False))
-for last in page.last_probes(table).itertuples():
-    if last.low > last.control:
-        side = "above"
-    elif last.high < last.control:
-        side = "below"
-    else:
-        side = "within noise of"
-    if last.found.p_value is None:
-        resemblance = "Resemblance is not tested."
-    elif not last.found.is_conclusive:
-        resemblance = "One seed gives no verdict on resemblance."
-    else:
-        resemblance = f"The verdict on the other classes is: {last.found.verdict}."
-    run.say(f"""
-        **{literal(last.title)}, epoch {last.epoch}.** The ratio is {number(last.ratio)}, {side} its control of
-        {number(last.control)}. {resemblance}
-    """)
 
-# %% [markdown]
-# In the maps, a bright diagonal means that a step is felt most in its own class. Each map is divided by its own mean. A map
-# at epoch 0 shows the diagonal before any training.
+# %% tags=["remove-input"]
+def show_ratios(source):
+    run.figure(
+        "ratio",
+        ratio_curves(source),
+        alt="The same-class to different-class ratio against the epoch, for each model.",
+        caption="How much more a step moves its own class than another. The bands are 95% intervals for the first seed, and any thin lines are further seeds.",
+        source=source,
+    )
 
-# %% tags=["hide-input"]
-run.figure(
-    "absolute",
-    panels(here, "absolute"),
-    alt="Heat maps of the mean absolute change in loss, by class, for each model at its first and last probe.",
-    caption="The size of one step's effect by class, early and late in training.",
-)
+
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+show_ratios(record)
+
+# %% [markdown] tags=["recorded"]
+# A step does move its own class most. But the labels and predictions are enough to explain that: at its last probe, no model is above its control<!-- none_above -->.
+#
+# - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at 0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
+# - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at 6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
+# - The random features end at 3.84<!-- random_features_ratio -->, within noise<!-- random_features_is_level --> of their control of 3.81<!-- random_features_control -->. They are above it at
+#   1<!-- random_features_above --> of the 6<!-- random_features_probes --> probes.
+
+# %% tags=["remove-input", "this-run"]
+show_ratios(here)
 
 # %% [markdown]
-# Now with the sign. Blue means that the step lowered the loss, and red that it raised it.
+# ## Class against class
+#
+# A [class map](../book/glossary.md#class-map) averages $|v|$, or $v$ itself, over each pair of a training class and a test class. The maps at epoch 0 show the diagonal before any training.
+# Late in training a few columns can outshine the rest, because a fitted training point has almost no gradient, so that the classes with unfitted points dominate.
 
-# %% tags=["hide-input"]
-run.figure(
-    "signed",
-    panels(here, "signed"),
-    alt="Heat maps of the mean signed change in loss, by class, for each model at its first and last probe.",
-    caption="The same with the sign kept: blue helps, and red harms.",
+
+# %% tags=["remove-input"]
+def show_maps(source, epochs=None):
+    run.figure(
+        "absolute",
+        panels(source, "absolute", epochs),
+        alt="Heat maps of the mean absolute change in loss, by class, for each model through training.",
+        caption="The size of one step's effect. Each map is divided by its own mean. The paper's version is its Figure 6.",
+        source=source,
+    )
+    run.figure(
+        "signed",
+        panels(source, "signed", epochs),
+        alt="Heat maps of the mean signed change in loss, by class, for each model through training.",
+        caption="The same with the sign kept: blue helps, and red harms. The paper's version is its Figure 7.",
+        source=source,
+    )
+
+
+# %% tags=["remove-input", "recorded"]
+show_maps(record, page.paper.STEPWISE_ACCURACY)
+
+# %% [markdown] tags=["recorded"]
+# Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of another class in 46%<!-- other_class_harmed -->.
+#
+# What the labels cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
+# trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Airplanes and ships stand out in each<!-- airplane_ship -->.
+#
+# The slider runs through every probe. Each model shows its latest one, divided by its largest entry.
+
+# %% tags=["remove-input", "recorded"]
+run.slider(
+    "epochs",
+    epoch_slider(record),
+    alt="Absolute and signed class-level maps of each model, with a slider over the epochs.",
+    caption="Move the slider through training, and point at a cell for its value.",
+    source=record,
 )
+
+# %% tags=["remove-input", "this-run"]
+show_maps(here)
 signs = page.signs(here)
 run.say(f"""
     Over all the probes, a step lowers the mean loss of its own class in {signs.own_class_helped:.0%} of the cases. It raises
     that of another class in {signs.other_class_harmed:.0%}.
 """)
 
-# %% [markdown]
-# Here is the opening figure for this run. Only the part of a ratio that lies above its dashed line can be put down to the images.
-
-# %% tags=["hide-input"]
-run.figure(
-    "ratio",
-    ratio_curves(here),
-    alt="The same-class to different-class ratio against the epoch, in this run.",
-    caption="How much more a step moves its own class than another, in this run.",
-)
-
-# %% [markdown]
-# ## At the paper's scale
+# %% [markdown] tags=["aside"]
+# ### Every probe in numbers, and the accuracies beside the paper's
 #
-# The figures and tables of this section show a recorded run. Your parameters and models do not change them.
+# With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes from resampling images. It is undefined if
+# every training point is fitted so well that its step changes no loss. The first table says where we approximate a step, and what that costs.
+# [The page on computing](computing.ipynb) explains both methods.
+
+
+# %% tags=["remove-input", "aside"]
+def show_probes(source):
+    run.table("methods", page.method_rows(source), source=source)
+    rows = page.probe_table(page.probes(source), beside_paper=False)
+    run.table("probes", rows, source=source)
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_probes(record)
+accuracies = page.probe_table(page.probes(record), beside_paper=True)
+run.table("accuracies", accuracies, source=record)
+
+# %% tags=["remove-input", "aside", "this-run"]
+show_probes(here)
+
+# %% [markdown] tags=["aside"]
+# ### Why the accuracies differ from the paper's
 #
-# The paper uses 100 training and 100 test images of each CIFAR-10 class, for all three models. It makes no approximation.
-# The table says where we make one, and what it costs.
+# Even with the same parameters, a seed can give another accuracy. At these rates a step overshoots, and training can magnify a rounding error. Rounding depends on the
+# machine and on the number of threads.
 
-# %% tags=["hide-input"]
-setup.vary(run, models, images)
-recorded = run.paper_record()
-paper_table = page.probes(recorded)
-run.table("paper_scale_methods", page.method_rows(recorded))
-
-# %% [markdown]
-# Each row of the next figure is a model, and training runs to the right. Late in training, a few columns of a map can outshine the
-# rest. A training point that is fitted has almost no gradient, so the classes with unfitted points dominate.
-
-# %% tags=["hide-input"]
-run.figure(
-    "paper_scale_absolute",
-    panels(recorded, "absolute", page.paper.STEPWISE_ACCURACY),
-    alt="Our version of the paper's Figure 6: the mean absolute change in loss, by class, through training.",
-    caption="The paper's Figure 6, from our recorded run. Each map is divided by its own mean.",
-    source=recorded,
-)
-run.figure(
-    "paper_scale_signed",
-    panels(recorded, "signed", page.paper.STEPWISE_ACCURACY),
-    alt="Our version of the paper's Figure 7: the mean signed change in loss, by class, through training.",
-    caption="The paper's Figure 7, from our recorded run: blue helps, and red harms.",
-    source=recorded,
-)
-
-# %% [markdown]
-# Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of
-# another class in 46%<!-- other_class_harmed -->.
-#
-# The slider runs through every probe, with the absolute maps above and the signed ones below. Each model shows its latest
-# probe, divided by its largest entry. Point at a cell for its value.
-
-# %% tags=["hide-input"]
-run.slider(
-    "epochs",
-    epoch_slider(recorded),
-    alt="Absolute and signed class-level maps of each model, with a slider over the epochs.",
-    caption="Move the slider through training, and point at a cell for its value.",
-    source=recorded,
-)
-
-# %% [markdown]
-# ### Accuracies
-
-# %% tags=["hide-input"]
-run.table("paper_scale_probes", page.probe_table(paper_table, beside_paper=True))
-
-# %% [markdown]
-# Even with the same parameters, a seed can give another accuracy. At these rates a step overshoots, and
-# training can magnify a rounding error. Rounding depends on the machine and on the number of threads.
-
-# %% tags=["hide-input"]
+# %% tags=["hide-input", "aside"]
 if linear := models.get("linear"):
     nudged = replace(
         linear, recipe=replace(linear.recipe, lr=linear.recipe.lr * (1 + 1e-6))
@@ -424,34 +371,33 @@ if linear := models.get("linear"):
         That moved its training accuracy by up to {run.metrics["linear_rounding_points"]:.1f} points.
     """)
 
-# %% [markdown]
-# Our draw of 1,000 test images is not the paper's, and that alone moves a test accuracy by about 1.4 points (one standard
-# error). The training accuracies in mid-training vary far more: at these large rates the weights jump about, as the ranges
-# over seeds show. Some gaps are larger than either. The paper does not say how it scales or resizes its images, nor how
-# it draws the ResNet's first weights, so we tried other ways, with the first seed. Each cell is training / test accuracy, in per cent:
+# %% [markdown] tags=["aside"]
+# Our draw of 1,000 test images is not the paper's, and that alone moves a test accuracy by about 1.4 points (one standard error). The training accuracies in mid-training
+# vary far more, since at these large rates the weights jump about. Some gaps are larger than either. The paper does not say how it scales or resizes its images, nor how it
+# draws the ResNet's first weights. With `variations` we try other ways, for the first seed. Each cell is training / test accuracy, in per cent.
 
-# %% tags=["hide-input"]
-run.table(
-    "paper_scale_variations",
-    page.variation_table(paper_table, page.variations(recorded)),
-)
+
+# %% tags=["remove-input", "aside"]
+def show_variations(source):
+    rows = page.variation_table(page.probes(source), page.variations(source))
+    run.table("variations", rows, source=source)
+
+
+# %% tags=["remove-input", "aside", "recorded"]
+show_variations(record)
+
+# %% [markdown] tags=["aside", "recorded"]
+# For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper<!-- preparation_suffices -->. We keep the standardised 32-pixel
+# images throughout, rather than choose the row that fits best. Our ResNet ends near the paper's accuracies, but gets there much sooner.
+# [The replication page](replication.ipynb) says how much of that we can explain.
+
+# %% tags=["remove-input", "aside", "this-run"]
+if variations:
+    show_variations(here)
+else:
+    run.say("This run tried no variations.")
 
 # %% [markdown]
-# For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper. We
-# keep the standardised 32-pixel images throughout, rather than choose the row that fits best.
-#
-# Our ResNet ends near the paper's accuracies, but gets there much sooner. The scale of the pixels does little to slow it. The
-# smaller first weights of a plain `nn.Conv2d` bring it near the paper's pace at epoch 10, but leave it far ahead at epoch 50, so
-# they explain only a part. Enlarging the images to torchvision's usual 224 pixels is a candidate that we have not tried, as it is
-# 49 times the work.
-#
-# ## Recap
-#
-# - One step changes the loss by about $-\gamma$ times the inner product of two gradients.
-# - A diagonal at epoch 0 comes from the labels and the softmax. It says nothing yet of what the model has learnt.
-# - Read a ratio beside its control, and look off the diagonal for resemblance.
-# - One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
-#
 # ## Exercises
 #
 # **1. Blank images.** Give an untrained linear model the same black image for every example. Predict its ratio.
@@ -485,6 +431,41 @@ for size in (1e-6, 1e-2):
 run.say(
     "A step moves the outputs by its size times an inner product of two images, and that product can be in the thousands."
 )
+
+# %% [markdown] tags=["aside", "metrics"]
+# ### The metrics of this chapter
+#
+# - `<model>_epoch_<n>_train_accuracy`, `<model>_epoch_<n>_test_accuracy`: accuracy, %. It is the median over seeds.
+# - `<model>_epoch_<n>_ratio`: the diagonal ratio. It is the median over seeds.
+# - `<model>_first_order_error`: the largest relative error of the first-order values.
+# - `<model>_exact_rows`: training images on which a real step was taken.
+# - `linear_rounding_points`: points of training accuracy moved by a tiny change of the rate.
+
+# %% [markdown]
+# ## So, what does a step move?
+
+# %% [markdown] tags=["recorded"]
+# It moves its own class most, as the paper shows, but it does so before the model has learnt anything. The evidence of elasticity is that, after training, it also moves the
+# classes that look like its own. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
+
+# %% tags=["remove-input", "this-run"]
+for last in page.last_probes(page.probes(here)).itertuples():
+    if last.low > last.control:
+        side = "above"
+    elif last.high < last.control:
+        side = "below"
+    else:
+        side = "within noise of"
+    if last.found.p_value is None:
+        resemblance = "Resemblance is not tested."
+    elif not last.found.is_conclusive:
+        resemblance = "One seed gives no verdict on resemblance."
+    else:
+        resemblance = f"The verdict on the other classes is: {last.found.verdict}."
+    run.say(f"""
+        **{literal(last.title)}, epoch {last.epoch}.** In this run the ratio is {number(last.ratio)}, {side} its control of
+        {number(last.control)}. {resemblance}
+    """)
 
 # %% tags=["remove-input"]
 run.finish()

@@ -169,6 +169,7 @@ page.keep_constants(run, betas.values())
 def show_constants(source):
     run.table("constants", page.constant_rows(source), source=source)
 
+
 # %% tags=["remove-input", "recorded"]
 record = run.paper_record()
 show_constants(record)
@@ -234,6 +235,7 @@ run.figure(
 # lower estimates. We also try a [damped](../book/glossary.md#damping) estimate, which adds $1/T$ to the diagonal of $H$. Here $T$ is the *training time*, the sum of all
 # the step sizes.
 
+
 # %%
 def measure_rows(s, recipe, rows, dampings):
     """These rows by reruns, by the paper's estimate, and damped by multiples of 1/T."""
@@ -248,6 +250,7 @@ def measure_rows(s, recipe, rows, dampings):
             damping=factor / recipe.training_time(m)
         )
     return results
+
 
 # %%
 likely, chosen, by_seed = {}, {}, []
@@ -275,6 +278,7 @@ def show_reruns(source):
         caption="Each mark is one removed point of the first seed. An exact estimate would lie on the dotted line.",
         source=source,
     )
+
 
 # %% tags=["remove-input", "recorded"]
 show_reruns(record)
@@ -327,6 +331,7 @@ def show_times(source):
     )
     run.table("times", reruns.time_rows(source), source=source)
 
+
 # %% tags=["remove-input", "aside", "recorded"]
 show_times(record)
 
@@ -351,9 +356,11 @@ show_times(run.snapshot())
 #
 # The theorems' $M_\beta$ includes a point's effect on its own loss, so from here on ours does too. First we take the plain squared loss, as the paper does.
 
+
 # %% tags=["remove-input"]
 def show_plain_bounds(source):
     run.table("bounds", bounds.source_rows(source), source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 show_plain_bounds(record)
@@ -422,6 +429,7 @@ def show_clipped_bounds(source):
         source=source,
     )
     run.table("clipped_bounds", bounds.size_rows(source), source=source)
+
 
 # %% tags=["remove-input", "recorded"]
 show_clipped_bounds(record)

@@ -12,7 +12,7 @@ import joblib
 import pandas as pd
 import torch
 
-from benchmarks.calibration import elasticity, gap, limits, problems
+from benchmarks.calibration import elasticity, gap, limits, problems, provenance
 from lesutil.base.progress import track
 
 Trial = Callable[[int], list[dict[str, Any]]]
@@ -85,11 +85,21 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=-1, help="processes")
     parser.add_argument("--share", type=float, default=1, help="of the trials, for a quick look that is not recorded")
     parser.add_argument("--only", nargs="+", metavar="PROBLEM", help="of real or ordinary; the other lines are kept")
-    parser.add_argument("--out", type=Path, default=Path("book/records/calibration"))
+    parser.add_argument("--vouch", action="store_true", help="after a change to the source: rerun only sample trials")
+    parser.add_argument("--out", type=Path, default=provenance.FOLDER)
     options = parser.parse_args()
     if unknown := set(options.studies) - set(names):
         parser.error(f"no study is called {unknown.pop()!r}")
-    for name in options.studies or names:
+    chosen = options.studies or names
+    if options.vouch:
+        if changed := " ".join(name for name in chosen if not provenance.vouch(name, options.out)):
+            parser.exit(1, f'Sample trials give other numbers now. Run: make calibrate ARGS="{changed}"\n')
+        print("The recorded studies speak for today's source.")
+        return
+    for name in chosen:
+        # Taken first, since the source may be edited while the study runs. A part of a study renews nothing.
+        is_whole = options.share == 1 and not options.only
+        entry = provenance.of_todays_code(name) if is_whole else None
         table = getattr(Studies(options.jobs, options.share, options.only), name)()
         print(table.to_string(index=False, float_format="{:.3g}".format), flush=True)
         if options.share == 1:
@@ -97,6 +107,8 @@ def main() -> None:
             if (path := options.out / f"{name}.csv").exists() and options.only and "constant" in table:
                 table = pd.concat([pd.read_csv(path), table]).drop_duplicates(_OF_LIMITS, keep="last")
             table.to_csv(path, index=False, float_format="%.4g")
+        if entry is not None:
+            provenance.keep(name, entry, options.out)
 
 
 if __name__ == "__main__":

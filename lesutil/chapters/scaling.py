@@ -60,7 +60,7 @@ def keep_points(run: Run, points: Iterable[Mapping[str, Any]]) -> None:
     run.frame("point", pd.DataFrame(points))
     for title, sweep in sweeps_of(run.snapshot()).items():
         for name in ("M_beta", "B"):
-            run.metric(f"{slug(title)}_slope_{name}", _slope(sweep, name).value)
+            run.metric(f"{slug(title)}_slope_{name}", slope(sweep, name).value)
 
 
 def sweeps_of(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame]:
@@ -69,7 +69,7 @@ def sweeps_of(record: Record, axis: str | None = None) -> dict[str, pd.DataFrame
     return {title: rows for title, rows in sweeps.items() if axis in (None, rows.axis.iloc[0])}
 
 
-def _slope(sweep: pd.DataFrame, name: str) -> Slope:
+def slope(sweep: pd.DataFrame, name: str) -> Slope:
     """The seeds are the units, since the runs of one share their first weights and test points."""
     each = [log_slope(rows.x, rows[name]).value for _, rows in sweep.groupby("seed")]
     reach = stats.t.ppf(0.975, len(each) - 1) * stats.sem(each) if len(each) > 1 else math.nan
@@ -79,7 +79,7 @@ def _slope(sweep: pd.DataFrame, name: str) -> Slope:
 def slope_rows(record: Record) -> list[dict[str, str]]:
     names = {"M_β": "M_beta", "B": "B", "M_β / B": "ratio", "mean β": "mean", "B, estimated": "estimated_B"}
     return [
-        {"sweep": title} | {label: str(_slope(sweep, name)) for label, name in names.items()}
+        {"sweep": title} | {label: str(slope(sweep, name)) for label, name in names.items()}
         for title, sweep in sweeps_of(record).items()
     ]
 
@@ -115,16 +115,16 @@ def axes_of(record: Record) -> list[str]:
     return list(dict.fromkeys(record.arrays["point_axis"]))
 
 
-def verdict(slope: Slope) -> str:
-    if slope.high < _LEVEL:
+def verdict(found: Slope) -> str:
+    if found.high < _LEVEL:
         return "holds"
-    return "fails" if slope.low > _LEVEL else "is left open"
+    return "fails" if found.low > _LEVEL else "is left open"
 
 
 def assumption_rows(record: Record) -> list[dict[str, str]]:
     """For each sweep of m, whether each constant stays bounded."""
     return [
-        {"sweep": title, "for M_β, it": verdict(_slope(sweep, "M_beta")), "for B, it": verdict(_slope(sweep, "B"))}
+        {"sweep": title, "for M_β, it": verdict(slope(sweep, "M_beta")), "for B, it": verdict(slope(sweep, "B"))}
         for title, sweep in sweeps_of(record, "m").items()
     ]
 

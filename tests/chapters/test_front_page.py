@@ -9,6 +9,7 @@ from claims import check_claims
 from lesutil.chapters import stability
 from lesutil.chapters.two_layer import bounds, reruns
 from lesutil.report import records
+from lesutil.results.elasticity import Finding
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,7 @@ def findings():
     two_layer, networks = records.load("two_layer"), stability.networks(records.load("stability"))
     real, controls = networks[~networks.is_control], networks[networks.is_control]
     assert real.least_ratio.idxmax() == stability.ORDINARY
-    assert all(found.verdict != "follows resemblance" for found in controls.found)
+    assert all(found.finding is Finding.NO_SIGN for found in controls.found)
     clipped = bounds.by_size(two_layer, "clipped").loc[two_layer.parameters["m"]]
     assert two_layer.parameters["clip_at"] == 1 and clipped.rows == two_layer.parameters["m"]
     return {
@@ -26,7 +27,7 @@ def findings():
         "gain": clipped.theorem_3_worst_case / clipped.theorem_3,
         "squared_bound": bounds.by_source(two_layer).theorem_3[reruns.RERUNS],
         "networks": len(real),
-        "resembling": sum(found.verdict == "follows resemblance" for found in real.found),
+        "resembling": sum(found.finding is Finding.FOLLOWS_RESEMBLANCE for found in real.found),
         "least_ratio": math.floor(real.least_ratio.max()),
         "overstated": median(reruns.overstated(reruns.by_seed(two_layer), "M_beta")),
     }

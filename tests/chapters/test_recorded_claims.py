@@ -14,10 +14,11 @@ from lesutil.chapters.influence import page as influence
 from lesutil.chapters.stepwise import page as stepwise
 from lesutil.chapters.two_layer import bounds, reruns
 from lesutil.report import records
+from lesutil.results.elasticity import Finding
 
 
 def resembles(found):
-    return found.verdict == "follows resemblance"
+    return found.finding is Finding.FOLLOWS_RESEMBLANCE
 
 
 def stand_out(found, *pairs):
@@ -45,13 +46,43 @@ def test_stepwise():
         airplane_ship=all(stand_out(found, ("airplane", "ship")) for found in last.found),
         own_class_helped=100 * signs.own_class_helped,
         other_class_harmed=100 * signs.other_class_harmed,
+        preparation_suffices=all(preparation_moves_as_much(record, name) for name in ("linear", "random_features")),
     )
 
 
+def preparation_moves_as_much(record, model):
+    """Whether it moves the first seed's training accuracy as far as that ever is from the paper's."""
+    ours = stepwise.probes(record).query(f"seed == 0 and model == '{model}'").set_index("epoch").train
+    varied = stepwise.variations(record).query(f"model == '{model}'")
+    moved = max(abs(line.train - ours[line.epoch]) for line in varied.itertuples())
+    return moved >= max(abs(ours[epoch] - train) for epoch, (train, _) in paper.STEPWISE_ACCURACY[model].items())
+
+
+def against_refits(record):
+    errors = record.frame("errors.")
+    weakest = errors[errors.l2 == errors.l2.min()]
+    refits = record.frame("refits.").query("source == 'true refits'")
+    return {
+        "least_influence_error": 100 * weakest.influence_error.min(),
+        "largest_newton_error": 100 * weakest.newton_error.max(),
+        "refits_resemble": len(refits) == 2 and (refits.is_conclusive & (refits.p_value < 0.05)).all(),
+    }
+
+
 def test_influence():
-    models = influence.elasticities(influence.by_seed(records.load("influence")))
+    record, refitted = records.load("influence"), records.load("accuracy")
+    models = influence.elasticities(influence.by_seed(record))
+    helps = np.array([record.floats(f"{name}_signed") < 0 for name in paper.INFLUENCE_ACCURACY])
+    own = np.eye(helps.shape[1], dtype=bool)
+    estimated = refitted.frame("reruns.").groupby("model").first()
+    gains = estimated.M_beta / estimated.B
     check_claims(
         "influence",
+        **against_refits(refitted),
+        **{f"{model}_gain": gain for model, gain in gains.items()},
+        pretrained_leads=gains.idxmax() == "pretrained",
+        compared_rows=estimated.rows.min(),
+        own_helps_others_harm=helps[:, own].mean(1).min() > 0.5 > helps[:, ~own].mean(1).max(),
         labels_suffice=all(found.ratio.low <= found.ratio.labels_alone for found in models.values()),
         linear_is_largest=max(models, key=lambda title: models[title].ratio) == "linear model",
         linear_ratio=float(models["linear model"].ratio),
@@ -66,8 +97,16 @@ def test_fine_grained():
     first = table.query("estimate == 'influence' and seed == 0 and kind == 'absolute'")
     sizes, printed = first[["between", "within"]], first[["paper_between", "paper_within"]]
     assert len(first) == len(paper.TABLE_2)
+    every_seed = table.query("estimate == 'influence'")
+    newton = table.query("estimate == 'Newton' and kind == 'absolute' and l2 == 1e-7")
+    excess = 100 * first.difference / first.between
     check_claims(
         "fine_grained",
+        in_direction=(every_seed.sign * every_seed.difference > 0).sum(),
+        estimates=len(every_seed),
+        least_excess=excess.min(),
+        most_excess=excess.max(),
+        by_newton=(newton.stronger == "within").sum(),
         signed_stronger=signed.stronger_within,
         signed_beyond_noise=signed.beyond_noise,
         absolute_stronger=absolute.stronger_within,
@@ -83,9 +122,7 @@ def test_fine_grained():
 
 def test_accuracy():
     record = records.load("accuracy")
-    errors, sizes = record.frame("errors."), record.frame("scaling.")
-    weakest = errors[errors.l2 == errors.l2.min()]
-    refits = record.frame("refits.").query("source == 'true refits'")
+    sizes = record.frame("scaling.")
     reruns = record.frame("reruns.").groupby("model").last()
     response = record.frame("controls.").set_index("model").response
     slopes = accuracy.scaling_slopes(record)
@@ -98,9 +135,8 @@ def test_accuracy():
     check_claims(
         "accuracy",
         **ratios,
-        least_influence_error=100 * weakest.influence_error.min(),
-        largest_newton_error=100 * weakest.newton_error.max(),
-        refits_resemble=len(refits) == 2 and (refits.is_conclusive & (refits.p_value < 0.05)).all(),
+        **against_refits(record),
+        hardly_falls=slopes[1e-7]["M_beta"] > -0.2,
         two_are_smooth=response[["pretrained", "linear"]].max() < 0.1,
         features_are_chaotic=response["random_features"] > 0.1,
         chaotic_ratio=reruns.ratio["random_features"],
@@ -120,8 +156,18 @@ def test_stability():
     estimates = stability.scores(record).query("source != 'a rerun in another order'")
     best = estimates.sort_values("correlation").groupby("network").last()
     errors = 100 * estimates.groupby("network").error.min()
+    ordinary, its_control = networks.loc[stability.ORDINARY], networks.loc[f"{stability.ORDINARY} with shuffled labels"]
+    linear = influence.elasticities(influence.by_seed(records.load("influence")))["linear model"]
     check_claims(
         "stability",
+        cnn_has_no_control="CNN with shuffled labels" not in networks.index,
+        control_share=100 * its_control.runs / ordinary.runs,
+        ordinary_control_is_undecided=not its_control.least_ratio >= 2 and math.isinf(its_control.M_beta_high),
+        D_is_above_B=(real.D_low > 2 * real.B_high).all(),
+        least_gap=(real.D / real.m).min(),
+        largest_gap=(real.D / real.m).max(),
+        control_halves=networks.alone[control].resemblance,
+        linear_resembles=resembles(linear),
         mlp_ratio=math.floor(real.least_ratio["MLP"]),
         ordinary_ratio=math.floor(real.least_ratio[stability.ORDINARY]),
         control_ratio=math.floor(networks.least_ratio[control]),
@@ -150,8 +196,8 @@ def test_two_layer():
         "two_layer",
         **{name: record.parameters[name] for name in ("likely_rows", "random_rows")},
         seeds=seeds.seed.nunique(),
-        rerun_M_beta=found["rerun_M_beta"],
-        rerun_B=found["rerun_B"],
+        near_the_paper=all(0.75 < found[name] / paper.TWO_LAYER[name] < 1.25 for name in ("M_beta", "B")),
+        estimated_ratio=found["M_beta_over_B"],
         rerun_ratio=found["rerun_M_beta_over_B"],
         **{f"overstated_{name}": np.median(reruns.overstated(seeds, name)) for name in ("M_beta", "B")},
         papers_correlation=correlations[reruns.PAPER],
@@ -182,6 +228,15 @@ def test_two_layer():
     )
 
 
+def rate_of_theorem_3(M_beta_slope, B_slope):
+    """The bound's slope at very large m, if the constants are powers of m, and D grows as B does."""
+    first, second = (
+        compare(m=m, M_l=1, M_beta=m**M_beta_slope, B=m**B_slope, D=m**B_slope)["theorem_3"].value
+        for m in (10**17, 10**18)
+    )
+    return math.log10(second / first)
+
+
 def test_scaling():
     record, wider = records.load("scaling"), records.load("two_layer")
     found, given, constants = record.metrics, record.parameters, ("M_beta", "B")
@@ -196,9 +251,9 @@ def test_scaling():
         f"{short}_{name}_slope": found[f"{key}_slope_{name}"] for short, key in sweeps.items() for name in constants
     }
     medians = scaling.sweeps_of(record)["m at fixed epochs"].groupby("m")[list(constants)].median()
-    verdicts = {sweep: rest for sweep, *rest in map(dict.values, scaling.assumption_rows(record))}
+    by_epochs, by_steps = (scaling.sweeps_of(record)[f"m at fixed {held}"] for held in ("epochs", "steps"))
+    worst_at_fixed_steps = scaling.slope(by_steps, "M_beta")
     tables = [scaling.with_bounds(record, sweep) for sweep in scaling.sweeps_of(record, "m").values()]
-    over_the_gap = np.concatenate([table.theorem_3 / table.gap for table in tables])
     check_claims(
         "scaling",
         **slopes,
@@ -207,13 +262,16 @@ def test_scaling():
         **{name: given[name] for name in ("m", "hidden", "epochs", "seeds", "likely_rows")},
         smallest_m=min(given["sizes"]),
         largest_m=max(given["sizes"]),
-        fails_at_fixed_epochs=verdicts["m at fixed epochs"] == ["fails", "fails"],
-        holds_at_fixed_steps=verdicts["m at fixed steps"] == ["is left open", "holds"],
+        fails_at_fixed_epochs=all(scaling.slope(by_epochs, name).low > 0.1 for name in constants),
+        holds_at_fixed_steps=scaling.slope(by_steps, "B").high < 0.1
+        and worst_at_fixed_steps.low < 0.1 < worst_at_fixed_steps.high,
+        ratio_grows=scaling.slope(by_epochs, "ratio").low > 0,
+        elastic_rate=rate_of_theorem_3(slopes["epochs_M_beta_slope"], slopes["epochs_B_slope"]),
+        worst_case_rate=rate_of_theorem_3(slopes["epochs_M_beta_slope"], slopes["epochs_M_beta_slope"]),
         theorem_3_wins=all(
             table.eval("theorem_3 < theorem_3_1 and theorem_3 < uniform_stability").all() for table in tables
         ),
-        nearest=over_the_gap.min(),
-        farthest=over_the_gap.max(),
+        never_useful=all(table.theorem_3.min() > 1 for table in tables),
         never_applies=not any(table.applies.any() for table in tables),
         share_of_M_l=math.floor(100 * min(table.share_of_M_l.min() for table in tables)),
         neither_maximum=all(found[f"rows_to_find_{name}"] > given["likely_rows"] for name in constants),
@@ -253,6 +311,16 @@ def test_noise():
         claims[f"{name}_B"] = study.loc[(problem, "B"), "high over low"]
         claims[f"{name}_error"] = 100 * study.loc[(problem, "B"), "error over equal seeds"]
     check_claims("noise", **claims)
+
+
+def test_gap():
+    study = records.calibration("gap").set_index("problem")
+    check_claims(
+        "gap",
+        forest_ratio=study.ratio["forest"],
+        forest_covered=100 * study.covered["forest"],
+        forest_is_least=study.covered.idxmin() == "forest",
+    )
 
 
 def test_computing():

@@ -85,25 +85,29 @@ def stepwise_notes(record):
 
 
 def table_2_notes(record):
-    everything = fine_grained.by_composition(record)
-    table = everything.query("estimate == 'influence'")
-    first = table.query("seed == 0 and kind == 'absolute'")
-    newton = everything.query(f"estimate == 'Newton' and kind == 'absolute' and l2 == {record.parameters['l2']}")
-    scaled = pd.concat(first.m * first[part] / first[f"paper_{part}"] for part in ("between", "within"))
+    table = fine_grained.by_composition(record).query("estimate == 'influence'")
+    is_beyond_noise = table.stronger == "within"
+    assert (table.kind.value_counts() == 15).all()
     return {
-        "least_times_m": scaled.min(),
-        "most_times_m": scaled.max(),
+        "far_as_printed": min((table[f"paper_{part}"] / table[part].abs()).min() for part in ("between", "within"))
+        > 200,
         "in_direction": (table.sign * table.difference > 0).sum(),
         "estimates": len(table),
-        "by_influence": (first.stronger == "within").sum(),
-        "by_newton": (newton.stronger == "within").sum(),
+        "failed_first_rule": (~is_beyond_noise.groupby([table.place, table.kind]).all()).sum(),
+        **{f"{kind}_beyond_noise": count for kind, count in is_beyond_noise.groupby(table.kind).sum().items()},
     }
 
 
 def test_the_tally_and_the_notes_on_causes(recorded):
-    counts = Counter(claim.verdict for claim in replication.claims(recorded))
+    claims = replication.claims(recorded)
+    counts = Counter(claim.verdict for claim in claims)
+    table_2 = replication.claims_by_experiment(recorded)["fine_grained"]
     check_claims(
         "replication",
+        **dict(zip(("near_points", "far_points"), verdicts.ACCURACY_POINTS, strict=True)),
+        **dict(zip(("near", "far"), verdicts.SIZE_FACTORS, strict=True)),
+        no_other_misses=not replication.misses(claims, None),
+        sizes_agree={claim.verdict for claim in table_2} <= {verdicts.REPRODUCED, verdicts.IN_KIND},
         counted=counts.total() - counts[verdicts.NOT_COUNTED],
         reproduced=counts[verdicts.REPRODUCED],
         in_kind=counts[verdicts.IN_KIND],

@@ -48,17 +48,25 @@ def test_no_size_is_judged_better_than_by_its_distance_from_the_range(printed, o
     assert VERDICTS.index(judge_size(printed, ours)) >= VERDICTS.index(by_range)
 
 
-def test_a_pattern_needs_its_sizes_to_be_reproduced_in_full():
-    assert judge_pattern(True) == judge_pattern(True, [REPRODUCED, NOT_REPRODUCED]) == IN_KIND
-    assert judge_pattern(True, [REPRODUCED]) == REPRODUCED
-    assert judge_pattern(False, [REPRODUCED]) == judge_size(1, [-1, 1]) == NOT_REPRODUCED
+def test_a_pattern_is_reproduced_in_kind_at_best_and_a_wrong_sign_never():
+    assert judge_pattern(True) == IN_KIND
+    assert judge_pattern(False) == judge_size(1, [-1, 1]) == NOT_REPRODUCED
 
 
-def test_every_part_of_appendix_b_has_a_row():
-    recorded = {name: records.load(name) for name in ("influence", "stepwise", "two_layer", "fine_grained")}
-    items = [claim.item for claim in replication.claims(recorded)]
-    uncounted = [claim.item for claim in replication.claims(recorded) if claim.verdict == NOT_COUNTED]
-    assert uncounted == [item for item in items if "epoch 0:" in item or item.endswith(": M_l")] and len(uncounted) == 4
+@pytest.fixture(scope="module")
+def claims():
+    names = ("influence", "stepwise", "two_layer", "fine_grained")
+    return replication.claims({name: records.load(name) for name in names})
+
+
+def test_every_part_of_appendix_b_has_a_row(claims):
     counts = {"Figure 4": 3, "Figure 5": 3, "Figure 6": 3, "Figure 7": 3, "Table 2": 10, "class maxima": 12}
     counts |= {"two layers": 4, "stepwise": sum(map(len, paper.STEPWISE_ACCURACY.values()))}
-    assert {start: sum(item.startswith(start) for item in items) for start in counts} == counts
+    assert {start: sum(claim.item.startswith(start) for claim in claims) for start in counts} == counts
+
+
+def test_each_of_the_papers_sizes_counts_once(claims):
+    counted = [printed for claim in claims if claim.verdict != NOT_COUNTED for printed, _ in claim.numbers]
+    assert [counted.count(printed) for printed in (3.05, 314, 3464.97, 29)] == [1, 1, 1, 0]
+    # Beside those three, only M_l and the three accuracies before training are left out.
+    assert sum(claim.verdict == NOT_COUNTED for claim in claims) == 3 + 1 + 3

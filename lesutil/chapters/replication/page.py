@@ -1,16 +1,20 @@
 """Each figure, table and number of Appendix B beside our recorded runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from lesutil.chapters import paper
 from lesutil.chapters.fine_grained import page as fine_grained
 from lesutil.chapters.influence import page as influence
 from lesutil.chapters.replication.verdicts import (
+    INCONCLUSIVE,
     NOT_COUNTED,
-    REPRODUCED,
+    NOT_REPRODUCED,
     VERDICTS,
     judge_accuracy,
     judge_pattern,
@@ -24,98 +28,121 @@ from lesutil.report.tables import spread
 _MARKS = dict(zip(VERDICTS, "✓≈?✗", strict=True))
 
 
+class Cause(Enum):
+    """What the page offers for a miss. Each has a section there, which says how it was tested."""
+
+    ROUNDING = auto()
+    FIRST_WEIGHTS = auto()
+
+
 class Claim(NamedTuple):
     item: str
     printed: str
     ours: str
     verdict: str
-    cause: str  # the name of the note on the page that discusses a miss; none if only a picture is lacking
     numbers: tuple[tuple[float, Sequence[float]], ...] = ()  # each of the paper's, with our seeds'
     is_accuracy: bool = False
+    cause: Cause | None = None  # should it be missed
 
 
-def _accuracy(item: str, printed: Sequence[float], train: Sequence[float], test: Sequence[float], cause: str) -> Claim:
-    verdict = worst([judge_accuracy(printed[0], train), judge_accuracy(printed[1], test)])
-    texts = f"{item}: train / test, %", "{} / {}".format(*printed), f"{spread(train)} / {spread(test)}"
-    return Claim(*texts, verdict, cause, tuple(zip(printed, (train, test), strict=True)), is_accuracy=True)
+def _accuracy(item: str, printed: tuple[float, float], train: Sequence[float], test: Sequence[float]) -> Claim:
+    printed_train, printed_test = printed
+    return Claim(
+        f"{item}: train / test, %",
+        f"{printed_train} / {printed_test}",
+        f"{spread(train)} / {spread(test)}",
+        worst([judge_accuracy(printed_train, train), judge_accuracy(printed_test, test)]),
+        ((printed_train, train), (printed_test, test)),
+        is_accuracy=True,
+    )
 
 
-def _size(item: str, printed: float, ours: Sequence[float], cause: str) -> Claim:
-    return Claim(item, f"{printed:g}", spread(ours), judge_size(printed, ours), cause, ((printed, ours),))
+def _size(item: str, printed: float, ours: Sequence[float]) -> Claim:
+    return Claim(item, f"{printed:g}", spread(ours), judge_size(printed, ours), ((printed, ours),))
 
 
-def _picture(item: str, expected: str, ours: str, holds: bool, cause: str) -> Claim:
-    return Claim(item, expected, ours, judge_pattern(holds), "" if holds else cause)
+def _picture(item: str, expected: str, ours: str, *, holds: bool) -> Claim:
+    return Claim(item, expected, ours, judge_pattern(holds))
 
 
-def _labels_alone(record: Record) -> str:
-    return f"labels alone {len(record.arrays['class_names']) - 1}"
+def _uncounted(claim: Claim) -> Claim:
+    return claim._replace(verdict=NOT_COUNTED)
 
 
 def _influence(record: Record) -> Iterator[Claim]:
     for (name, title), table in influence.by_seed(record).groupby(["model", "title"], sort=False):
         seeds = table.to_dict("list")
-        cause = {"pretrained": "body", "random_features": "images", "linear": "linear"}[name]
-        yield _accuracy(title, paper.INFLUENCE_ACCURACY[name], seeds["train_accuracy"], seeds["test_accuracy"], cause)
-        expected = name != "linear"  # the paper's maxima for the linear model show no diagonal
-        found, ratio = min(seeds["ratio_low"]) > 1, f"ratio {spread(seeds['ratio'])}; {_labels_alone(record)}"
-        yield _picture(
-            f"Figure 4, {title}", "a diagonal" if expected else "no diagonal", ratio, found == expected, cause
-        )
-        helps = max(seeds["signed_diagonal"]) < 0
-        yield _picture(
-            f"Figure 5, {title}", "own class helps", f"mean {spread(seeds['signed_diagonal'])}", helps, cause
-        )
+        cause = Cause.ROUNDING if name == "linear" else None
+        yield _accuracy(title, paper.INFLUENCE_ACCURACY[name], seeds["train_accuracy"], seeds["test_accuracy"])
+
+        expects_diagonal = name != "linear"  # the paper's maxima for the linear model show none
+        has_diagonal = min(seeds["ratio_low"]) > 1
+        expected = "a diagonal" if expects_diagonal else "no diagonal"
+        ratio = f"diagonal ratio {spread(seeds['ratio'])}"
+        figure = _picture(f"Figure 4, {title}", expected, ratio, holds=has_diagonal == expects_diagonal)
+        yield figure._replace(cause=cause)
+
+        own = seeds["signed_diagonal"]
+        yield _picture(f"Figure 5, {title}", "own class helps", f"mean {spread(own)}", holds=max(own) < 0)
+
         for key, printed in paper.CLASS_MAXIMA.get(name, {}).items():
-            if key != "largest_column_mean":  # the paper prints one such mean; B averages over test points
-                yield _size(f"class maxima, {title}: {influence.STATISTICS[key]}", printed, seeds[key], cause)
+            if key == "largest_column_mean":  # the paper prints one such mean; B averages over test points
+                continue
+            claim = _size(f"class maxima, {title}: {influence.STATISTICS[key]}", printed, seeds[key])
+            # The overall maximum repeats the one on the diagonal or the one off it.
+            yield _uncounted(claim) if key == "max" else claim._replace(cause=cause)
 
 
 def _stepwise(record: Record) -> Iterator[Claim]:
     for (name, title), table in stepwise.probes(record).groupby(["model", "title"], sort=False):
-        cause, printed = "pace" if name == "resnet" else "images", paper.STEPWISE_ACCURACY[name]
+        printed = paper.STEPWISE_ACCURACY[name]
+        cause = Cause.FIRST_WEIGHTS if name == "resnet" else None
         table = table[table.epoch.isin(printed)]
         for epoch, seeds in table.groupby("epoch"):
-            ours = seeds.train.tolist(), seeds.test.tolist()
-            claim = _accuracy(f"stepwise {title}, epoch {epoch}", printed[epoch], *ours, cause)
-            yield claim if epoch else claim._replace(verdict=NOT_COUNTED, cause="")
-        ratio = f"ratio {spread(table.ratio)}; {_labels_alone(record)}"
-        yield _picture(f"Figure 6, {title}", "a diagonal", ratio, bool((table.low > 1).all()), cause)
+            item = f"stepwise {title}, epoch {epoch}"
+            claim = _accuracy(item, printed[epoch], seeds.train.tolist(), seeds.test.tolist())
+            yield _uncounted(claim) if epoch == 0 else claim._replace(cause=cause)
+
+        least = f"diagonal ratio at least {table.ratio.min():.2f} in every seed and epoch"
+        yield _picture(f"Figure 6, {title}", "a diagonal", least, holds=bool((table.low > 1).all()))
+
         maps = record.floats(f"{name}_signed")[np.isin(record.arrays[f"{name}_epochs"], list(printed))]
         helps = maps.diagonal(axis1=1, axis2=2).mean(1) < 0
-        often = f"at {helps.sum()} of {len(helps)} epochs"
-        yield _picture(f"Figure 7, {title}", "own class helps", often, bool(helps.all()), cause)
+        often = f"at {helps.sum()} of {len(helps)} epochs, in the first seed"
+        yield _picture(f"Figure 7, {title}", "own class helps", often, holds=bool(helps.all()))
 
 
 def _two_layer(record: Record) -> Iterator[Claim]:
-    printed, derived = paper.TWO_LAYER, record.metrics["M_l"]
-    yield Claim("two layers: M_l", f"{printed['M_l']}", f"{derived:.5f}", NOT_COUNTED, "")
-    yield _size("two layers: M_β", printed["M_beta"], record.arrays["M_beta"], "two layers")
-    yield _size("two layers: B", printed["B"], record.arrays["B"], "two layers")
-    yield _size(
-        "two layers: M_β / M_l",
-        round(printed["M_beta"] / printed["M_l"]),
-        record.array("M_beta") / derived,
-        "two layers",
+    printed, M_l = paper.TWO_LAYER, record.metrics["M_l"]
+    yield Claim("two layers: M_l", f"{printed['M_l']}", f"{M_l:.5f}", NOT_COUNTED)
+    yield _size("two layers: M_β", printed["M_beta"], record.arrays["M_beta"])
+    yield _size("two layers: B", printed["B"], record.arrays["B"])
+    printed_ratio = round(printed["M_beta"] / printed["M_l"])
+    yield _uncounted(_size("two layers: M_β / M_l", printed_ratio, (record.array("M_beta") / M_l).tolist()))
+
+
+def _table_2_seeds(record: Record) -> list[pd.DataFrame]:
+    """For each composition and kind, a line for each seed."""
+    table = fine_grained.by_composition(record).query("estimate == 'influence'")
+    return [seeds for _, seeds in table.groupby(["title", "kind"], sort=False)]
+
+
+def _table_2_sizes(seeds: pd.DataFrame) -> Claim:
+    """In the unit that we infer for the paper's table: m times the change in loss, with help as positive."""
+    first = seeds.iloc[0]
+    between = (first.sign * first.m * seeds.between).tolist()
+    within = (first.sign * first.m * seeds.within).tolist()
+    return Claim(
+        f"Table 2, {first.title}: {first.kind}",
+        f"{first.paper_between:.2f} / {first.paper_within:.2f}",
+        f"{median(between):.2f} / {median(within):.2f}",
+        worst([judge_size(first.paper_between, between), judge_size(first.paper_within, within)]),
+        ((first.paper_between, between), (first.paper_within, within)),
     )
 
 
 def _table_2(record: Record) -> Iterator[Claim]:
-    table = fine_grained.by_composition(record).query("estimate == 'influence'")
-    for (title, kind), seeds in table.groupby(["title", "kind"], sort=False):
-        first = seeds.iloc[0]
-        printed, m = (first.paper_between, first.paper_within), first.m
-        ours = first.sign * seeds[["between", "within"]].to_numpy().T
-        sizes = [judge_size(*pair) for pair in zip(printed, ours, strict=True)]
-        yield Claim(
-            f"Table 2, {title}: {kind}, between / within",
-            "{:.2f} / {:.2f}".format(*printed),
-            f"{spread(ours[0])} / {spread(ours[1])}; as β, {spread(m * ours[0])} / {spread(m * ours[1])}; "
-            f"beyond noise in {fine_grained.count(seeds, 'within')} seeds",
-            judge_pattern(bool((seeds.stronger == "within").all()), sizes),
-            "table 2",
-            tuple(zip(printed, m * ours, strict=True)),
-        )
+    return map(_table_2_sizes, _table_2_seeds(record))
 
 
 def claims_by_experiment(recorded: Mapping[str, Record]) -> dict[str, list[Claim]]:
@@ -127,14 +154,35 @@ def claims(recorded: Mapping[str, Record]) -> list[Claim]:
     return [claim for found in claims_by_experiment(recorded).values() for claim in found]
 
 
+def misses(found: Sequence[Claim], cause: Cause | None) -> list[Claim]:
+    """The claims that are inconclusive or not reproduced, and have this cause."""
+    return [claim for claim in found if claim.verdict in (INCONCLUSIVE, NOT_REPRODUCED) and claim.cause is cause]
+
+
+def _marked(verdict: str) -> str:
+    return f"{_MARKS.get(verdict, '–')} {verdict}"
+
+
 def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
     return [
-        {
-            "item": c.item,
-            "paper": c.printed,
-            "ours": c.ours,
-            "verdict": f"{_MARKS.get(c.verdict, '–')} {c.verdict}",
-            "cause": "" if c.verdict == REPRODUCED else c.cause,
-        }
-        for c in found
+        {"item": claim.item, "paper": claim.printed, "ours": claim.ours, "verdict": _marked(claim.verdict)}
+        for claim in found
     ]
+
+
+def table_2_rows(record: Record) -> list[dict[str, str]]:
+    """Two verdicts for each row: on its sizes, and on the significance of its difference."""
+    rows = []
+    for seeds in _table_2_seeds(record):
+        first, sizes = seeds.iloc[0], _table_2_sizes(seeds)
+        rows.append(
+            {
+                "classes": first.title,
+                "kind": first.kind,
+                "paper: between / within": sizes.printed,
+                "ours": sizes.ours,
+                "sizes": _marked(sizes.verdict),
+                "seeds beyond noise": fine_grained.count(seeds, "within"),
+            }
+        )
+    return rows

@@ -5,7 +5,7 @@ from statistics import median
 
 VERDICTS = ("reproduced", "reproduced in kind", "inconclusive", "not reproduced")  # from best to worst
 REPRODUCED, IN_KIND, INCONCLUSIVE, NOT_REPRODUCED = VERDICTS
-NOT_COUNTED = "not counted"  # a formula, or the accuracy of guessing
+NOT_COUNTED = "not counted"  # a formula, the accuracy of guessing, or a number that follows from others
 ACCURACY_POINTS = (3, 10)  # the limits for the first two verdicts
 SIZE_FACTORS = (1.25, 3)
 
@@ -13,12 +13,16 @@ SIZE_FACTORS = (1.25, 3)
 def judge_accuracy(printed: float, ours: Sequence[float]) -> str:
     """By how many points the paper's value lies outside the range of our seeds."""
     distance = max(min(ours) - printed, printed - max(ours))
-    return (REPRODUCED, IN_KIND, NOT_REPRODUCED)[sum(distance > limit for limit in ACCURACY_POINTS)]
+    near, far = ACCURACY_POINTS
+    if distance <= near:
+        return REPRODUCED
+    return IN_KIND if distance <= far else NOT_REPRODUCED
 
 
 def judge_size(printed: float, ours: Sequence[float]) -> str:
     """Seeds that lie far apart take in almost any value, so they confirm none."""
-    (near, far), low, middle, high = SIZE_FACTORS, min(ours), median(ours), max(ours)
+    near, far = SIZE_FACTORS
+    low, middle, high = min(ours), median(ours), max(ours)
     if low <= 0 or max(low / printed, printed / high) > far:
         return NOT_REPRODUCED
     if max(middle / printed, printed / middle) <= near:
@@ -28,11 +32,9 @@ def judge_size(printed: float, ours: Sequence[float]) -> str:
     return REPRODUCED if low <= printed <= high else IN_KIND
 
 
-def judge_pattern(holds: bool, sizes: Sequence[str] = ()) -> str:
-    """A pattern that holds is reproduced in kind, or in full if there are sizes and they all are."""
-    if not holds:
-        return NOT_REPRODUCED
-    return REPRODUCED if set(sizes) == {REPRODUCED} else IN_KIND
+def judge_pattern(holds: bool) -> str:
+    """We have not seen the paper's pictures, so a pattern that holds is only reproduced in kind."""
+    return IN_KIND if holds else NOT_REPRODUCED
 
 
 def worst(verdicts: Sequence[str]) -> str:

@@ -88,7 +88,7 @@ def true_gaps(record: Record) -> pd.DataFrame:
 
 
 def against_size(record: Record) -> Figure:
-    """In the clipped loss, each bound against m. Dashed lines know only the worst case, and solid ones use elasticity."""
+    """In the clipped loss, each bound against m. The dashed lines know only the worst case."""
     table, M_l = by_size(record, "clipped"), record.parameters["clip_at"]
     figure, ax = plt.subplots(figsize=(WIDTH, 4.2))
     published, ours = {"color": COLOURS[1], "marker": "s"}, {"color": COLOURS[0], "marker": "o"}

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import lesutil
 from benchmarks.calibration import gap, limits, problems
-from lesutil.base.checkout import source_root
 from lesutil.estimators.reruns.plan import evidence
 from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, folds_of_round
 from lesutil.estimators.reruns.plan.tally import TESTS
@@ -69,17 +68,6 @@ def test_each_trial_of_a_study_has_its_own_draws(problem):
 def test_the_recorded_studies_meet_their_targets():
     assert calibration("known").covered.min() >= 0.9 and calibration("real").covered.min() >= 0.85
     assert calibration("gap").covered.min() >= 0.9 > calibration("gap")["covered unwidened"].min()
-
-
-def test_the_manual_quotes_the_recorded_study_of_versus():
-    study = calibration("versus").set_index(["against", "noise"])
-    found, text = (
-        (study.found * study.trials).round().astype(int),
-        " ".join((source_root() / "book/reruns.md").read_text().split()),
-    )
-    quiet, middle, loud = found["a third of B"]
-    assert f"in all {quiet} trials" in text and f"found in {middle}, and at 0.3 in only {loud}." in text
-    assert f"itself in at most {found['itself'].max()}." in text and study.found["itself"].max() <= 0.08
 
 
 def test_a_deterministic_algorithm_costs_five_more_runs_and_has_exact_limits(runs):
