@@ -371,12 +371,6 @@ run.say(
     f"Three copies share their curvature, so at most 1/3. The error goes from {whole:.0%} to {influence_error(kept.repeat(3)):.0%}."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `<model>_influence_error`: the relative error of influence. It is taken against true refits, at the weakest penalty.
-# - `<model>_newton_error`: the relative error of a Newton step.
-
 # %% [markdown]
 # ## So, can it be trusted?
 

@@ -546,26 +546,6 @@ run.say(f"""
     tenfold. The limit would rise from {page.at_most(certificate)} to {page.at_most(sum(shared.values()))}.
 """)
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# All but the last are for class means on the edge features.
-#
-# - `certified`: the limit on the error rate, by form (b).
-# - `from_beta`: the limit by form (a).
-# - `worst_case_only`: the limit without elasticity.
-# - `uniform_stability`: the limit by the classical bound.
-# - `held_out_bound`: the limit from the test images.
-# - `training_loss`, `test_error`: the ramp loss in training, or the error rate in the test.
-# - `gap_bound`, `measured_gap`: the gap in the ramp loss, as limited or as measured.
-# - `M_beta`: the proved worst case.
-# - `B_over_M_beta`: the proved limit on worst average over worst case.
-# - `refit_ratio`: the largest change in five refits, over its proved bound.
-# - `m`, `held_out`, `design_size`: the number of training, test or design images.
-# - `components`, `margin`, `penalty`: a choice of the plan. The margin is ω.
-# - `solver_term`: the allowance for an inexact solver. Class means need none.
-# - `pretrained_<task>_certified`, `pretrained_<task>_worst_case_only`: a limit on the ResNet's features.
-
 # %% [markdown]
 # ## So, can stability certify a classifier?
 

@@ -287,17 +287,6 @@ run.say(f"""
     {len(within):,} independent pairs, but they are made of only {len(fine):,} training images and {len(test_fine):,} test images.
 """)
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# All are the first seed's, by the influence estimate.
-#
-# - `composition_<n>_train_accuracy`, `composition_<n>_test_accuracy`: accuracy on the superclasses, %.
-# - `composition_<n>_<kind>_within`: the mean change within a fine class. The kind is signed or absolute.
-# - `composition_<n>_<kind>_between`: the mean change between fine classes.
-# - `composition_<n>_<kind>_difference`: within minus between.
-# - `<kind>_stronger_within`: compositions that are stronger within a fine class, beyond noise.
-
 # %% [markdown]
 # ## So, does a cat matter more to a cat?
 

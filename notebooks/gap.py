@@ -246,13 +246,6 @@ run.say(rf"""
 #
 # </details>
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `correlation`: the correlation of the reruns' estimates with the held-out gaps.
-# - `error_of_reruns`: the mean error of the reruns' estimates.
-# - `error_of_five_folds`: the mean error of five-fold cross-validation.
-
 # %% [markdown]
 # ## So, do reruns predict the gap?
 #

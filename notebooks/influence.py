@@ -427,20 +427,6 @@ run.say(f"""
     the training images, and the estimate takes an image out of the head alone.
 """)
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# Each is a median over the seeds. The maxima are of the change in loss, in each cell of the class map.
-#
-# - `<model>_train_accuracy`, `<model>_test_accuracy`: accuracy, %.
-# - `<model>_ratio`: the diagonal ratio. It is the mean change within a class, over that between classes.
-# - `<model>_signed_diagonal`: the mean signed change within a class.
-# - `<model>_max`: the largest change in loss.
-# - `<model>_diagonal_max`, `<model>_diagonal_mean`: the largest or mean maximum on the diagonal.
-# - `<model>_off_diagonal_max`, `<model>_off_diagonal_mean`: the largest or mean maximum off the diagonal.
-# - `<model>_largest_row_mean`: the largest mean of the maxima over test classes.
-# - `<model>_largest_column_mean`: the largest mean of the maxima over training classes.
-
 # %% [markdown]
 # ## So, which images move which?
 

@@ -223,16 +223,6 @@ run.say(
     f"`rerun` now reports *{said}*, where it had *{s.facts['randomness']}*. It warns about noise only when the noise is large enough to hide a row's effect."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# `<constant>` is `M_beta` or `B`, at the largest budget.
-#
-# - `estimate_<constant>`, `low_<constant>`, `high_<constant>`: the estimate of `rerun`, or one of its limits.
-# - `plain_<constant>`: the plain maximum of equally many pairs.
-# - `true_<constant>`: the reference, from many true removals.
-# - `pair_over_control`: one removal's change over the control's.
-
 # %% [markdown]
 # ## So, the row or the seed?
 #

@@ -168,11 +168,6 @@ run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two
 # | Stepwise: the random features' rate | cut at thirds | thirds of 500 epochs |
 # | Table 2: the training | from scratch, then the last layer | Adam, then the pretrained model's recipe |
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `reproduced`, `reproduced_in_kind`, `inconclusive`, `not_reproduced`: the number of claims with this verdict.
-
 # %% [markdown]
 # ## So, do we get the paper's results?
 #

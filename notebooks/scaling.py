@@ -336,14 +336,6 @@ run.say(
     r"The formula's leading term is a multiple of $B/\sqrt m$, so the factor is about $100^{1/2 - a}$."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `<sweep>_slope_M_beta`: the slope of M_β. It is taken on logarithmic axes, and averaged over the seeds.
-# - `<sweep>_slope_B`: the slope of B.
-# - `every_row_M_beta`, `every_row_B`: a constant with every row rerun.
-# - `rows_to_find_M_beta`, `rows_to_find_B`: the place of the largest row in the estimates' order.
-
 # %% [markdown]
 # ## So, does twice the data halve the effect?
 

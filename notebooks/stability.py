@@ -391,18 +391,6 @@ run.say(
     f"The training image is labelled {pair}. It {'helps' if value < 0 else 'harms'}. Images with one label usually help each other."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `<network>_M_beta`: the worst case, M_β. Like the next three, it comes with 95% limits.
-# - `<network>_B`: the worst average, B.
-# - `<network>_D`: the own effect, D.
-# - `<network>_M_beta_over_B`: worst case over worst average.
-# - `<network>_ratio`: the diagonal ratio. It is the mean change within a class, over that between classes.
-# - `<network>_p_value`: the p-value of the test of resemblance.
-# - `<network>_noise_share`: the share of noise in the values' mean square.
-# - `<network>_train_accuracy`, `<network>_test_accuracy`: accuracy, %.
-
 # %% [markdown]
 # ## So, are they?
 

@@ -432,15 +432,6 @@ run.say(
     "A step moves the outputs by its size times an inner product of two images, and that product can be in the thousands."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `<model>_epoch_<n>_train_accuracy`, `<model>_epoch_<n>_test_accuracy`: accuracy, %. It is the median over seeds.
-# - `<model>_epoch_<n>_ratio`: the diagonal ratio. It is the median over seeds.
-# - `<model>_first_order_error`: the largest relative error of the first-order values.
-# - `<model>_exact_rows`: training images on which a real step was taken.
-# - `linear_rounding_points`: points of training accuracy moved by a tiny change of the rate.
-
 # %% [markdown]
 # ## So, what does a step move?
 

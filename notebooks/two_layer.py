@@ -494,24 +494,6 @@ run.say(
     "Theorem 3.1 pays over four times as much for each unit of $M_l$, so a loose limit on the loss hides what it gains."
 )
 
-# %% [markdown] tags=["aside", "metrics"]
-# ### The metrics of this chapter
-#
-# - `M_beta`, `B`, `D`: a constant by the paper's estimate. It is the median over seeds of the worst case, the worst average or the own effect.
-# - `M_beta_over_B`: worst case over worst average, estimated.
-# - `B_other_axis`: B, averaging over training points.
-# - `own_beta`: the largest estimated β of a point on itself.
-# - `rerun_M_beta`, `rerun_B`, `rerun_D`, `rerun_own_beta`: a constant by reruns. It is the median over seeds, on the sampled rows.
-# - `rerun_M_beta_over_B`: worst case over worst average, by reruns.
-# - `rerun_gap`: test loss minus training loss. It is noisy, since the test points are few.
-# - `clipped_M_beta`, `clipped_B`, `clipped_D`: a constant in the clipped loss. It is the first seed's, by reruns.
-# - `clipped_theorem_3`, `clipped_theorem_3_worst_case`, `clipped_theorem_3_1`, `clipped_uniform_stability`: a bound on the gap in the clipped loss.
-# - `true_gap`: the mean true gap in the clipped loss. The mean is over fresh training sets.
-# - `M_l`: the largest possible loss.
-# - `unclipped_weight`: the largest weight after training without clipping.
-# - `negative_eigenvalues`: negative eigenvalues of the Hessian.
-# - `lowest_eigenvalue`: the Hessian's lowest eigenvalue.
-
 # %% [markdown]
 # ## So, is the bound useful?
 

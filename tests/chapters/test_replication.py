@@ -88,9 +88,9 @@ def table_2_notes(record):
     table = fine_grained.by_composition(record).query("estimate == 'influence'")
     is_beyond_noise = table.stronger == "within"
     assert (table.kind.value_counts() == 15).all()
+    factors = [(table[f"paper_{part}"] / table[part].abs()).min() for part in ("between", "within")]
     return {
-        "far_as_printed": min((table[f"paper_{part}"] / table[part].abs()).min() for part in ("between", "within"))
-        > 200,
+        "far_as_printed": min(factors) > 200,
         "in_direction": (table.sign * table.difference > 0).sum(),
         "estimates": len(table),
         "failed_first_rule": (~is_beyond_noise.groupby([table.place, table.kind]).all()).sum(),
