@@ -117,7 +117,7 @@ run.table("calibration", gap.coverage_rows())
 
 # %% [markdown] tags=["aside"]
 # The forest's ratio of 0<!-- forest_ratio --> does not mean that it is perfectly stable. For a random algorithm, `gap()` subtracts the noise between seeds from the mean square of the changes, and takes 0 if
-# nothing is left. In most trials the forest's noise hid its changes. Its interval held the gap in 92.5%<!-- forest_covered --> of the trials, which is the least of all<!-- forest_is_least -->.
+# nothing is left. In most trials the forest's noise hid its changes. Its interval held the gap in 92%<!-- forest_covered --> of the trials, which is the least of all<!-- forest_is_least -->.
 
 # %% [markdown]
 # ## Twelve algorithms
@@ -229,7 +229,7 @@ assert constants.M_beta == constants.B == constants.D == 0 and bound < true_gap
 # %% tags=["remove-input"]
 run.say(rf"""
     Every measured constant is 0, so Theorem 3 would limit the gap to {bound:.2f}, for 95% of training sets. But the true gap is **{true_gap:.2f}**, and {with_a_lead} of the 200 training sets have
-    such a lead. The theorem is not wrong: on the other training sets, removing one row can change the winner, so the true constants are huge.
+    such a lead. The theorem is not wrong: on the other training sets, removing one row can change the winner, so the true constants are huge. This is why `rerun` raises a doubt when nothing changes.
 """)
 
 # %% [markdown]

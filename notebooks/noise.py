@@ -14,6 +14,7 @@
 
 # %% tags=["hide-input"]
 import copy
+import warnings
 
 import pandas as pd
 import torch
@@ -138,7 +139,8 @@ by_hand, errors = rounds.mean(0), rounds.std(0) / len(rounds) ** 0.5
 # 3. **Confirm.** The remaining runs remove the leading row alone, with fresh seeds. Their mean is the estimate, and gives the lower limit. The fresh seeds played no part in choosing that row, so
 #    the choice cannot inflate it.
 #
-# We try several budgets. Beside each we put the obvious method, which makes equally many pairs for every row, and takes the plain maximum.
+# We try several budgets. Beside each we put the obvious method, which makes equally many pairs for every row, and takes the plain maximum. `rerun` would warn
+# against that method, so we silence it there.
 
 # %%
 recipe = lesutil.Recipe("sgd", 0.1, epochs, batch_size=20, momentum=0.9)
@@ -152,7 +154,9 @@ def rerun(**options):
 lines = []
 for budget in sorted(budgets):
     s = rerun(max_runs=budget * m)
-    found, plain = s.constants(), m * rerun(seeds=budget).values.abs()
+    found = s.constants()
+    with warnings.catch_warnings(action="ignore"):
+        plain = m * rerun(seeds=budget).values.abs()
     for name, largest in {"M_beta": plain.max(), "B": plain.mean(1).max()}.items():
         low, high = found.limits[name]
         line = {"constant": name, "runs": budget * m, "plain": float(largest)}
@@ -164,7 +168,10 @@ for budget in sorted(budgets):
 # %%
 sizes = s.values.abs()
 leading = sorted({int(sizes.amax(1).argmax()), int(sizes.mean(1).argmax())})
-many = rerun(rows=leading, seeds=range(1000, 1000 + truth_seeds))
+with warnings.catch_warnings():
+    # Rounding errors act like one more seed, and so many seeds average them away.
+    warnings.filterwarnings("ignore", "Rounding decides")
+    many = rerun(rows=leading, seeds=range(1000, 1000 + truth_seeds))
 truth = many.constants()
 row, point, value = many.top(1)[0]
 
@@ -183,7 +190,7 @@ run.say(
 )
 for line in missed.itertuples():
     run.say(f"""
-        At {line.runs:,} runs the limits of `{line.constant}`, {number(line.low)} to {number(line.high)}, **miss** the reference of {number(truth[line.constant])}.
+        At {line.runs:,} runs the limits of {noise.SYMBOLS[line.constant]}, {number(line.low)} to {number(line.high)}, **miss** the reference of {number(truth[line.constant])}.
         Limits at 95% should miss about one time in twenty, and the reference has an error too.
     """)
 run.say(f"""

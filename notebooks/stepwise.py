@@ -315,7 +315,7 @@ run.slider(
     "epochs",
     epoch_slider(record),
     alt="Absolute and signed class-level maps of each model, with a slider over the epochs.",
-    caption="Move the slider through training, and point at a cell for its value.",
+    caption="On the left, yellow is large. On the right, blue helps and red harms. Point at a cell for its value.",
     source=record,
 )
 

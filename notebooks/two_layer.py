@@ -435,10 +435,10 @@ def show_clipped_bounds(source):
 show_clipped_bounds(record)
 
 # %% [markdown] tags=["recorded"]
-# At the paper's size, the recorded run reran all 10,000<!-- every_row --> rows. They give $M_\beta$ = 94<!-- clipped_M_beta -->, $B$ = 2.5<!-- clipped_B --> and $D$ = 5.6<!-- clipped_D -->.
-# **Theorem 3 then limits the gap to 0.027<!-- bound -->, and to 0.11<!-- worst_case_bound --> without elasticity.** The paper's formula gives 0.46<!-- theorem_3_1 -->, though its
-# conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.6<!-- uniform_stability -->, which is [vacuous](../book/glossary.md#vacuous). No bound is tight: over
-# 40<!-- training_sets --> fresh training sets, the true gap is at most 0.003<!-- largest_gap -->.
+# At the paper's size, the recorded run reran all 10,000<!-- every_row --> rows. They give $M_\beta$ = 98<!-- clipped_M_beta -->, $B$ = 2.7<!-- clipped_B --> and $D$ = 9.0<!-- clipped_D -->.
+# **Theorem 3 then limits the gap to 0.028<!-- bound -->, and to 0.12<!-- worst_case_bound --> without elasticity.** The paper's formula gives 0.50<!-- theorem_3_1 -->, though its
+# conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.8<!-- uniform_stability -->, which is [vacuous](../book/glossary.md#vacuous). No bound is tight: over
+# 40<!-- training_sets --> fresh training sets, the true gap is at most 0.007<!-- largest_gap -->.
 
 # %% tags=["remove-input", "this-run"]
 show_clipped_bounds(run.snapshot())

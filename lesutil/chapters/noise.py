@@ -14,7 +14,7 @@ from lesutil.report.run import Run
 from lesutil.report.style import COLOURS, WIDTH
 from lesutil.results.constants import Constants
 
-_SYMBOLS = {"M_beta": r"$M_\beta$", "B": "$B$"}
+SYMBOLS = {"M_beta": r"$M_\beta$", "B": "$B$"}
 
 
 def require_sizes(m: int, truth_seeds: int) -> None:
@@ -41,7 +41,7 @@ def keep(run: Run, table: pd.DataFrame, truth: Constants) -> None:
 
 def against_runs(table: pd.DataFrame, truth: Constants) -> Figure:
     figure, axes = plt.subplots(1, 2, figsize=(WIDTH, 3.2))
-    for ax, (name, symbol) in zip(axes, _SYMBOLS.items(), strict=True):
+    for ax, (name, symbol) in zip(axes, SYMBOLS.items(), strict=True):
         lines = table[table.constant == name]
         top = 1.1 * max(lines.plain.max(), lines.high[lines.high < float("inf")].max(), truth[name])
         ax.plot(lines.runs, lines.plain, "s-", color=COLOURS[1], label="plain maximum of equal pairs")

@@ -126,7 +126,7 @@ def test_a_planted_error_in_the_maths_is_caught(tab, tex):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize(
-    ("menu", "link", "target"), [("primary", "Bibliography", "bibliography.html"), ("secondary", "Recap", "#recap")]
+    ("menu", "link", "target"), [("primary", "Bibliography", "bibliography.html"), ("secondary", "Exercises", "#exercises")]
 )
 def test_a_phones_menus_open_and_lead_somewhere(tab, scheme, menu, link, target):
     tab.set_viewport_size(PHONE)
@@ -176,7 +176,7 @@ def test_on_a_phone_a_figure_enlarges_and_a_wide_table_scrolls(tab, scheme):
     tab.set_viewport_size(PHONE)
     tab.emulate_media(color_scheme=scheme)
     visit(tab, "notebooks/replication.html")
-    image, table = tab.locator("article img").first, tab.locator(".lesutil-table", has_text="Figure 5").last
+    image, table = tab.locator("article img").first, tab.locator(".lesutil-table", has_text="beyond noise")
     small = image.bounding_box()["width"]
     image.click()
     assert image.bounding_box()["width"] > 2 * small and tab.evaluate(SIDEWAYS) <= 0

@@ -28,6 +28,7 @@ def findings():
         "squared_bound": bounds.by_source(two_layer).theorem_3[reruns.RERUNS],
         "networks": len(real),
         "resembling": sum(found.finding is Finding.FOLLOWS_RESEMBLANCE for found in real.found),
+        "mlp_ratio": math.floor(real.least_ratio["MLP"]),
         "least_ratio": math.floor(real.least_ratio.max()),
         "overstated": median(reruns.overstated(reruns.by_seed(two_layer), "M_beta")),
     }

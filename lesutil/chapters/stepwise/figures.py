@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Mapping
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -58,48 +58,70 @@ def ratio_curves(record: Record) -> Figure:
 
 
 def epoch_slider(record: Record) -> PlotlyFigure:
-    """Every recorded map. At each stop, a model shows its latest probe, scaled by its largest entry."""
+    """Every recorded map, with a row for each model. Two columns and no colour bar let it fit a phone."""
+    stops = {epoch: _stop(record, epoch) for epoch in _all_epochs(record)}
+    first = next(iter(stops.values()))
+    models = len(first.titles)
+    figure = make_subplots(
+        models,
+        len(_KINDS),
+        shared_xaxes=True,
+        shared_yaxes=True,
+        horizontal_spacing=0.03,
+        vertical_spacing=0.02,
+        column_titles=list(_KINDS),
+        row_titles=first.titles,
+    )
+    for place, (scaled, values) in enumerate(zip(first.scaled, first.values, strict=True)):
+        column, row = divmod(place, models)
+        is_signed = _KINDS[column] == "signed"
+        figure.add_heatmap(
+            z=scaled,
+            customdata=values,
+            zmin=-1 if is_signed else 0,
+            zmax=1,
+            colorscale="RdBu_r" if is_signed else "Viridis",
+            showscale=False,
+            row=row + 1,
+            col=column + 1,
+            hovertemplate="train %{x}, test %{y}: %{customdata:.3e}<extra></extra>",
+        )
     # Plotly reads tags in text, and would merge classes of the same name.
     names = [html.escape(name, quote=False) for name in record.arrays["class_names"]]
-    titles = kept_titles(record)
-    stops = [_stop(record, epoch) for epoch in _all_epochs(record)]
-    figure = make_subplots(
-        2, len(titles), shared_xaxes=True, shared_yaxes=True, horizontal_spacing=0.02, vertical_spacing=0.04,
-        column_titles=list(stops[0][1].values()),
-    )  # fmt: skip
-    for place, (scaled, values) in enumerate(zip(stops[0][0]["z"], stops[0][0]["customdata"], strict=True)):
-        row, column = divmod(place, len(titles))
-        bar = {"title": {"text": f"{_KINDS[row]} / largest", "side": "right"}, "len": 0.48, "y": 0.76 - 0.52 * row}
-        figure.add_heatmap(
-            z=scaled, customdata=values, zmin=-row, zmax=1, colorscale=("Viridis", "RdBu_r")[row],
-            showscale=column == 0, colorbar=bar | {"thickness": 10}, row=row + 1, col=column + 1,
-            hovertemplate="train %{x}, test %{y}: %{customdata:.3e}<extra></extra>",
-        )  # fmt: skip
-    ticks = {"tickvals": list(range(len(names))), "ticktext": names}
+    ticks = {"tickvals": list(range(len(names))), "ticktext": names, "automargin": True}
     figure.update_xaxes(**ticks, tickangle=-90).update_yaxes(**ticks, autorange="reversed")
-    figure.update_xaxes(title="training class", row=2, col=len(titles) // 2 + 1).update_yaxes(title="test class", col=1)
-    steps = [
-        {"label": str(epoch), "method": "update", "args": list(stop)}
-        for epoch, stop in zip(_all_epochs(record), stops, strict=True)
-    ]
+    figure.update_xaxes(title="training class", row=models).update_yaxes(title="test class", col=1)
+    steps = [{"label": str(epoch), "method": "update", "args": stop.updates()} for epoch, stop in stops.items()]
     slider = {"steps": steps, "currentvalue": {"prefix": "epoch "}, "pad": {"t": 85}}
-    margin = {"l": 10, "r": 10, "t": 30, "b": 10}
-    figure.update_layout(sliders=[slider], height=600, margin=margin, template="none", font={"size": 10})
-    return figure.update_xaxes(automargin=True).update_yaxes(automargin=True).update_annotations(font={"size": 11})
+    margin = {"l": 10, "r": 30, "t": 30, "b": 10}
+    figure.update_layout(sliders=[slider], height=220 + 170 * models, margin=margin, template="none", font={"size": 10})
+    return figure.update_annotations(font={"size": 11})
 
 
 def _all_epochs(record: Record) -> list[int]:
     return sorted({epoch for name in kept_titles(record) for epoch in record.arrays[f"{name}_epochs"]})
 
 
-def _stop(record: Record, epoch: int) -> tuple[dict[str, Any], dict[str, str]]:
-    """What a stop of the slider changes: the maps and the titles."""
+class _Stop(NamedTuple):
+    """What one stop of the slider shows: the maps of each kind and model, and each model's title."""
+
+    scaled: list[Any]
+    values: list[Any]
+    titles: list[str]
+
+    def updates(self) -> list[dict[str, Any]]:
+        """Plotly's changes to the traces and to the layout, whose first annotations are the columns' titles."""
+        titles = {f"annotations[{place}].text": title for place, title in enumerate(self.titles, len(_KINDS))}
+        return [{"z": self.scaled, "customdata": self.values}, titles]
+
+
+def _stop(record: Record, epoch: int) -> _Stop:
+    """Each model shows its latest probe, scaled by its largest entry."""
     places = {name: max(0, int((record.array(f"{name}_epochs") <= epoch).sum()) - 1) for name in kept_titles(record)}
     maps = [record.floats(f"{name}_{kind}")[place].T for kind in _KINDS for name, place in places.items()]
-    titles = {
-        f"annotations[{column}].text": f"{html.escape(kept_titles(record)[name])}<br>"
-        f"epoch {record.arrays[f'{name}_epochs'][place]}"
-        for column, (name, place) in enumerate(places.items())
-    }
+    titles = [
+        f"{html.escape(kept_titles(record)[name])}<br>epoch {record.arrays[f'{name}_epochs'][place]}"
+        for name, place in places.items()
+    ]
     scaled = [(values / (np.nanmax(np.abs(values)) or 1)).round(3).tolist() for values in maps]
-    return {"z": scaled, "customdata": [values.tolist() for values in maps]}, titles
+    return _Stop(scaled, [values.tolist() for values in maps], titles)
