@@ -12,7 +12,9 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
+from lesutil.inputs.labels import answers
 from lesutil.inputs.setup import Setup
+from lesutil.results.predictions import Predictions
 
 _NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
 _SEEDS_AT_ONCE = 256  # at least. The bank holds a run on all the rows for each seed that it is asked for
@@ -39,8 +41,8 @@ class Scoring:
 
     def __init__(self, bank: Bank, setup_for: Callable[[torch.Size], Setup], loss_kind: str, labels: Tensor) -> None:
         self.bank, reference = bank, bank.sentinels.reference
-        self._kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
-        self.setup = setup = setup_for(self._kind.as_logits(reference.test).shape[1:])
+        self.kind = kind_of_outputs(bank.algorithm.gives_probabilities, reference, loss_kind, labels)
+        self.setup = setup = setup_for(self.kind.as_logits(reference.test).shape[1:])
         self.met_a_zero = False  # whether a loss was as large as the smallest probability allows
         self.saw_a_change = False  # in any test loss
         self.seeds_differ = False  # whether the runs on all the rows do
@@ -76,14 +78,36 @@ class Scoring:
                 found[made.run] = Losses(train[place], test[place])
         return found
 
+    def train_losses(self, outputs: Outputs) -> Tensor:
+        """Of a run that gave its outputs at every training row."""
+        return self._losses(outputs.train, self._train_targets)
+
+    def test_losses(self, outputs: Outputs) -> Tensor:
+        return self._losses(outputs.test, self._test_targets)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.setup.classes is not None and not self.setup.loss.is_regression
+
+    def is_right(self, outputs: Outputs) -> Tensor:
+        """For each test point, whether a classifier's answer is its label."""
+        assert self.setup.classes is not None
+        logits = self.setup.loss.ending.logits(self._logits(outputs.test).reshape(len(outputs.test), -1))
+        return answers(logits) == self.setup.classes.test
+
+    def predictions(self) -> Predictions:
+        """Of the reference run."""
+        return Predictions.of(self.setup, self._logits(self.bank.sentinels.reference.test))
+
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
         """The means over these seeds, or over all, of the losses and accuracies on all the rows."""
         each = [self._fits[seed] for seed in sorted(seeds or self._fits) if seed in self._fits]
         return {name: math.fsum(facts[name] for facts in each) / len(each) for name in each[0]}
 
     def _batches(self, runs: Sequence[Run], deadline: float) -> Iterator[list[Made]]:
-        new_seeds = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
-        starts = new_seeds[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
+        """Ask the bank for the runs of a limited number of seeds at a time, and yield them in batches to score."""
+        seed_starts = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
+        starts = seed_starts[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
             made = self.bank.get(runs[start:end], deadline)
             while batch := list(islice(made, self._runs_at_once)):
@@ -120,7 +144,7 @@ class Scoring:
             return losses
         facts = self._fits[seed] = {}
         classes = None if self.setup.loss.is_regression else self.setup.classes
-        for side, outputs, each in zip(Losses._fields, whole, losses, strict=True):
+        for side, outputs, each in zip(Losses._fields, (whole.train, whole.test), losses, strict=True):
             facts[f"{side}_loss"] = float(each.mean())
             if classes is not None:
                 right = self.setup.loss.count_right(self._logits(outputs), getattr(classes, side))
@@ -135,9 +159,9 @@ class Scoring:
         else:
             logits = self._logits(outputs)
         losses = self.setup.measured.checked(logits, targets)
-        if self._kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
+        if self.kind is not OutputKind.AS_THEY_ARE and self.setup.measured.kind != "custom":
             self.met_a_zero |= float(losses.max()) > -0.999 * math.log(SMALLEST_PROBABILITY)
         return losses
 
     def _logits(self, outputs: np.ndarray) -> Tensor:
-        return self._kind.as_logits(outputs).reshape(len(outputs), *self.setup.loss.shape)  # a model's may be flat
+        return self.kind.as_logits(outputs).reshape(len(outputs), *self.setup.loss.shape)  # a model's may be flat

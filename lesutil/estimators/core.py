@@ -19,8 +19,11 @@ from lesutil.results.facts import Facts, Kind
 from lesutil.results.leave_one_out import LeaveOneOut
 from lesutil.results.matrix import Block, Matrix, is_small, require_room
 from lesutil.results.names import Names
+from lesutil.results.predictions import Predictions
 from lesutil.results.result import Source
 from lesutil.results.sensitivity import Sensitivity
+
+_MOST_OUTPUTS = 10**7  # at all the test points, that are computed only to say which points are the worst
 
 
 class Estimator:
@@ -51,6 +54,12 @@ class Estimator:
     def test_losses(self) -> Tensor | None:
         """The measured loss of each test point, whose spread tells `gap` how far the observed gap may stray."""
         return None
+
+    def test_outputs(self, setup: Setup) -> Tensor | None:
+        """Of the trained model, from which `worst` and `explain` say what it predicts."""
+        if setup.loss.shape.numel() * len(setup.test) > _MOST_OUTPUTS:
+            return None
+        return setup.network.outputs(setup.test.inputs).double()
 
     def key(self, setup: Setup) -> object:
         """All that the values depend on, its own code and attributes included. None keeps them out of the cache."""
@@ -93,6 +102,9 @@ def measure(setup: Setup, estimator: Estimator) -> Any:
     contents = Contents(
         matrix=matrix, rows=setup.rows, facts=facts, known_by_row=by_row, details=details, doubts=cautions
     )
+    outputs = estimator.test_outputs(setup)
+    if outputs is not None:
+        contents = replace(contents, predictions=Predictions.of(setup, outputs))
     source = cast(Source, estimator) if estimator.can_refit else None
     return estimator.result(with_setup(contents, setup), source)
 
@@ -105,7 +117,8 @@ def _matrix(setup: Setup, estimator: Estimator) -> Matrix:
         require_room(shape)
     depends_on = estimator.key(setup) if setup.cache.folder else None
     key = None if depends_on is None else setup.cache.key(depends_on, setup.rows)
-    cache, rows = setup.cache if key else Cache(None), setup.rows
+    cache = setup.cache if key else Cache(None)
+    rows = setup.rows  # by itself, so that the matrix does not keep the whole setup
     matrix = Matrix(shape, lambda: blocks(estimator, rows, cache, key))
     if is_held:
         matrix.whole()

@@ -3,8 +3,7 @@
 import io
 import math
 import os
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from matplotlib.figure import Figure
 from lesutil.base.errors import InputError
 from lesutil.base.files import atomic_path
 from lesutil.results import markup
+from lesutil.results.calibration import NOT_CLEAR
 from lesutil.results.constants import Constants
 from lesutil.results.contents import Contents
 from lesutil.results.facts import Design
@@ -38,11 +38,10 @@ def write_page(
     table: Table,
     *,
     constants: Constants | None,  # None for groups
-    pictures: Mapping[int, Any],  # by training row
     plot: Callable[[Axes], Axes],
 ) -> None:
     page = _Page(contents, table, constants)
-    parts = [*page.summary(), *page.effects(), *page.wrong_labels(pictures), *page.figure(plot), *page.method()]
+    parts = [*page.summary(), *page.effects(), *page.wrong_labels(), *page.figure(plot), *page.method()]
     try:
         with atomic_path(Path(path).expanduser()) as partial:
             partial.write_text(markup.document("Stability report", parts), "utf-8", "xmlcharrefreplace")
@@ -58,7 +57,7 @@ class _Page:
         self._unit = "row" if contents.groups is None else "group"
         self._is_by_folds = contents.facts.design is Design.FOLDS
         self._measured = len(contents.rows.unique())
-        self._names = _line_names(contents)
+        self._names = contents.line_names
         self._suspects = suspects(contents, SHOWN)
 
         ranked = np.argsort(table.effect, kind="stable").tolist()
@@ -66,16 +65,17 @@ class _Page:
         self._hurting = [line for line in ranked[::-1][:SHOWN] if table.effect[line] > 0]
 
     def summary(self) -> list[Markup]:
-        sentences = [self._how_stable(), self._how_sure(), self._where_to_look()]
+        is_chance = self._contents.is_mere_chance
+        sentences = [NOT_CLEAR] if is_chance else [self._how_stable(), self._how_sure(), self._where_to_look()]
         return [
             tag("h1", "How much does this model depend on its training data?"),
             tag("div", *(tag("p", sentence) for sentence in sentences), kind="summary"),
-            *(tag("p", doubt, kind="doubt") for doubt in self._contents.doubts),
+            *(tag("p", doubt, kind="doubt") for doubt in self._contents.doubts if doubt not in sentences),
         ]
 
     def effects(self) -> list[Markup]:
         unit = self._unit
-        if self._is_by_folds:  # the few true removals are too few to rank
+        if self._is_by_folds or self._contents.is_mere_chance:  # the few true removals are too few to rank
             return []
         explained = (
             f"The loss scores a prediction: lower is better. A {unit}'s effect is the mean test loss with it, minus "
@@ -93,7 +93,7 @@ class _Page:
             self._table_of_effects(self._hurting),
         ]
 
-    def wrong_labels(self, pictures: Mapping[int, Any]) -> list[Markup]:
+    def wrong_labels(self) -> list[Markup]:
         table, lines = self._table, self._suspects
         if not lines or table.held_out_loss is None:
             return []
@@ -106,9 +106,9 @@ class _Page:
             "loss without it": [_short(loss) for loss in without],
             "loss with it": [_short(loss) for loss in with_it],
         }
-        rows = self._contents.rows[lines].tolist()
-        if any(row in pictures for row in rows):
-            columns["picture"] = [markup.thumbnail(pictures[row]) if row in pictures else "" for row in rows]
+        pictures = [self._contents.look_at(line).picture for line in lines]
+        if any(pictures):
+            columns["picture"] = [markup.thumbnail(picture) if picture else "" for picture in pictures]
         if self._is_partial:
             heading = f"The highest losses{self._among}"
             explained = "The other rows were not measured, so these need not be the likeliest wrong labels."
@@ -118,7 +118,7 @@ class _Page:
         return [tag("h2", heading), tag("p", explained), markup.table(columns)]
 
     def figure(self, plot: Callable[[Axes], Axes]) -> list[Markup]:
-        if self._is_by_folds:
+        if self._is_by_folds or self._contents.is_mere_chance:
             return []
         figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
         ax = plot(figure.subplots())
@@ -178,6 +178,13 @@ class _Page:
                 f"The training is random, and the budget went to leaving out many {self._unit}s at a time. That gives "
                 "each a held-out loss, but no effect that can be relied on, and no upper limit."
             )
+        if (calibration := self._contents.details.calibration) is not None:
+            least, most = (max(end, 0) / calibration.slope for end in (calibration.low, calibration.high))
+            return (
+                "These effects are predicted, and not measured. The prediction was checked on trainings that each "
+                f"lacked a tenth of the rows, and is clear of chance (p = {calibration.p_value:.1g}). Its sizes are "
+                f"right on average to within {least:.1f} to {most:.1f} times, and a single one can be further off."
+            )
         if facts.may_be_random and not has_margins:
             sentence = "These come from a single seed of a training that may be random, so they may be mostly luck."
             return f"{sentence} {self._only_some()}" if self._is_partial else sentence
@@ -234,18 +241,6 @@ class _Page:
             columns["margin"] = [f"± {_short(margin)}" for margin in table.margin[lines]]
             columns["clear of noise"] = ["yes" if is_clear else "no" for is_clear in table.is_clear[lines]]
         return markup.table(columns)
-
-
-def _line_names(contents: Contents) -> list[str]:
-    """The user's name for each line, with its position where another row has that name, or may have it."""
-    names = [str(name) for name in contents.row_names.labels]
-    if contents.index is None:
-        return names
-    counts, has_every_row = Counter(names), contents.has_every_row
-    return [
-        name if has_every_row and counts[name] == 1 else f"{name} (position {row})"
-        for name, row in zip(names, contents.rows.tolist(), strict=True)
-    ]
 
 
 def _short(number: float) -> str:

@@ -39,7 +39,7 @@ class Table:
             margins = (errors * errors_to_pass(contents, count)).nan_to_num(nan=math.inf, posinf=math.inf)
         own = torch.full_like(effects, math.nan) if by_row.self_values is None else by_row.self_values
         return Table(
-            label=_labels(contents),
+            label=row_labels(contents),
             effect=effects.numpy(),
             standard_error=errors.numpy(),
             own_effect=own.numpy(),
@@ -76,13 +76,13 @@ def errors_to_pass(contents: Contents, tries: int) -> Tensor:
 def suspects(contents: Contents, count: int) -> list[int]:
     """The lines whose loss is highest in the runs without them, highest first."""
     held_out, own = contents.by_row.held_out, contents.by_row.self_values
-    if held_out is None or own is None or contents.groups is not None:
+    if held_out is None or own is None or contents.groups is not None or contents.is_mere_chance:
         return []
     # A bounded loss ties many rows at its cap. Among those, a wrong label is the hardest to fit even when it is seen.
     return np.lexsort((-own.numpy(), -held_out.numpy()))[:count].tolist()
 
 
-def _labels(contents: Contents) -> list[Any]:
+def row_labels(contents: Contents) -> list[Any]:
     if contents.groups is not None:
         return list(contents.groups.labels)
     if contents.classes is not None:

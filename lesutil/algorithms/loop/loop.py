@@ -13,10 +13,12 @@ from lesutil.algorithms.algorithm import Outputs, Run, noting
 from lesutil.algorithms.change import WHOLE
 from lesutil.algorithms.loop.contents import private_copy
 from lesutil.algorithms.loop.reads import call_script
+from lesutil.algorithms.loop.relabelling import relabelled
 from lesutil.algorithms.loop.resuming import refusing_to_resume
 from lesutil.algorithms.loop.served import serve
 from lesutil.algorithms.loop.stand_ins import Roles, StandIns
-from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes
+from lesutil.algorithms.own_code import FirstRun, OwnCode, Predict, moved_to, takes, trained
+from lesutil.algorithms.watching import Watcher, frozen_digests
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import derived_seed, keeping_randomness, reseed
@@ -47,6 +49,22 @@ class Loop:
             raise InputError("Loop needs a function fit(dataset, seed), which returns the trained model.")
 
 
+class TrainingReads(Roles):
+    """Notes which rows the script reads with gradients switched on. It does not train on the others."""
+
+    def __init__(self, m: int) -> None:
+        super().__init__(m)
+        self._is_read = torch.zeros(m, dtype=torch.bool).share_memory_()
+
+    def note(self, rows: list[int], site: int) -> None:
+        if torch.is_grad_enabled():
+            self._is_read.numpy()[rows] = True
+
+    def by_training(self) -> np.ndarray:
+        """Every row, if none was seen so: the script may have copied them first, or its Dataset cannot be watched."""
+        return (self._is_read if self._is_read.any() else ~self._is_read).numpy().copy()
+
+
 class LoopRuns(OwnCode):
     """The `first` run has been made already, since the examples are read as the script sets them up."""
 
@@ -59,6 +77,7 @@ class LoopRuns(OwnCode):
         self._first: FirstRun | None = first
         self._roles: np.ndarray | None = None
         self._knows_roles = False
+        self._frozen: dict[str, str] = {}
         if len(dataset) != len(self._train):
             raise InputError("The DataLoader reads only some rows of its Dataset. Give Loop a Subset of it.")
 
@@ -71,12 +90,34 @@ class LoopRuns(OwnCode):
         return first
 
     def unwrapped(self, seed: int) -> Outputs:
+        dataset = private_copy(self._dataset).dataset
         with refusing_to_resume():  # this run is made only because two others have differed
-            return self.outputs_of(lambda: self.fit(private_copy(self._dataset).dataset, seed), Run(WHOLE, seed))
+            return self.outputs(trained(lambda: self.fit(dataset, seed), seed, self.device), None)
+
+    def network_to_watch(self) -> nn.Module:
+        assert self._first is not None, "it is asked for before the reference run's outputs"
+        network = self._first.predict
+        if not isinstance(network, nn.Module):
+            raise InputError(
+                f"attribute needs the network's gradients, so fit must return the module itself, and not a "
+                f"{type(network).__name__}. Or use lesutil.rerun."
+            )
+        self._frozen = frozen_digests(network)
+        # The last sentinel checks the wrapper, and no run is spent on it now.
+        self.wraps_the_data, self._knows_roles = False, True
+        return network
+
+    def train_and_ask(self, run: Run) -> Outputs:
+        if not run.is_watched:
+            return super().train_and_ask(run)
+        reads = TrainingReads(len(self._dataset))
+        with Watcher() as watcher:
+            network: Any = trained(lambda: self._call_script(run, reads), run.seed, self.device)
+        outputs = self.outputs(network, None)
+        trace = watcher.trace(network, self._frozen, lambda: self._at(network, self._train, None))
+        return outputs._replace(trace=trace._replace(is_trained_on=reads.by_training()).arrays())
 
     def train(self, run: Run) -> Any:
-        if run.change.labels:
-            raise InputError("A Loop cannot be given new labels. Change them in the Dataset")
         if self._knows_roles:
             return self._call_script(run)
         predict = self._call_script(run, roles := Roles(len(self._dataset)))
@@ -84,6 +125,11 @@ class LoopRuns(OwnCode):
         return predict
 
     def outputs(self, predict: Predict, rows: list[int] | None) -> Outputs:
+        at_test = self._at(predict, self._test, None)
+        with noting(_NOT_AS_THE_TEST_POINTS):
+            return Outputs(self._at(predict, self._train, rows), at_test)
+
+    def _at(self, predict: Predict, side: Rows, rows: list[int] | None) -> np.ndarray:
         def on(batch: Inputs) -> Tensor:
             is_lone = len(batch) == 1 and not batch.is_opaque  # asked twice, since a model may squeeze a single row
             given = batch[torch.zeros(2).long()] if is_lone else batch
@@ -92,17 +138,15 @@ class LoopRuns(OwnCode):
                 outputs = self.as_outputs(predict, predict(*given.args, **given.kwargs))
             return outputs[:1] if is_lone else outputs
 
-        def at(side: Rows, chosen: list[int] | None) -> np.ndarray:
-            return side.apply(on, _BATCH, None if chosen is None else torch.tensor(chosen)).numpy()
-
-        at_test = at(self._test, None)
-        with noting(_NOT_AS_THE_TEST_POINTS):
-            return Outputs(at(self._train, rows), at_test)
+        return side.apply(on, _BATCH, None if rows is None else torch.tensor(rows)).numpy()
 
     def _call_script(self, run: Run, roles: Roles | None = None) -> Any:
         m = len(self._dataset)
         removed = np.flatnonzero(run.change.copies(m, at_most=1) == 0).tolist()
-        return call_script(self.fit, serve(self._dataset, StandIns(m, removed, run.seed, self._roles), roles), run.seed)
+        dataset = self._dataset
+        if run.change.labels:
+            dataset = relabelled(dataset, self._labels.flatten().tolist(), run.change.labels, self.label_names)
+        return call_script(self.fit, serve(dataset, StandIns(m, removed, run.seed, self._roles), roles), run.seed)
 
     def _lasting(self, roles: np.ndarray | None) -> np.ndarray | None:
         """These roles, if another seed gives the same. A split that the seed draws says nothing of other runs."""

@@ -33,6 +33,7 @@ from lesutil.inputs.arguments import checked_count, checked_number
 from lesutil.inputs.objective import LossFunction
 from lesutil.inputs.setup import CacheLike, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.result import showing_its_examples
 
 _MOST_SEEDS = 10**6
 
@@ -106,7 +107,7 @@ def rerun(
             class; and with given seeds, if noise or rounding outweighs the values. The result keeps each.
     """
     chosen = _checked_seeds(seeds)
-    fewest = FEWEST_RUNS if chosen is None else 2 * len(chosen) + 1
+    fewest = FEWEST_RUNS if chosen is None else 2 * len(chosen) + 1  # one row's pairs, and the last sentinel
     budget = Budget(
         runs=math.inf if max_runs is None else checked_count(max_runs, "max_runs", fewest),
         seconds=math.inf if max_seconds is None else checked_number(max_seconds, "max_seconds"),
@@ -149,7 +150,7 @@ def measure_reruns(algorithm: Any, train: Any, test: Any, request: Request, **op
         with bank.open(fewest, most, budget.seconds):
             findings = _findings(sampler, request)
         _raise_doubts(scoring)
-        return result_from(scoring, findings, units)
+        return showing_its_examples(result_from(scoring, findings, units), train, test)
 
 
 def _findings(sampler: Sampler, request: Request) -> Findings:
@@ -185,7 +186,7 @@ def _range_of_runs(units: int, seeds: list[int] | None, budget: Budget, checks: 
 
 def _require_memory_for(runs: int, units: int, tests: int) -> None:
     """A run's losses are held twice at times, and so are a measured unit's: as means, and as their errors."""
-    needed = 2 * 8 * tests * (runs + min(units, runs))
+    needed = 2 * torch.float64.itemsize * tests * (runs + min(units, runs))
     advice = "Give fewer test points, rows or seeds, or a smaller max_runs."
     require_memory(needed, torch.device("cpu"), f"Holding {runs:,} runs' losses", advice)
 
