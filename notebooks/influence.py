@@ -106,7 +106,8 @@ train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one
 # This is the [influence](../book/glossary.md#influence) estimate [(Koh and Liang, 2017)](../book/bibliography.md#koh2017understanding), which replaces $m$ retrainings by one linear solve. It is
 # the loss with $z_i$ minus the loss without it, so a **negative value means that $z_i$ helped**.
 #
-# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same value.
+# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same value. It raises doubts, since these
+# random weights are far from a minimiser.
 
 # %%
 with seeded(seed, "example"):
@@ -198,7 +199,7 @@ heads = {
 # chooses only among the paper's three.
 
 # %% [markdown]
-# One call gives a model's whole matrix of changes, for every training image against every test image.
+# One call gives a model's whole matrix of changes, for every training image against every test image. We come back to its doubts below.
 
 
 # %%
