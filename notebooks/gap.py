@@ -10,7 +10,7 @@
 # # Stability predicts overfitting
 #
 # A bound limits the [gap](../book/glossary.md#gap) between test loss and training loss, but does not say how large it is. Can the [reruns](../book/glossary.md#rerun) behind the bound *estimate* the gap, with no held-out set? This
-# chapter, which is not in the paper, tries that on twelve algorithms. It ends with an example of what such reruns cannot do.
+# chapter, which is not in the paper, tries that on twelve algorithms.
 
 # %% tags=["hide-input"]
 import warnings
@@ -192,50 +192,6 @@ run.say(f"""
 run.table("errors", gap.error_rows(table))
 
 # %% [markdown]
-# ## Why measured constants certify nothing
-#
-# The theorems need constants that hold for *every* training set. Reruns see only the one at hand, and that can be misleading.
-#
-# Take 10,000 classifiers that answer by tossing a coin, and let the algorithm pick the one with the fewest training mistakes. Its error rate on new data is exactly one half, so it overfits badly. But
-# suppose that the winner leads the next best by two mistakes or more. Then it still wins after any one row is removed, so no rerun changes anything. We draw 200 training sets of 200 rows, and rerun the first
-# that has such a lead.
-
-
-# %%
-def draw_tosses(count):
-    """A row is its 10,000 classifiers' answers. Every true label is 1."""
-    return 2 * draws.integers(2, size=(count, 10_000), dtype=np.int8) - 1
-
-
-def pick_the_best(tosses, labels, keep, seed):
-    best = tosses[keep.numpy()].sum(0).argmax()
-    return lambda new: new[:, best].astype(float)
-
-
-with_a_lead, unlucky = 0, None
-for _ in range(200):
-    tosses = draw_tosses(200)
-    fewest, next_fewest = np.sort((tosses < 0).sum(0))[:2]
-    if next_fewest - fewest >= 2:
-        with_a_lead += 1
-        unlucky = tosses if unlucky is None else unlucky
-
-sides = (unlucky, np.ones(200)), (draw_tosses(100), np.ones(100))
-constants = lesutil.rerun(pick_the_best, *sides, loss="squared", seeds=1).constants()
-bound = lesutil.bounds.compare(m=200, M_l=4, **constants)["theorem_3"].value
-true_gap = 4 * (0.5 - (unlucky < 0).mean(0).min())  # a mistake has a loss of 4
-assert constants.M_beta == constants.B == constants.D == 0 and bound < true_gap
-
-# %% tags=["remove-input"]
-run.say(rf"""
-    Every measured constant is 0, so Theorem 3 would limit the gap to {bound:.2f}, for 95% of training sets. But the true gap is **{true_gap:.2f}**, and {with_a_lead} of the 200 training sets have
-    such a lead. The theorem is not wrong: on the other training sets, removing one row can change the winner, so the true constants are huge. This is why `rerun` raises a doubt when nothing changes.
-""")
-
-# %% [markdown]
-# [Kim and Barber (2023)](../book/bibliography.md#kim2023black) show that no test which only runs an algorithm can certify its stability from limited data. A certificate needs constants that are [proved](certified.ipynb).
-
-# %% [markdown]
 # ## Exercise
 #
 # **No refit needed.** One nearest neighbour has a training loss of 0. What is its $d_i$?
@@ -249,7 +205,7 @@ run.say(rf"""
 # %% [markdown]
 # ## So, do reruns predict the gap?
 #
-# Usually they do, but they guarantee nothing. If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
+# Usually they do, but [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
 # interval is too narrow, and show [which rows are behind the gap](your_model.ipynb).
 
 # %% tags=["remove-input"]

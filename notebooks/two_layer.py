@@ -449,7 +449,7 @@ show_clipped_bounds(run.snapshot())
 # **Warning**
 #
 # These are **estimates from measured constants**, and not [certificates](../book/glossary.md#certificate). We measured one training set, with one seed and finitely many test
-# points. The theorems need constants that hold for every training set and every point. Those can be far larger, as [an example shows](gap.ipynb).
+# points. The theorems need constants that hold for every training set and every point. Those can be far larger, as [an example shows](finite_sample.ipynb).
 #
 # </div>
 #
