@@ -10,12 +10,12 @@ parts:
       - file: notebooks/influence
       - file: notebooks/stability
       - file: notebooks/your_model
-      - file: notebooks/your_network
   - caption: The full proofs
     chapters:
       - file: notebooks/definitions
       - file: notebooks/martingale
       - file: notebooks/deviation
+      - file: notebooks/tail_bound
       - file: notebooks/kernels
       - file: notebooks/sgd
       - file: notebooks/errata
@@ -34,6 +34,9 @@ parts:
       - file: notebooks/certified
       - file: notebooks/sharpness
       - file: book/neighbours
+  - caption: More templates
+    chapters:
+      - file: notebooks/your_network
   - caption: Manual
     chapters:
       - file: book/running

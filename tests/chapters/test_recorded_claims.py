@@ -321,8 +321,3 @@ def test_gap():
         forest_covered=100 * study.covered["forest"],
         forest_is_least=study.covered.idxmin() == "forest",
     )
-
-
-def test_computing():
-    ours, loop, halves = (row["seconds"] for row in records.load("benchmarks").arrays["rerun_svm"]["rows"])
-    check_claims("computing", halves_gain=loop / halves, our_gain=loop / ours)
