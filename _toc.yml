@@ -10,6 +10,7 @@ parts:
       - file: notebooks/influence
       - file: notebooks/stability
       - file: notebooks/your_model
+      - file: notebooks/your_table
       - file: notebooks/your_network
   - caption: The full proofs
     chapters:

@@ -38,9 +38,10 @@ _CIFAR10_PIXELS = 32
 
 @dataclass(frozen=True)
 class SourceImages(ImageData):
-    """Images that remember where each training image is in its source, so that a user can go and look."""
+    """Images that remember where each image is in its source, so that a user can go and look."""
 
     train_files: tuple[str, ...] = ()
+    test_files: tuple[str, ...] = ()
     train_available: int = 0  # how many training images the source has, before any draw
     notes: str = ""  # how the source was read, where a user might not expect it
     origin: str = ""  # which download this is and why, if it is one
@@ -52,6 +53,7 @@ class SourceImages(ImageData):
             train=Split(self.train.images[train], self.train.labels[train]),
             test=Split(self.test.images[test], self.test.labels[test]),
             train_files=tuple(self.train_files[row] for row in train.tolist()),
+            test_files=tuple(self.test_files[row] for row in test.tolist()),
         )
 
 
@@ -155,6 +157,7 @@ def _load(
         is_cifar10=bool(stored["cifar10_name"]) and request.pixels == _CIFAR10_PIXELS,
         notes=stored["notes"],
         train_files=tuple(stored["train_files"].split("\0")),
+        test_files=tuple(stored["test_files"].split("\0")),
         train_available=stored["train_available"],
     )
 
@@ -182,6 +185,7 @@ def _decode(catalogue: Catalogue, request: _Request) -> dict[str, Any]:
         "train_available": available,
         "notes": " ".join(catalogue.notes),
         "train_files": "\0".join(catalogue.names[row] for row in train.tolist()),  # one string loads much faster
+        "test_files": "\0".join(catalogue.names[row] for row in test.tolist()),
     }
 
 

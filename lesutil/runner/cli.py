@@ -79,6 +79,8 @@ def _run(arguments: Namespace) -> None:
     out = arguments.out or Path("runs", notebook.name)
     print(f"Running {notebook.name}{describe(parameters)}", file=sys.stderr)
     execute(notebook, parameters, out, terminal=sys.stderr, has_page=True)
+    if any("report.html" in source for source in notebook.code) and (out / "report.html").exists():
+        print(f"The report is {out / 'report.html'}", file=sys.stderr)
     print(out / "results.json" if (out / "results.json").exists() else out)
 
 

@@ -1,0 +1,179 @@
+"""The budget, the advice and the tables of the template for the reader's own table."""
+
+import math
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from lesutil.base.fingerprint import fingerprint
+from lesutil.data.tables.parts import KEPT_OF_A_CLASS, Parts, keeps_groups_together
+from lesutil.data.tables.parts import split as split
+from lesutil.data.tables.task import Task, read_task
+from lesutil.report.outputs import literal
+from lesutil.report.run import Run
+from lesutil.report.trials import Advice, droppable
+from lesutil.report.trials import conclusion as conclusion
+from lesutil.report.trials import show_trials as show_trials
+from lesutil.results.groups import LeaveGroupsOut
+from lesutil.results.leave_one_out import LeaveOneOut
+
+SEEDS = 5  # of each trial
+_RUNS_OF_FOLDS, _RUNS_OF_A_TRIAL, _MOST_TRIALS = 12, 5 + SEEDS, 4
+_PLANNED_SHARE = 0.7  # of the time. The rest is for starting, for the pages, and for runs that are slower than the first
+_FEWEST_SAMPLED = 2_000
+# Seconds a run, at least, in deciding whether to remove every row. So that choice seldom depends on the machine.
+_PRICES = {"linear": 0.1, "boosted": 0.5}
+
+
+class Side(NamedTuple):
+    inputs: pd.DataFrame
+    labels: pd.Series
+
+
+def read(run: Run) -> Task:
+    """The table that the run's parameters name. From here on it is this run's data."""
+    names = ("table", "target", "id_column", "group_column", "kind", "categories", "ignore", "decimal")
+    task = read_task(**{name: run.parameters[name] for name in names})
+    rows = pd.util.hash_pandas_object(task.inputs).to_numpy(), pd.util.hash_pandas_object(task.labels).to_numpy()
+    run.name_data(task.name, fingerprint(rows))
+    for note in task.notes:
+        print(f"{task.name}: {note}", file=sys.stderr)
+    return task
+
+
+def encoded(encoder: Any, task: Task, parts: Parts) -> list[Side]:
+    """Each part, through an encoder that is fitted to the training inputs. It sees no label."""
+    encoder.fit(task.inputs.iloc[np.sort(parts.train)])
+    sides = []
+    for rows in parts:
+        inputs = pd.DataFrame(encoder.transform(task.inputs.iloc[rows])).set_axis(task.inputs.index[rows])
+        numbers = inputs.select_dtypes("number").columns  # in float32, rounding would outweigh a row's effect
+        sides.append(Side(inputs.astype(dict.fromkeys(numbers, float)), task.labels.iloc[rows]))
+    return sides
+
+
+class Budget:
+    """What the parameter `max_seconds` buys, judged by the time of one training."""
+
+    def __init__(self, run: Run, estimator: Any, train: Side) -> None:
+        self._run, self._seconds, self._rows = run, run.parameters["max_seconds"], len(train.labels)
+        started = time.perf_counter()
+        clone(estimator).fit(*train).predict(train.inputs)
+        self._seconds_a_run = time.perf_counter() - started
+
+    def sample(self, train: Side) -> Side:
+        """All the training rows, unless even the folds and the trials would take too long. Then half, and so on."""
+        runs = _RUNS_OF_FOLDS + 2 * _RUNS_OF_A_TRIAL
+        enough = _rounded_up(self._run.seconds + runs * self._seconds_a_run / _PLANNED_SHARE)
+        while runs * self._seconds_a_run > self._seconds_left() and self._rows >= 2 * _FEWEST_SAMPLED:
+            self._rows //= 2
+            self._seconds_a_run /= 2
+        if self._rows < len(train.labels):
+            self._run.notice(
+                f"The budget covers a random {self._rows:,} of the {len(train.labels):,} training rows, and the others "
+                f"are not used. All of them need a max_seconds of about {enough:,}."
+            )
+        return Side(train.inputs.iloc[: self._rows], train.labels.iloc[: self._rows])
+
+    @property
+    def seconds_for_every_row(self) -> int:
+        price = max(self._seconds_a_run, _PRICES[self._run.parameters["model"]])
+        return _rounded_up((self._rows + _MOST_TRIALS * _RUNS_OF_A_TRIAL) * price / _PLANNED_SHARE)
+
+    @property
+    def covers_every_row(self) -> bool:
+        return self.seconds_for_every_row <= self._seconds
+
+    def spare_seconds(self) -> float:
+        """Those that the trials will not need. There is always time for a first few runs."""
+        return max(
+            self._seconds_left() - _MOST_TRIALS * _RUNS_OF_A_TRIAL * self._seconds_a_run,
+            _RUNS_OF_A_TRIAL * self._seconds_a_run,
+        )
+
+    def _seconds_left(self) -> float:
+        return _PLANNED_SHARE * (self._seconds - self._run.seconds)
+
+
+def _rounded_up(seconds: float) -> int:
+    return 10 * math.ceil(seconds / 10)
+
+
+def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut, budget: Budget) -> None:
+    train, test, fresh = (len(side.labels) for side in sides)
+    run.metric("m", train)
+    run.metric("test_loss", s.facts["test_loss"])
+    sentences = [
+        f"This run predicts {literal(repr(task.labels.name))} in {literal(task.name)}, as {task.kind}, from "
+        f"{task.inputs.shape[1]} columns. The parts have {train:,}, {test:,} and {fresh:,} rows."
+    ]
+    if keeps_groups_together(task):
+        sentences.append("Each group lies in one part.")
+    if task.kind == "classes":
+        run.metric("test_accuracy", 100 * s.facts["test_accuracy"])
+        sentences.append(f"The model gets {s.facts['test_accuracy']:.0%} of the second part right.")
+    if removed_every_row(s):
+        sentences.append("Each training row was left out in turn.")
+    else:
+        sentences.append(f"It used ten folds. Leaving out each row needs a `max_seconds` of {budget.seconds_for_every_row:,}.")
+    run.say(" ".join(sentences))
+
+
+def removed_every_row(s: LeaveOneOut) -> bool:
+    return s.facts["method"] == "true reruns" and len(s.rows) == s.facts["m"]
+
+
+def suspects(s: LeaveOneOut, estimator: Any, train: Side, count: int) -> pd.DataFrame:
+    """The rows to check, each with what a model that was trained without any of them predicts."""
+    classes = None if pd.api.types.is_float_dtype(train.labels) else train.labels.tolist()
+    positions = droppable(s.suspects(count).position.tolist(), classes, len(train.labels), KEPT_OF_A_CLASS)
+    table = s.to_frame().iloc[positions]
+    is_kept = ~np.isin(np.arange(len(train.labels)), positions)
+    model = clone(estimator).fit(train.inputs[is_kept], train.labels[is_kept])
+    predicted = model.predict(train.inputs.iloc[positions]) if positions else []
+    columns = {"label": train.labels.iloc[positions], "predicted": predicted, "held-out loss": table.held_out_loss}
+    return pd.DataFrame({"position": positions, **columns}, index=table.index)
+
+
+def advice(
+    run: Run, s: LeaveOneOut, train: Side, suspects: pd.DataFrame, by_group: LeaveGroupsOut | None, groups: pd.Series | None
+) -> list[Advice]:
+    """Nothing here has seen the third part. The rows of each piece are saved as a table."""
+    classes, m = None if pd.api.types.is_float_dtype(train.labels) else train.labels.tolist(), len(train.labels)
+    found = []
+    if len(suspects):
+        found.append(Advice("drop_suspects", f"Drop the {len(suspects)} suspects", drop=suspects.position.tolist()))
+    changed = suspects[suspects.predicted != suspects.label]
+    if len(changed):
+        labels = dict(zip(changed.position.tolist(), changed.predicted.tolist(), strict=True))
+        found.append(Advice("relabel_suspects", f"Give {len(labels)} suspects their predicted labels", relabel=labels))
+
+    if removed_every_row(s):
+        effects = s.to_frame().effect.reset_index(drop=True)
+        rows = droppable(effects[effects > 0].nlargest(run.parameters["listed"]).index.tolist(), classes, m, KEPT_OF_A_CLASS)
+        run.table("harmful", _with_names(s.to_frame().iloc[rows][["label", "effect"]]), shown=False)
+        if rows:
+            found.append(Advice("drop_harmful", f"Drop the {len(rows)} most harmful rows", drop=rows))
+
+    if by_group is not None and groups is not None:
+        effects = by_group.to_frame().effect.sort_values(ascending=False)
+        run.table("groups", _with_names(effects.rename_axis(groups.name).to_frame()), shown=False)
+        rows = np.flatnonzero(groups == effects.index[0]).tolist()
+        if effects.iloc[0] > 0 and (classes is None or train.labels[groups != effects.index[0]].nunique() == len(set(classes))):
+            found.append(Advice("drop_group", f"Drop the most harmful group, {effects.index[0]}", drop=rows))
+    return found
+
+
+def show_suspects(run: Run, table: pd.DataFrame) -> None:
+    run.table("suspects", _with_names(table.drop(columns="position")))
+
+
+def _with_names(table: pd.DataFrame) -> pd.DataFrame:
+    """The index as a first column, which the user may have named as one of ours."""
+    name = table.index.name or "row"
+    return table.rename_axis(f"your {name}" if name in table else name).reset_index()
