@@ -62,7 +62,9 @@ parts = your_table.split(task, seed)
 
 trees = {"categorical_features": "from_dtype", "early_stopping": False}
 estimator = {
-    ("linear", "classes"): linear_model.LogisticRegression(solver="newton-cg", tol=1e-7),
+    ("linear", "classes"): linear_model.LogisticRegression(
+        solver="newton-cg", tol=1e-7
+    ),
     ("linear", "numbers"): linear_model.Ridge(),
     ("boosted", "classes"): ensemble.HistGradientBoostingClassifier(**trees),
     ("boosted", "numbers"): ensemble.HistGradientBoostingRegressor(**trees),

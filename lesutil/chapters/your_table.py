@@ -24,7 +24,9 @@ from lesutil.results.leave_one_out import LeaveOneOut
 
 SEEDS = 5  # of each trial
 _RUNS_OF_FOLDS, _RUNS_OF_A_TRIAL, _MOST_TRIALS = 12, 5 + SEEDS, 4
-_PLANNED_SHARE = 0.7  # of the time. The rest is for starting, for the pages, and for runs that are slower than the first
+_PLANNED_SHARE = (
+    0.7  # of the time. The rest is for starting, for the pages, and for runs that are slower than the first
+)
 _FEWEST_SAMPLED = 2_000
 # Seconds a run, at least, in deciding whether to remove every row. So that choice seldom depends on the machine.
 _PRICES = {"linear": 0.1, "boosted": 0.5}
@@ -120,7 +122,9 @@ def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut, budget
     if removed_every_row(s):
         sentences.append("Each training row was left out in turn.")
     else:
-        sentences.append(f"It used ten folds. Leaving out each row needs a `max_seconds` of {budget.seconds_for_every_row:,}.")
+        sentences.append(
+            f"It used ten folds. Leaving out each row needs a `max_seconds` of {budget.seconds_for_every_row:,}."
+        )
     run.say(" ".join(sentences))
 
 
@@ -141,7 +145,12 @@ def suspects(s: LeaveOneOut, estimator: Any, train: Side, count: int) -> pd.Data
 
 
 def advice(
-    run: Run, s: LeaveOneOut, train: Side, suspects: pd.DataFrame, by_group: LeaveGroupsOut | None, groups: pd.Series | None
+    run: Run,
+    s: LeaveOneOut,
+    train: Side,
+    suspects: pd.DataFrame,
+    by_group: LeaveGroupsOut | None,
+    groups: pd.Series | None,
 ) -> list[Advice]:
     """Nothing here has seen the third part. The rows of each piece are saved as a table."""
     classes, m = None if pd.api.types.is_float_dtype(train.labels) else train.labels.tolist(), len(train.labels)
@@ -155,7 +164,9 @@ def advice(
 
     if removed_every_row(s):
         effects = s.to_frame().effect.reset_index(drop=True)
-        rows = droppable(effects[effects > 0].nlargest(run.parameters["listed"]).index.tolist(), classes, m, KEPT_OF_A_CLASS)
+        rows = droppable(
+            effects[effects > 0].nlargest(run.parameters["listed"]).index.tolist(), classes, m, KEPT_OF_A_CLASS
+        )
         run.table("harmful", _with_names(s.to_frame().iloc[rows][["label", "effect"]]), shown=False)
         if rows:
             found.append(Advice("drop_harmful", f"Drop the {len(rows)} most harmful rows", drop=rows))
@@ -164,7 +175,9 @@ def advice(
         effects = by_group.to_frame().effect.sort_values(ascending=False)
         run.table("groups", _with_names(effects.rename_axis(groups.name).to_frame()), shown=False)
         rows = np.flatnonzero(groups == effects.index[0]).tolist()
-        if effects.iloc[0] > 0 and (classes is None or train.labels[groups != effects.index[0]].nunique() == len(set(classes))):
+        if effects.iloc[0] > 0 and (
+            classes is None or train.labels[groups != effects.index[0]].nunique() == len(set(classes))
+        ):
             found.append(Advice("drop_group", f"Drop the most harmful group, {effects.index[0]}", drop=rows))
     return found
 

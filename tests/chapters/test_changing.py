@@ -15,8 +15,9 @@ from lesutil.report.run import Run
 from lesutil.runner.book.myst import to_myst
 from lesutil.runner.execute.notebooks import find_notebook, notebook_paths
 
-EXPERIMENTS = ["start", "influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy", "your_model"]
+EXPERIMENTS = ["start", "influence", "stepwise", "two_layer", "stability", "fine_grained", "accuracy"]
 EXPERIMENTS += ["scaling"]
+TEMPLATES = ["your_model", "your_table", "your_network"]
 FOLDED = {"hide-input", "remove-input", "hide-cell", "remove-cell"}
 TITLE = "my <CNN> $1"
 CNN = "nn.Sequential(nn.Conv2d(3, 2, 4, stride=4), nn.ReLU(), nn.Flatten(){})"
@@ -37,12 +38,12 @@ def test_the_prose_is_plain_markdown_that_the_book_can_read(name):
         assert not re.search(r"</?(div|details)|#[\w-]+\)", to_myst(text))
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", EXPERIMENTS + TEMPLATES)
 def test_an_experiment_hides_its_plumbing_and_has_exercises(name):
     cells = [(source, set(tags)) for kind, source, tags in find_notebook(name).cells if kind == "code"]
     for source in (source for source, tags in cells if not tags & FOLDED):
         assert "globals()" not in source and "alt=" not in source and max(map(len, source.splitlines())) <= 88
-    assert sum("hide-cell" in tags for _, tags in cells) >= 2
+    assert sum("hide-cell" in tags for _, tags in cells) >= 2 or name in TEMPLATES
     for node in ast.walk(ast.parse("\n".join(source for source, _ in cells))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("lesutil."):
             used = [f"{node.module}.{alias.name}" for alias in node.names]

@@ -5,13 +5,18 @@ import numpy as np
 import papermill
 import pytest
 import torch
+from in_process import run_here
 from PIL import Image
 from torch import nn
 
+import lesutil
 from lesutil.base.checkout import source_root
 from lesutil.base.errors import InputError
-from lesutil.chapters.your_model import ranked, short_names, zero_head
+from lesutil.base.seeds import seeded
+from lesutil.chapters import your_model
+from lesutil.chapters.your_model import head_fit, ranked, short_names, zero_head
 from lesutil.data.images import ImageData, Split
+from lesutil.models.backbones import Backbone, Normalise
 
 
 def test_ranked_keeps_only_positive_scores():
@@ -66,3 +71,26 @@ def test_the_chapter_finds_a_misfiled_image_among_awkward_names(tmp_path, monkey
     assert (suspects[0]["file"], suspects[0]["label"]) == ("train/=1+1/misfiled.PNG", "'=1+1")
     most_harmful = next(row for row in extremes if float(row["change in mean test loss"]) > 0)
     assert most_harmful["file"] == "train/=1+1/misfiled.PNG"
+    assert "train/=1+1/misfiled.PNG" in (out / "report.html").read_text(encoding="utf-8")
+    assert "drop_suspects_high" in results["metrics"]
+
+
+def test_the_advice_is_tried_with_the_training_that_was_measured():
+    draws = torch.Generator().manual_seed(0)
+    x, y = torch.randn(60, 4, generator=draws), torch.arange(60) % 3
+    train, test = (x[:40], y[:40]), (x[40:], y[40:])
+    refit = lesutil.leave_one_out(nn.Linear(4, 3), train, test, l2=0.1, method="retrain", rows=[5], device="cpu")
+    trial = lesutil.what_if(head_fit(0.1, "abc"), train, test, drop=[5], seeds=2)
+    assert (trial.before, trial.value) == pytest.approx(
+        (refit.facts["test_loss"], -float(refit.values.mean())), abs=1e-4
+    )
+
+
+def test_a_fine_tuned_body_is_measured_through_every_layer(tmp_path, monkeypatch):
+    with seeded(0, "body"):
+        body = nn.Sequential(Normalise([0.5] * 3, [0.25] * 3), nn.Flatten(), nn.Linear(48, 8), nn.Tanh())
+    monkeypatch.setattr(your_model, "load_backbone", lambda *_, **__: Backbone("a small body", body.eval(), 4))
+    given = {"data": "digits", "m": 100, "check_rows": 2, "fine_tune_epochs": 10, "fine_tune_lr": 0.01}
+    metrics = run_here("your_model", given, tmp_path)["metrics"]
+    assert metrics["agreement_p_value"] < 0.05 and {"drop_suspects", "drop_harmful"} <= metrics.keys()
+    assert "fine-tuned for 10 epochs" in (tmp_path / "report.html").read_text(encoding="utf-8")

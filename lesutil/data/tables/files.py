@@ -87,7 +87,10 @@ def _csv(path: Path, target: str) -> Sheet:
 def _excel(path: Path, target: str) -> Sheet:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         options: dict[str, Any] = {"header": None, "dtype": object, "keep_default_na": False}
-        tops = {name: pd.read_excel(book, name, nrows=_TITLE_ROWS, **options).to_numpy().tolist() for name in book.sheet_names}
+        tops = {
+            name: pd.read_excel(book, name, nrows=_TITLE_ROWS, **options).to_numpy().tolist()
+            for name in book.sheet_names
+        }
         name, place = _find_header(tops, target)
         cells = pd.read_excel(book, name, **options).iloc[place:]
     cells.index += 1

@@ -67,7 +67,9 @@ def read_task(
     cells = _labelled_rows(cells, target, notes)
     used = cells[[column for column in cells if column not in (ids, groups, *ignored)]]
     mark = decimal or _decimal_mark(used.drop(columns=list(worded), errors="ignore"), sheet, notes)
-    read = {each: columns.as_categories(used[each]) if each in worded else columns.typed(used[each], mark) for each in used}
+    read = {
+        each: columns.as_categories(used[each]) if each in worded else columns.typed(used[each], mark) for each in used
+    }
 
     labels = _labels(read.pop(target), kind, notes)
     inputs = _informative(pd.DataFrame(read, index=cells.index).loc[labels.index], notes)
@@ -132,7 +134,9 @@ def _labels(column: pd.Series, kind: Kind | None, notes: list[str]) -> pd.Series
     sizes = labels.value_counts()
     alike = sizes.index[sizes.index.str.casefold().duplicated(keep=False)]
     if len(alike):
-        raise InputError(f"Classes of {column.name!r} differ only in case: {first_few(sorted(alike))}. Spell them alike.")
+        raise InputError(
+            f"Classes of {column.name!r} differ only in case: {first_few(sorted(alike))}. Spell them alike."
+        )
     rare = sizes.index[sizes < FEWEST_OF_A_CLASS]
     kept = labels[~labels.isin(rare)]
     if len(kept) < len(labels) / 2 or kept.nunique() < 2:
