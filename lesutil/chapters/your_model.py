@@ -103,7 +103,8 @@ def describe(run: Run, s: LeaveOneOut, data: SourceImages, network: Backbone) ->
         run.array(name, values, recorded=False)
     run.say(f"""
         This run trains {literal(model_name(run, network))}, on {m:,} of the {data.train_available:,} training images of
-        {literal(data.name)}; raise `m` for more. It gets {run.metrics["test_accuracy"]:.0f}% of {tests:,} test images right.
+        {literal(data.name)}; raise `m` for more.
+        It gets {run.metrics["test_accuracy"]:.0f}% of {tests:,} test images right.
     """)
     if isinstance(s, Attribution):
         run.metric("agreement", s.calibration.agreement)

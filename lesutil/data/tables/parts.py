@@ -23,7 +23,7 @@ class Parts(NamedTuple):
 
 
 def keeps_groups_together(task: Task) -> bool:
-    """Many small groups, such as patients, would leak from part to part. A few large ones, such as sites, are in all."""
+    """Many small groups, such as patients, would leak from part to part. Large ones, such as sites, are in all."""
     return task.groups is not None and task.groups.value_counts(normalize=True).max() <= _SMALL_GROUP
 
 
