@@ -12,7 +12,9 @@ from torch import Tensor
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.bank.bank import Bank, Made
 from lesutil.bank.output_kinds import SMALLEST_PROBABILITY, OutputKind, kind_of_outputs
+from lesutil.inputs.labels import answers
 from lesutil.inputs.setup import Setup
+from lesutil.results.predictions import Predictions
 
 _NUMBERS_AT_ONCE = 4e6  # of the runs' outputs that are scored together
 _SEEDS_AT_ONCE = 256  # at least. The bank holds a run on all the rows for each seed that it is asked for
@@ -80,14 +82,32 @@ class Scoring:
         """Of a run that gave its outputs at every training row."""
         return self._losses(outputs.train, self._train_targets)
 
+    def test_losses(self, outputs: Outputs) -> Tensor:
+        return self._losses(outputs.test, self._test_targets)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.setup.classes is not None and not self.setup.loss.is_regression
+
+    def is_right(self, outputs: Outputs) -> Tensor:
+        """For each test point, whether a classifier's answer is its label."""
+        assert self.setup.classes is not None
+        logits = self.setup.loss.ending.logits(self._logits(outputs.test).reshape(len(outputs.test), -1))
+        return answers(logits) == self.setup.classes.test
+
+    def predictions(self) -> Predictions:
+        """Of the reference run."""
+        return Predictions.of(self.setup, self._logits(self.bank.sentinels.reference.test))
+
     def fit(self, seeds: Sequence[int] | None = None) -> dict[str, float]:
         """The means over these seeds, or over all, of the losses and accuracies on all the rows."""
         each = [self._fits[seed] for seed in sorted(seeds or self._fits) if seed in self._fits]
         return {name: math.fsum(facts[name] for facts in each) / len(each) for name in each[0]}
 
     def _batches(self, runs: Sequence[Run], deadline: float) -> Iterator[list[Made]]:
-        new_seeds = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
-        starts = new_seeds[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
+        """Ask the bank for the runs of a limited number of seeds at a time, and yield them in batches to score."""
+        seed_starts = [place for place, run in enumerate(runs) if place == 0 or run.seed != runs[place - 1].seed]
+        starts = seed_starts[:: max(self._runs_at_once, _SEEDS_AT_ONCE)]
         for start, end in zip(starts, [*starts[1:], len(runs)], strict=False):
             made = self.bank.get(runs[start:end], deadline)
             while batch := list(islice(made, self._runs_at_once)):
