@@ -87,12 +87,17 @@ train = budget.sample(train)
 s = None
 if budget.covers_every_row:
     s = lesutil.rerun(estimator, train, test, max_seconds=budget.spare_seconds())
-if s is None or not your_table.removed_every_row(s):
+has_effects = s is not None and len(s.to_frame()) == len(train.labels)
+if not has_effects:
     s = lesutil.rerun(estimator, train, test, only_folds=True)
 suspects = your_table.suspects(s, estimator, train, listed)
 
 # %% tags=["remove-input"]
-your_table.describe(run, task, (train, test, fresh), s, budget)
+your_table.describe(run, task, (train, test, fresh), s)
+if not has_effects:
+    run.say(f"""
+        It used ten folds. Leaving out each row needs a `max_seconds` of at least {budget.seconds_for_every_row:,}.
+    """)
 your_table.show_suspects(run, suspects)
 
 # %% [markdown]
@@ -104,12 +109,14 @@ your_table.show_suspects(run, suspects)
 # same change to random rows is the control. If the third part has wrong labels too, a true correction can seem to do nothing.
 
 # %%
-groups = by_group = None
+advice = your_table.advice_on_suspects(suspects)
+if has_effects:
+    advice += your_table.advice_on_harm(run, s, train, listed)
 if task.groups is not None:
     groups, seconds = task.groups[train.labels.index], budget.spare_seconds()
     by_group = lesutil.rerun(estimator, train, test, groups=groups, max_seconds=seconds)
+    advice += your_table.advice_on_groups(run, by_group, train, groups)
 
-advice = your_table.advice(run, s, train, suspects, by_group, groups)
 trials = {
     each.title: lesutil.what_if(
         estimator, train, fresh, each.drop, each.relabel, seeds=your_table.SEEDS

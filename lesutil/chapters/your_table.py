@@ -21,6 +21,7 @@ from lesutil.report.trials import conclusion as conclusion
 from lesutil.report.trials import show_trials as show_trials
 from lesutil.results.groups import LeaveGroupsOut
 from lesutil.results.leave_one_out import LeaveOneOut
+from lesutil.results.words import counted
 
 SEEDS = 5  # of each trial
 _RUNS_OF_FOLDS, _RUNS_OF_A_TRIAL, _MOST_TRIALS = 12, 5 + SEEDS, 4
@@ -35,6 +36,10 @@ _PRICES = {"linear": 0.1, "boosted": 0.5}
 class Side(NamedTuple):
     inputs: pd.DataFrame
     labels: pd.Series
+
+    @property
+    def has_classes(self) -> bool:
+        return not pd.api.types.is_float_dtype(self.labels)
 
 
 def read(run: Run) -> Task:
@@ -106,7 +111,7 @@ def _rounded_up(seconds: float) -> int:
     return 10 * math.ceil(seconds / 10)
 
 
-def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut, budget: Budget) -> None:
+def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut) -> None:
     train, test, fresh = (len(side.labels) for side in sides)
     run.metric("m", train)
     run.metric("test_loss", s.facts["test_loss"])
@@ -119,71 +124,66 @@ def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut, budget
     if task.kind == "classes":
         run.metric("test_accuracy", 100 * s.facts["test_accuracy"])
         sentences.append(f"The model gets {s.facts['test_accuracy']:.0%} of the second part right.")
-    if removed_every_row(s):
-        sentences.append("Each training row was left out in turn.")
-    else:
-        sentences.append(
-            f"It used ten folds. Leaving out each row needs a `max_seconds` of {budget.seconds_for_every_row:,}."
-        )
+    sentences += map(literal, task.notes)
     run.say(" ".join(sentences))
-
-
-def removed_every_row(s: LeaveOneOut) -> bool:
-    return s.facts["method"] == "true reruns" and len(s.rows) == s.facts["m"]
 
 
 def suspects(s: LeaveOneOut, estimator: Any, train: Side, count: int) -> pd.DataFrame:
     """The rows to check, each with what a model that was trained without any of them predicts."""
-    classes = None if pd.api.types.is_float_dtype(train.labels) else train.labels.tolist()
-    positions = droppable(s.suspects(count).position.tolist(), classes, len(train.labels), KEPT_OF_A_CLASS)
-    table = s.to_frame().iloc[positions]
+    positions = _droppable(s.suspects(count).position.tolist(), train)
     is_kept = ~np.isin(np.arange(len(train.labels)), positions)
     model = clone(estimator).fit(train.inputs[is_kept], train.labels[is_kept])
-    predicted = model.predict(train.inputs.iloc[positions]) if positions else []
-    columns = {"label": train.labels.iloc[positions], "predicted": predicted, "held-out loss": table.held_out_loss}
-    return pd.DataFrame({"position": positions, **columns}, index=table.index)
-
-
-def advice(
-    run: Run,
-    s: LeaveOneOut,
-    train: Side,
-    suspects: pd.DataFrame,
-    by_group: LeaveGroupsOut | None,
-    groups: pd.Series | None,
-) -> list[Advice]:
-    """Nothing here has seen the third part. The rows of each piece are saved as a table."""
-    classes, m = None if pd.api.types.is_float_dtype(train.labels) else train.labels.tolist(), len(train.labels)
-    found = []
-    if len(suspects):
-        found.append(Advice("drop_suspects", f"Drop the {len(suspects)} suspects", drop=suspects.position.tolist()))
-    changed = suspects[suspects.predicted != suspects.label]
-    if len(changed):
-        labels = dict(zip(changed.position.tolist(), changed.predicted.tolist(), strict=True))
-        found.append(Advice("relabel_suspects", f"Give {len(labels)} suspects their predicted labels", relabel=labels))
-
-    if removed_every_row(s):
-        effects = s.to_frame().effect.reset_index(drop=True)
-        rows = droppable(
-            effects[effects > 0].nlargest(run.parameters["listed"]).index.tolist(), classes, m, KEPT_OF_A_CLASS
-        )
-        run.table("harmful", _with_names(s.to_frame().iloc[rows][["label", "effect"]]), shown=False)
-        if rows:
-            found.append(Advice("drop_harmful", f"Drop the {len(rows)} most harmful rows", drop=rows))
-
-    if by_group is not None and groups is not None:
-        effects = by_group.to_frame().effect.sort_values(ascending=False)
-        run.table("groups", _with_names(effects.rename_axis(groups.name).to_frame()), shown=False)
-        rows = np.flatnonzero(groups == effects.index[0]).tolist()
-        if effects.iloc[0] > 0 and (
-            classes is None or train.labels[groups != effects.index[0]].nunique() == len(set(classes))
-        ):
-            found.append(Advice("drop_group", f"Drop the most harmful group, {effects.index[0]}", drop=rows))
-    return found
+    columns = {
+        "position": np.arange(len(is_kept)),
+        "label": train.labels,
+        "predicted": model.predict(train.inputs),
+        "held-out loss": s.to_frame().held_out_loss,
+    }
+    return pd.DataFrame(columns).iloc[positions]
 
 
 def show_suspects(run: Run, table: pd.DataFrame) -> None:
     run.table("suspects", _with_names(table.drop(columns="position")))
+
+
+def advice_on_suspects(table: pd.DataFrame) -> list[Advice]:
+    found = []
+    if len(table):
+        found.append(Advice("drop_suspects", f"Drop the {counted(len(table), 'suspect')}", table.position.tolist()))
+    changed = table[table.predicted != table.label]
+    if len(changed):
+        title = f"Relabel {counted(len(changed), 'suspect')} as predicted"
+        labels = dict(zip(changed.position.tolist(), changed.predicted.tolist(), strict=True))
+        found.append(Advice("relabel_suspects", title, relabel=labels))
+    return found
+
+
+def advice_on_harm(run: Run, s: LeaveOneOut, train: Side, count: int) -> list[Advice]:
+    """From a result with every row's true effect. The rows are saved as a table."""
+    table = s.to_frame()
+    effects = table.effect.reset_index(drop=True)
+    rows = _droppable(effects[effects > 0].nlargest(count).index.tolist(), train)
+    if not rows:
+        return []
+    run.table("harmful", _with_names(table.iloc[rows][["label", "effect"]]), shown=False)
+    return [Advice("drop_harmful", f"Drop the {counted(len(rows), 'most harmful row')}", rows)]
+
+
+def advice_on_groups(run: Run, by_group: LeaveGroupsOut, train: Side, groups: pd.Series) -> list[Advice]:
+    """Each measured group's effect is saved as a table."""
+    effects = by_group.to_frame().effect.sort_values(ascending=False)
+    run.table("groups", _with_names(effects.rename_axis(groups.name).to_frame()), shown=False)
+    is_in_worst = groups == effects.index[0]
+    empties_a_class = train.has_classes and train.labels[~is_in_worst].nunique() < train.labels.nunique()
+    if effects.iloc[0] <= 0 or empties_a_class:
+        return []
+    title = f"Drop the most harmful group, {effects.index[0]}"
+    return [Advice("drop_group", title, np.flatnonzero(is_in_worst).tolist())]
+
+
+def _droppable(rows: Sequence[int], train: Side) -> list[int]:
+    classes = train.labels.tolist() if train.has_classes else None
+    return droppable(rows, classes, len(train.labels), KEPT_OF_A_CLASS)
 
 
 def _with_names(table: pd.DataFrame) -> pd.DataFrame:
