@@ -161,7 +161,8 @@ def show_images(
 
 
 def show_explanation(run: Run, explanation: Explanation) -> None:
-    if len(explanation.to_frame()):
+    if len(rows := explanation.to_frame()):
+        run.table("worst_mistake", rows, shown=False)
         run.figure("worst_mistake", explanation.plot(), alt="The worst test prediction, and the images behind it.")
 
 

@@ -13,7 +13,7 @@ def saved(out, name):
     return pd.read_csv(out / f"tables/{name}.csv")
 
 
-def test_wrong_labels_are_named_and_correcting_them_helps_however_the_file_was_saved(tmp_path):
+def test_wrong_labels_are_named_however_the_file_was_saved(tmp_path):
     table = loans(600)
     wrong = table.debt.nlargest(12).index
     table.loc[wrong, "status"] = "good"
@@ -34,15 +34,16 @@ def test_wrong_labels_are_named_and_correcting_them_helps_however_the_file_was_s
 
 
 @pytest.mark.parametrize("model", ["linear", pytest.param("boosted", marks=pytest.mark.slow)])
-def test_a_group_with_wrong_numbers_is_found(model, tmp_path):
+def test_numbers_with_groups_and_time_for_every_row(model, tmp_path):
     table = loans(120).drop(columns="status").assign(branch=[*"ABCDEFGH"] * 15)
     table["cost"] = table.debt / 1000 + 30 * (table.branch == "C")
     table.to_parquet(tmp_path / "costs.parquet")
     given = {"table": str(tmp_path / "costs.parquet"), "target": "cost", "group_column": "branch", "model": model}
-    metrics = run_here("your_table", {**given, "kind": "numbers", "listed": 3}, tmp_path)["metrics"]
+    metrics = run_here("your_table", {**given, "listed": 3, "max_seconds": 1e4}, tmp_path)["metrics"]
     suspects = saved(tmp_path, "suspects").row.str.removeprefix("row ").astype(int)
     assert set(table.branch[suspects]) == {"C"} and len(saved(tmp_path, "groups")) == 8
-    assert "drop_harmful" in metrics and "test_accuracy" not in metrics
+    assert {"drop_harmful", "drop_group"} <= metrics.keys() and "test_accuracy" not in metrics
+    assert saved(tmp_path, "advice").advice.iloc[-1].endswith(saved(tmp_path, "groups").branch[0])
 
 
 def test_a_budget_that_is_too_short_takes_a_sample_and_says_so(tmp_path):
