@@ -37,6 +37,7 @@ parts:
       - file: book/neighbours
   - caption: More templates
     chapters:
+      - file: notebooks/your_table
       - file: notebooks/your_network
   - caption: Manual
     chapters:
