@@ -24,7 +24,15 @@ from torchvision.models import resnet18
 
 import lesutil
 from lesutil.chapters.attribution import experiment, page
-from lesutil.notebook import Count, Index, Profile, literal, number, seeded, start
+from lesutil.notebook import (
+    Count,
+    Index,
+    Profile,
+    elasticity_sentence,
+    literal,
+    seeded,
+    start,
+)
 
 # %% tags=["parameters", "hide-input"]
 # fmt: off
@@ -33,21 +41,22 @@ seed: Index = 0  # draws the images, and shuffles the control's labels
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 network: Literal["cnn", "resnet18"] | None = None  # by default the CNN, and ResNet-18 in paper on a GPU
-width: Count | None = None  # the CNN's first channels: 3 in quick, 24 in paper
-epochs: Count | None = None  # passes over the training set: 3 in quick, 8 in paper
-batch_size: Count | None = None  # examples in each step: 20 in quick, 128 in paper
-bfloat16: bool | None = None  # train in mixed precision: only in paper
-per_class: Count | None = None  # training images of each class: 12 in quick, all 5,000 in paper
-small_per_class: Count | None = None  # the same for the small network and its control: 6 in quick, 250 in paper
-test_per_class: Count | None = None  # test images of each class: 10 in quick, 40 in paper
+pixels: Count | None = None  # the side of the images: 8 in quick, 32 in paper
+width: Count | None = None  # the CNN's first channels: 6 in quick, 24 in paper
+epochs: Count | None = None  # passes over the training set: 5 in quick, 8 in paper
+batch_size: Count | None = None  # examples in each step: 25 in quick, 128 in paper
+per_class: Count | None = None  # training images of each class: 20 in quick, all 5,000 in paper
+small_per_class: Count | None = None  # the same for the small network and its control: 5 in quick, 200 in paper
+test_per_class: Count | None = None  # test images of each class: 10 in quick, 30 in paper
 # fmt: on
 
 # %% tags=["hide-input"]
-quick = {"network": "cnn", "width": 3, "epochs": 3, "batch_size": 20, "bfloat16": False}
-quick |= {"per_class": 12, "small_per_class": 6, "test_per_class": 10}
-paper = {"network": experiment.network_for(device), "width": 24, "epochs": 8}
-paper |= {"batch_size": 128, "bfloat16": True}
-paper |= {"per_class": 5000, "small_per_class": 250, "test_per_class": 40}
+quick = {"network": "cnn", "pixels": 8, "width": 6, "epochs": 5}
+quick |= {"batch_size": 25}
+quick |= {"per_class": 20, "small_per_class": 5, "test_per_class": 10}
+paper = {"network": experiment.network_for(device), "pixels": 32, "width": 24}
+paper |= {"epochs": 8, "batch_size": 128}
+paper |= {"per_class": 5000, "small_per_class": 200, "test_per_class": 30}
 run = start("attribution", globals(), quick=quick, paper=paper)
 source = run.images()
 tasks, second_tasks = experiment.draw(run, source)
@@ -145,8 +154,24 @@ for name, values in zip(("scratch", "attribute"), estimates.values(), strict=Tru
     run.metric(f"{name}_error", 100 * (values - truth).norm() / truth.norm())
 run.say(f"""
     The error is {run.metrics["scratch_error"]:.0f}% of the true values' size from scratch, and {run.metrics["attribute_error"]:.0f}% by `attribute`. Guessing
-    zero would give 100%. [The manual](../book/attribute.md#how-good-it-is) has five harder problems, beside two other libraries.
+    zero would give 100%.
 """)
+
+# %% [markdown]
+# Harder problems need a cheaper test. The [LDS](../book/glossary.md#lds) trains on random halves of the rows, and correlates the predicted margins with the true ones.
+# The last column removes the ten rows that are predicted to help a hard test point most. A 1 there means that the sizes are right.
+
+# %% tags=["remove-input"]
+run.table("benchmark", page.benchmark_rows())
+
+# %% [markdown] tags=["aside"]
+# ### How these were measured, and what they cost
+#
+# BENCH
+
+# %% tags=["remove-input", "aside"]
+run.table("benchmark_seconds", page.seconds_rows())
+run.table("benchmark_sizes", page.size_rows())
 
 # %% [markdown]
 # ## A real network
@@ -185,9 +210,7 @@ def fit(dataset, seed):
             is_flipped = torch.rand(len(images), 1, 1, 1) < 0.5
             images = torch.where(is_flipped, images.flip(3), images).to(gpu_or_cpu)
             optimizer.zero_grad()
-            with torch.autocast(gpu_or_cpu.type, torch.bfloat16, enabled=bfloat16):
-                loss = cross_entropy(model(images), labels.to(gpu_or_cpu))
-            loss.backward()
+            cross_entropy(model(images), labels.to(gpu_or_cpu)).backward()
             optimizer.step()
             schedule.step()
     return model.eval()
@@ -201,7 +224,7 @@ def fit(dataset, seed):
 # %%
 def attribute(task):
     options = {"class_names": source.class_names, **where}
-    return lesutil.attribute(lesutil.Loop(fit), *task.datasets(), **options)
+    return lesutil.attribute(lesutil.Loop(fit), *task.datasets(pixels), **options)
 
 
 results = {name: attribute(task) for name, task in tasks.items()}
@@ -209,18 +232,30 @@ again = {name: attribute(task) for name, task in second_tasks.items()}
 experiment.keep(run, tasks, results, again)
 
 # %% [markdown]
-# To check the large network's prediction, we also remove images for real. We draw some test images at random, and remove the training
-# images that are predicted to help them most. For comparison we remove as many random images with the same labels.
+# ## How good is the prediction?
+#
+# The *agreement* is the cosine between what was predicted for the missing tenths and what happened. The *slope* is the factor by which the values were then scaled.
+
+# %% tags=["remove-input", "recorded"]
+record = run.paper_record()
+run.table("calibration", page.calibration_rows(record), source=record)
+
+# %% tags=["remove-input", "this-run"]
+run.table("calibration", page.calibration_rows(run.snapshot()))
+
+# %% [markdown]
+# We also remove images for real. We draw some test images at random, and remove the training images that are predicted to help them
+# most. For comparison we remove as many random images with the same labels.
 
 # %%
 large, values = tasks["large"], results["large"].values
-train_set, test_set = large.datasets()
+train_set, test_set = large.datasets(pixels)
 removal = experiment.Removal.of(
     large, values, len(test_set) // 10, 1 + len(values) // 1000, seed
 )
 
 
-def losses_without(rows, seed):
+def losses_without(rows):
     kept = sorted(set(range(len(train_set))) - set(rows.tolist()))
 
     def train_and_test():
@@ -230,28 +265,121 @@ def losses_without(rows, seed):
     return run.cache.get("removal", (fit, large, kept, seed), train_and_test)
 
 
-rises = [
-    losses_without(removal.helpers, each) - losses_without(removal.others, each)
-    for each in (100, 101)
-]
-experiment.keep_removal(run, removal, values, sum(rises) / len(rises))
+rises = losses_without(removal.helpers) - losses_without(removal.others)
+experiment.keep_removal(run, removal, values, rises)
+
+
+# %% tags=["remove-input"]
+def show_removal(source):
+    run.figure(
+        "removal",
+        page.removal(source),
+        alt="A scatter plot of the true against the predicted rise in loss, with a dot for each test image.",
+        caption="How much more each test image loses without the predicted helpers than without random images.",
+        source=source,
+    )
+
+
+# %% tags=["remove-input", "recorded"]
+show_removal(record)
+
+# %% [markdown] tags=["recorded"]
+# REMOVAL
 
 # %% tags=["remove-input", "this-run"]
-here, names = run.snapshot(), source.class_names
-run.figure(
-    "gallery",
-    page.gallery(here, tasks, names, ["large"]),
-    alt="Test images, each beside the training images that help it and hurt it most.",
-)
-run.figure(
-    "gallery_controls",
-    page.gallery(here, tasks, names, ["small", "control"]),
-    alt="The same for the small network and for its control.",
-)
-run.figure("maps", page.maps(here), alt="Maps")
-run.figure("removal", page.removal(here), alt="Removal")
-for rows in (page.calibration_rows, page.constants_rows, page.resemblance_rows):
-    run.table(rows.__name__, rows(here))
+show_removal(run.snapshot())
+
+# %% [markdown]
+# ## Which images move a test image?
+#
+# Each line shows a test image, and the training images that move it most. We show the test images that a single training image helps most, so these are the clearest cases.
+
+# %% tags=["remove-input"]
+GALLERIES = {
+    "gallery": (
+        ["large"],
+        "Test images, each beside the training images that help it and hurt it most. A number is the predicted change in the test loss that the image makes.",
+    ),
+    "gallery_controls": (
+        ["small", "control"],
+        "The same for the small training set, and for its control.",
+    ),
+}
+
+# %% tags=["remove-input", "recorded"]
+for name, (_, alt) in GALLERIES.items():
+    run.picture(name, alt, source=record)
+
+# %% [markdown] tags=["recorded"]
+# GALLERY
+
+# %% tags=["remove-input", "this-run"]
+for name, (shown, alt) in GALLERIES.items():
+    figure = page.gallery(run.snapshot(), tasks, source.class_names, shown)
+    run.figure(name, figure, alt)
+
+# %% [markdown]
+# ## Is the worst case far above the average?
+#
+# The [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [worst average](../book/glossary.md#worst-average) $B$ are predicted, and have no limits. The
+# [own effect](../book/glossary.md#own-effect) $D$ comes from the true runs.
+
+# %% tags=["remove-input", "recorded"]
+run.table("constants", page.constants_rows(record), source=record)
+
+# %% [markdown] tags=["recorded"]
+# CONSTANTS
+
+# %% tags=["remove-input", "this-run"]
+run.table("constants", page.constants_rows(run.snapshot()))
+
+# %% [markdown]
+# ## Do classes that look alike move each other?
+#
+# In these [class maps](../book/glossary.md#class-map), look for bright cells off the diagonal. The table tests them for [resemblance](../book/glossary.md#resemblance), as in [the last chapter](stability.ipynb).
+
+
+# %% tags=["remove-input"]
+def show_resemblance(source):
+    run.figure(
+        "maps",
+        page.maps(source),
+        alt="Class maps for the large training set, the small one, and its control.",
+        caption="The mean size of the predicted change, by pair of classes.",
+        source=source,
+    )
+    run.table("resemblance", page.resemblance_rows(source), source=source)
+
+
+# %% tags=["remove-input", "recorded"]
+show_resemblance(record)
+
+# %% [markdown] tags=["recorded"]
+# RESEMBLANCE
+
+# %% tags=["remove-input", "this-run"]
+show_resemblance(run.snapshot())
+
+# %% [markdown]
+# ## So, is it?
+
+# %% [markdown] tags=["recorded"]
+# ANSWER
+
+# %% tags=["remove-input", "this-run"]
+here = run.snapshot()
+for name in ("large", "small"):
+    subject = f"the network trained on {page.title(here, name)}"
+    if not results[name].calibration.is_clear:
+        run.say(f"For {subject}, the prediction is not clear of chance: no verdict.")
+        continue
+    pattern = elasticity_sentence(subject, page.elasticity(here, name))
+    ratio = page.worst_over_average(here, name)
+    run.say(rf"{literal(pattern)} The predicted $M_\beta / B$ is {ratio:.0f}.")
+if profile == "quick":
+    run.say(
+        "A quick run is too small to settle much. `--profile paper` takes all the images."
+    )
 
 # %% tags=["remove-input"]
 run.finish()

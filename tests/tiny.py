@@ -17,5 +17,6 @@ TINY = {
     | {"penalties": [0.1, 0.01], "l2": 0.01, "sample_per_class": 1, "refit_per_class": 1, "sizes_per_class": [2, 3]},
     "your_model": {"m": 40, "check_rows": 2, "pixels": 32},
     "your_network": {"per_class": 2, "width": 4, "epochs": 1, "runs": 40},
+    "attribution": {"per_class": 4, "small_per_class": 2, "test_per_class": 2, "width": 2, "epochs": 1},
     "certified": {},
 }

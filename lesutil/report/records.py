@@ -113,6 +113,11 @@ def record_path(notebook: str, root: Path | None = None) -> Path:
     return (root or source_root()) / "book" / "records" / f"{notebook}.json"
 
 
+def picture_path(name: str, root: Path | None = None) -> Path:
+    """Where a recorded figure of images is kept, since a record holds no images."""
+    return (root or source_root()) / "book" / "_static" / f"{name}.png"
+
+
 def calibration(study: str) -> "pd.DataFrame":
     """A table that `make calibrate` wrote."""
     import pandas as pd

@@ -216,6 +216,11 @@ class Run:
             outputs.show_image((self.folder / f"figures/{file}.png").read_bytes(), alt)
             self._caption(name, caption or outputs.literal(alt), source)
 
+    def picture(self, name: str, alt: str, *, source: Record) -> None:
+        """Show a figure of images as the committed record's own run drew it."""
+        outputs.show_image(records.picture_path(name).read_bytes(), alt)
+        self._caption(name, outputs.literal(alt), source)
+
     def slider(self, name: str, figure: Any, alt: str, *, source: Record | None = None, caption: str = "") -> None:
         """Show a Plotly figure whose slider steps are precomputed, and save it as JSON. It is numbered as a figure."""
         file = _file_name(name, source)

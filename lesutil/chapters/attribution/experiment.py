@@ -28,8 +28,11 @@ class Task(NamedTuple):
     train: Split
     test: Split
 
-    def datasets(self) -> list[TensorDataset]:
-        return [TensorDataset(standardise(split.images), split.labels) for split in self]
+    def datasets(self, pixels: int) -> list[TensorDataset]:
+        return [
+            TensorDataset(functional.adaptive_avg_pool2d(standardise(images), pixels), labels)
+            for images, labels in self
+        ]
 
     def with_shuffled_labels(self, seed: int) -> "Task":
         draws = generator(seed, "shuffled labels")
@@ -53,8 +56,10 @@ def draw(run: Run, source: ImageData) -> tuple[dict[str, Task], dict[str, Task]]
     """The three tasks by name, and for each of the small two a second on other training images."""
     given = run.parameters
     seed, tests = given["seed"], given["test_per_class"]
-    if len(source.class_names) < 2 or min(source.train.images.shape[2:]) < 16:
-        raise InputError("This chapter needs two classes or more, and images of at least 16 pixels.")
+    if len(source.class_names) < 2:
+        raise InputError("This chapter needs two classes or more.")
+    if given["pixels"] < 8:
+        raise InputError(f"pixels must be at least 8, since the network halves it three times, not {given['pixels']}.")
     large, twice = (source.draw(count, seed, tests) for count in (given["per_class"], 2 * given["small_per_class"]))
     first, second = (Task(Split(*(part[start::2] for part in twice.train)), twice.test) for start in (0, 1))
     tasks = {LARGE: Task(large.train, large.test), SMALL: first, CONTROL: first.with_shuffled_labels(seed)}

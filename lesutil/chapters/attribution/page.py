@@ -143,7 +143,13 @@ def benchmark_rows() -> list[dict[str, Any]]:
         {"problem": name}
         | {f"LDS, {who}": f"{line[who]:.2f}" for who in ("lesutil", *PEERS)}
         | {"true rise over predicted": f"{line['size ratio']:.2f}"}
-        | {f"seconds, {who}": f"{line[f'{who} seconds']:.2g}" for who in ("lesutil", "kronfluence")}
+        for name, line in benchmark("scores").iterrows()
+    ]
+
+
+def seconds_rows() -> list[dict[str, Any]]:
+    return [
+        {"seconds for each network": name} | {who: f"{line[f'{who} seconds']:.3g}" for who in ("lesutil", *PEERS)}
         for name, line in benchmark("scores").iterrows()
     ]
 

@@ -43,4 +43,4 @@ def record_runs(notebooks: Sequence[Notebook], settings: Mapping[str, Any], root
         record.write(records.record_path(notebook.name, root), arrays=True)
         print(records.record_path(notebook.name, root))
         for name in _PICTURES.get(notebook.name, ()):
-            shutil.copyfile(out / notebook.name / f"figures/{name}.png", root / f"book/_static/{name}.png")
+            shutil.copyfile(out / notebook.name / f"figures/{name}.png", records.picture_path(name, root))
