@@ -55,6 +55,7 @@ def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
     return Scores(totals, float(torch.tensor(times).median()))
 
 
+@torch.no_grad()
 def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
     """With a projection to 1,024 numbers. dattri runs once, and its projections serve for the other dampings."""
     from dattri.algorithm import trak
@@ -91,8 +92,7 @@ def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
     with patch.object(trak, "random_project", keeping), patch.object(trak, "tqdm", lambda items, **_: items):
         attributor.cache(DataLoader(problem.train, 2000))
         trains = by_network()
-        with torch.no_grad():
-            its_own = attributor.attribute(DataLoader(problem.test, _BATCH))
+        its_own = attributor.attribute(DataLoader(problem.test, _BATCH))
         tests = by_network()
     seconds = (time.process_time() - started) / len(networks)
 
