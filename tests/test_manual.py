@@ -13,8 +13,8 @@ from lesutil.results.constants import relative_error
 def examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(page, chosen=slice(None)):
-        text, names = (source_root() / page).read_text(encoding="utf-8"), {"__name__": "__main__"}
+    def run(page, chosen=slice(None), **given):
+        text, names = (source_root() / page).read_text(encoding="utf-8"), {"__name__": "__main__", **given}
         with torch.random.fork_rng():
             torch.manual_seed(0)
             for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL)[chosen]:
@@ -30,13 +30,21 @@ def test_five_lines_of_the_readme_give_constants_and_bounds(examples):
 
 
 @pytest.mark.parametrize(
-    ("page", "blocks"), [("README.md", slice(None)), ("book/attribute.md", slice(None)), ("book/reruns.md", slice(-1))]
+    ("page", "blocks"), [("README.md", slice(1)), ("book/attribute.md", slice(None)), ("book/reruns.md", slice(-1))]
 )
 @pytest.mark.filterwarnings("error::lesutil.UnsafeEstimateWarning")
 def test_each_example_prints_what_the_page_shows(page, blocks, examples, capsys):
     examples(page, blocks)
     shown = re.findall(r"```text\n(.*?)```", (source_root() / page).read_text(encoding="utf-8"), re.DOTALL)
     assert shown and capsys.readouterr().out.split() == "".join(shown).split()
+
+
+def test_the_readme_explains_a_wrong_prediction(examples):
+    script = examples("book/attribute.md")
+    given = {name: script[name] for name in ("lesutil", "fit", "train", "test")}
+    e = examples("README.md", slice(1, 2), **given)["e"]
+    assert e.predicted != e.label and len(e.helping) == len(e.hurting) == 5
+    assert e.helping[0].label == e.label != e.hurting[0].label
 
 
 def test_the_certificate(examples):
