@@ -44,7 +44,7 @@ def test_the_readme_explains_a_wrong_prediction(examples):
     given = {name: script[name] for name in ("lesutil", "fit", "train", "test")}
     e = examples("README.md", slice(1, 2), **given)["e"]
     assert e.predicted != e.label and len(e.helping) == len(e.hurting) == 5
-    assert e.helping[0].label == e.label != e.hurting[0].label
+    assert e.helping[0].label == e.label and e.helping[0].effect < 0 < e.hurting[0].effect
 
 
 def test_the_certificate(examples):
