@@ -103,7 +103,8 @@ def _gathered(blocks: Iterator[Estimates]) -> _Gathered:
     for block in blocks:
         means, errors = (part[:, : TESTS.start].clone() for part in (block.means, block.errors))
         kept.append(block._replace(means=means, errors=errors))
-        mean_squares.append(block.means[:, TESTS].square().mean(1))
+        values = block.means[:, TESTS]
+        mean_squares.append(values.norm(dim=1).square() / values.shape[1])
     return _Gathered(Estimates(*map(torch.cat, zip(*kept, strict=True))), torch.cat(mean_squares))
 
 

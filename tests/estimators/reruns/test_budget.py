@@ -97,7 +97,7 @@ def test_values_that_are_made_in_blocks_equal_those_made_at_once(runs, monkeypat
 
 MEMORY = """
 import resource, warnings
-import numpy as np, lesutil
+import numpy as np, torch, lesutil
 from benchmarks.calibration.problems import linear_data, ridge
 
 warnings.simplefilter("ignore")
@@ -107,6 +107,16 @@ for noise in (0, 0.1):
     for budget in ({"max_runs": 20}, {"max_seconds": 2}):
         found = lesutil.rerun(ridge(noise), *sides, "squared", **budget)
         found.constants(), found.to_frame()
+
+
+def class_sums(x, y, keep, seed):
+    weights = torch.zeros(10, 10).index_add_(0, y[keep], x[keep]) / keep.sum() + 0.001 * torch.randn(10, 10)
+    return lambda new: new @ weights.T
+
+
+x = torch.randn(60_000, 10, generator=torch.Generator().manual_seed(0))
+train, test = ((part, part.argmax(1)) for part in x.split(50_000))
+lesutil.rerun(class_sums, train, test, max_runs=20).to_frame()  # a classifier's pass keeps more small results
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
 

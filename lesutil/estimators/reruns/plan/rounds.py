@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from lesutil.algorithms.algorithm import NotMadeAlike, Run
 from lesutil.algorithms.change import Change
+from lesutil.base.device import workspace
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import generator
 from lesutil.estimators.reruns.plan.sampler import Sampler, seed_for
@@ -76,23 +78,16 @@ class Rounds:
         self._own.append(torch.stack([held_out, own_changes], 1))
         self._values.append((test_losses.mean(0) - test_losses) / KEPT_SHARE)
 
-    def tally(self, units: Tensor) -> Tally:
-        rounds, by_run = len(self), torch.cat(self._values)
-        runs = torch.stack([folds[units] for folds in self._folds], 1).long() + FOLDS * torch.arange(rounds)
-        lacks = by_run.new_zeros(len(units), len(by_run)).scatter_(1, runs, 1.0)  # units x runs
-        values = lacks @ by_run / rounds
-        squares = (lacks @ by_run.square() - rounds * values.square()).clamp_(min=0)
+    def means(self, units: Tensor) -> Tensor:
+        """The tally's means alone, for half the work."""
+        return self._lines(units)[0]
 
-        effects = by_run.mean(1)[runs]
-        sizes = (values.sign() @ by_run.T).gather(1, runs) / by_run.shape[1]
-        own = torch.stack([each[units] for each in self._own], 1)
-        singles = torch.cat([own, torch.stack([effects, sizes], 2)], 2)  # units x rounds x the first columns
-        return Tally(
-            units,
-            counts=torch.full((len(units),), float(rounds), dtype=torch.float64),
-            means=torch.cat([singles.mean(1), values], 1),
-            squares=torch.cat([rounds * singles.var(1, correction=0), squares], 1),
-        )
+    def tally(self, units: Tensor) -> Tally:
+        means, singles = self._lines(units)
+        squares = _summed(torch.cat(self._values).square_(), self._runs_without(units))
+        squares.addcmul_(means, means, value=-len(self)).clamp_(min=0)
+        squares[:, : TESTS.start] = len(self) * singles.var(1, correction=0)
+        return Tally(units, torch.full((len(units),), float(len(self)), dtype=torch.float64), means, squares)
 
     def tallies(self) -> Iterator[Tally]:
         """Those of all the units, a block at a time."""
@@ -102,6 +97,28 @@ class Rounds:
     def pool(self) -> Pool:
         squares, degrees = zip(*(tally.pool for tally in self.tallies()), strict=True)
         return Pool(torch.stack(squares).sum(0), sum(degrees))
+
+    def _runs_without(self, units: Tensor) -> Tensor:
+        """Units x rounds: the place, among all the runs, of the one that lacks the unit."""
+        return torch.stack([folds[units] for folds in self._folds], 1).long() + FOLDS * torch.arange(len(self))
+
+    def _lines(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        """Each unit's mean line, and the draws of its first columns: units x rounds x columns."""
+        by_run, runs = torch.cat(self._values), self._runs_without(units)
+        means = _summed(by_run / len(self), runs)
+        signs = torch.sign(means[:, TESTS], out=workspace(len(units), by_run.shape[1], device=means.device))
+        effects, sizes = by_run.mean(1)[runs], (signs @ by_run.T).gather(1, runs) / by_run.shape[1]
+        own = torch.stack([each[units] for each in self._own], 1)
+        singles = torch.cat([own, torch.stack([effects, sizes], 2)], 2)
+        means[:, : TESTS.start] = singles.mean(1)
+        return means, singles
+
+
+def _summed(by_run: Tensor, runs: Tensor) -> Tensor:
+    """A line for each unit, with the sum of its runs' numbers at each test point, and 0 in the first columns."""
+    lacks = by_run.new_zeros(len(runs), len(by_run)).scatter_(1, runs, 1.0)
+    padded = functional.pad(by_run, (TESTS.start, 0))
+    return torch.mm(lacks, padded, out=workspace(len(runs), padded.shape[1], device=by_run.device))
 
 
 def add_rounds(sampler: Sampler, rounds: Rounds, share: float, until_there_are: float = float("inf")) -> bool:

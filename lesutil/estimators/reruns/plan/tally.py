@@ -13,7 +13,9 @@ SIZE = 3  # the mean of their sizes
 TESTS = slice(4, None)
 
 BORROWED = 4  # degrees of freedom that a unit takes from the others' variance
-NUMBERS_AT_ONCE = 2**22
+# Over 32 MiB of them. glibc keeps a smaller block in its heap, where any small result that outlives it stops torch from
+# using the room again. A pass over the blocks would then take as much memory as the whole matrix.
+NUMBERS_AT_ONCE = 5_000_000
 
 
 class Estimates(NamedTuple):
@@ -71,8 +73,8 @@ class Tally(NamedTuple):
         """A few draws can agree by luck, so a unit's variance is raised towards the pool's where it is below it."""
         pool, own = pool or self.pool, (self.counts - 1)[:, None]
         alone = self.squares / own.clamp(min=1)
-        shrunk = (self.squares + BORROWED * pool.squares / pool.degrees) / (own + BORROWED)
-        errors = torch.maximum(alone, shrunk).div_(self.counts[:, None]).sqrt_()
+        shrunk = (self.squares + BORROWED * pool.squares / pool.degrees).div_(own + BORROWED)
+        errors = shrunk.clamp_(min=alone).div_(self.counts[:, None]).sqrt_()
         degrees = self.counts - 1 + min(pool.degrees, BORROWED)
         return Estimates(self.units, self.counts, self.means, errors, degrees, self._variances())
 

@@ -49,9 +49,9 @@ def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
     errors = _errors(rounds)
 
     def estimates_of(units: Tensor) -> Estimates:
-        tally = rounds.tally(units)
-        degrees, variances = torch.full_like(tally.counts, FOLDS - 1), torch.full_like(tally.counts, torch.nan)
-        folds = Estimates(units, tally.counts, tally.means, errors.expand_as(tally.means), degrees, variances)
+        means, counts = rounds.means(units), torch.full((len(units),), len(rounds), dtype=torch.float64)
+        degrees, variances = torch.full_like(counts, FOLDS - 1), torch.full_like(counts, torch.nan)
+        folds = Estimates(units, counts, means, errors.expand_as(means), degrees, variances)
         return folds.overridden_by(removed)
 
     # Rows that no pair reached have no upper limit, and a constant that no fresh run confirmed is not known.
