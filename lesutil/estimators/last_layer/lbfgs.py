@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lesutil.base.errors import InputError
 from lesutil.estimators.last_layer.downdate import Downdate
-from lesutil.estimators.last_layer.problem import losses_and_residuals
+from lesutil.estimators.last_layer.problem import losses_and_residuals, outer_rows
 
 TOLERANCE = 1e-6  # a refit ends when its next step would move the logits by less than this share of their move so far
 _NOISE = 1e-12  # of the largest logit
@@ -80,8 +80,11 @@ class _Refits:
         self.start_residuals = problem.residuals.T.contiguous()
         self.steps = problem.weights.new_zeros(len(self.rows), *problem.weights.shape)
         self.logits = self.start.expand(len(self.rows), -1, -1)
-        self.objectives, residuals = self._evaluate(self.rows, self.steps, self.logits)
-        self.gradients = self._gradients(residuals)
+        # At the start, a refit differs from the full problem only by its own row's term.
+        train = problem.train
+        losses = losses_and_residuals(problem.loss, self.start, train.labels).losses
+        self.objectives = (losses.sum() - losses[self.rows]) / len(train)
+        self.gradients = outer_rows(problem.residuals[self.rows], train.features[self.rows]) / -len(train)
         self.history: list[_Pair] = []
 
     def keep(self, going: Tensor) -> None:

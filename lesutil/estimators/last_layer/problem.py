@@ -29,15 +29,19 @@ def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> Scored:
         labels, weights = targets.permute(1, 2, 0)
         return Scored(example_losses(loss, logits.mT, targets), 2 * weights * (logits - labels))
 
-    log_p = logits.log_softmax(-2)
+    # By hand, since log_softmax is slow along this axis, and the residuals would repeat its exponentials.
+    shifted = logits - logits.amax(-2, keepdim=True)
     if targets.ndim == 1:
-        own = targets.expand(*logits.shape[:-2], 1, -1)
-        losses = -log_p.gather(-2, own).squeeze(-2)
-        residuals = log_p.exp_()
+        own, weights = targets.expand(*logits.shape[:-2], 1, -1), 1
+        shortfalls = -shifted.gather(-2, own)
     else:
-        own = targets.argmax(1).expand(*logits.shape[:-2], 1, -1)
-        losses = -(targets.T * log_p).sum(-2)
-        residuals = log_p.exp_().mul_(targets.sum(1)).sub_(targets.T)
+        own, weights = targets.argmax(1).expand(*logits.shape[:-2], 1, -1), targets.sum(1)
+        shortfalls = -(targets.T * shifted).sum(-2, keepdim=True)
+    totals = shifted.exp_().sum(-2, keepdim=True)
+    losses = (shortfalls + weights * totals.log()).squeeze(-2)
+    residuals = shifted.mul_(weights / totals)
+    if targets.ndim > 1:
+        residuals -= targets.T
     # p - 1 is taken as minus the sum of the other probabilities, which keeps its digits when p is near 1.
     residuals.scatter_(-2, own, 0.0)
     residuals.scatter_(-2, own, -residuals.sum(-2, keepdim=True))
