@@ -33,8 +33,9 @@ class Step(NamedTuple):
 
 
 _ONE_STEP = (Step(rounds_end=SCREEN, removals_end=1),)
-# A larger budget checks the subsets early, while enough is left for pairs. True removals get 10%, and then 20%.
-_TWO_STEPS = (Step(rounds_end=0.35, removals_end=0.45), Step(rounds_end=0.8, removals_end=1))
+# A larger budget checks the subsets early, while enough is left for pairs. That check takes 10%, and the rounds
+# still get the whole screen, in two halves.
+_TWO_STEPS = (Step(rounds_end=0.35, removals_end=0.45), Step(rounds_end=SCREEN + 0.1, removals_end=1))
 _FEWEST_FOR_TWO_STEPS = 240  # runs
 
 
