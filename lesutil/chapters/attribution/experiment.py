@@ -101,7 +101,7 @@ def _share_of_few(values: Tensor) -> float:
 
 
 def _nearness(task: Task, values: Tensor) -> float:
-    """Among the images with its label, the share that lie further from a test image, pixel by pixel, than its best helper."""
+    """Of the images with the best helper's label, the share that lie further from the test image, pixel by pixel."""
     helpers = values.argmin(0)
     distances = torch.cdist(*(split.images.flatten(1).float() for split in task))
     has_its_label = task.train.labels[:, None] == task.train.labels[helpers]

@@ -38,7 +38,7 @@ def against_reruns(estimates: Mapping[str, Tensor], truth: Tensor) -> Figure:
 
 
 def gallery(record: Record, tasks: Mapping[str, Task], class_names: Sequence[str], names: Sequence[str]) -> Figure:
-    """For each named result, test images beside the training images that move them most. Two results get two lines each."""
+    """Test images beside the training images that move them most. The named results share four lines."""
     count = len(record.arrays[f"{names[0]}_gallery_points"]) // len(names)
     figure = plt.figure(figsize=(WIDTH, (1.2 * count + 0.45) * len(names)))
     for part, name in zip(figure.subfigures(len(names), squeeze=False).flat, names, strict=True):
