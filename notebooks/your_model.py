@@ -125,7 +125,7 @@ your_model.show_explanation(run, worst_mistake)
 # ## Does acting on them help?
 #
 # `what_if` trains with each change and without it. It compares the loss on the test images that were set aside, since any change looks good on those that chose it.
-# Below 0 is better, and the range is a 95% interval.
+# Below 0 is better.
 
 # %%
 advice = your_model.advice(images, suspects.position.tolist(), harmful, fresh)
@@ -140,6 +140,7 @@ s.report(
     what_if=trials,
     data_name=images.name,
     model_name=your_model.model_name(run, network),
+    data_note=your_model.data_note(images),
 )
 
 # %% tags=["remove-input"]

@@ -78,14 +78,17 @@ train, test, fresh = your_table.encoded(encoder, task, parts)
 # ## Which labels look wrong?
 #
 # A row is a *suspect* if a model that never saw it predicts it badly. If the budget allows, each row is left out in turn, which also shows
-# its effect on the second part. Otherwise a tenth of the rows is left out at a time, which only finds the suspects.
+# its effect on the second part. For a linear model, `leave_one_out` estimates that in seconds. If the budget is too short, a tenth
+# of the rows is left out at a time, which only finds the suspects.
 
 # %%
-budget = your_table.Budget(run, estimator, train)
+budget = your_table.Budget(run, estimator, train, test)
 train = budget.sample(train)
 
 s = None
-if budget.covers_every_row:
+if budget.covers_every_row and model == "linear":
+    s = your_table.linear_effects(estimator, train, test)
+elif budget.covers_every_row:
     s = lesutil.rerun(estimator, train, test, max_seconds=budget.spare_seconds())
 has_effects = s is not None and len(s.to_frame()) == len(train.labels)
 if not has_effects:
@@ -105,7 +108,7 @@ your_table.show_suspects(run, suspects)
 #
 # ## Does acting on them help?
 #
-# `what_if` trains with each change and without it, and compares the loss on the third part. Below 0 is better. The range is a 95% interval, and the
+# `what_if` trains with each change and without it, and compares the loss on the third part. Below 0 is better. The
 # same change to random rows is the control. If the third part has wrong labels too, a true correction can seem to do nothing.
 
 # %%
@@ -129,7 +132,8 @@ s.with_examples(*cells).report(
     run.folder / "report.html",
     what_if=trials,
     data_name=f"{task.name}, predicting {task.labels.name}",
-    model_name=f"a {model} model, on columns that skrub encoded once",
+    model_name=f"a {model} model, scikit-learn's {type(estimator).__name__}",
+    data_note=your_table.data_note(task, train),
 )
 
 # %% tags=["remove-input"]

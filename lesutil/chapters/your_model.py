@@ -89,6 +89,20 @@ def model_name(run: Run, network: Backbone) -> str:
     return f"a new head on {network.name}, whose body is frozen"
 
 
+def _taken(data: SourceImages) -> str:
+    m = len(data.train.labels)
+    some = f"a random {m:,} of " if m < data.train_available else ""
+    return f"{some}the {data.train_available:,} training images"
+
+
+def data_note(data: SourceImages) -> str:
+    """For the report, whose reader has the files and has not seen the run."""
+    return (
+        f"A row is one image, and is named by its place in {data.name}. "
+        f"The search for wrong labels covered {_taken(data)}, and no test image."
+    )
+
+
 def describe(run: Run, s: LeaveOneOut, data: SourceImages, network: Backbone) -> None:
     m, tests = len(data.train.labels), len(data.test.labels)
     run.metric("pixels", network.pixels)
@@ -101,9 +115,9 @@ def describe(run: Run, s: LeaveOneOut, data: SourceImages, network: Backbone) ->
     whole |= {"test_files": data.test_files, "train_labels": data.train.labels, "test_labels": data.test.labels}
     for name, values in whole.items():
         run.array(name, values, recorded=False)
+    more = "; raise `m` for more" if m < data.train_available else ""
     run.say(f"""
-        This run trains {literal(model_name(run, network))}, on {m:,} of the {data.train_available:,} training images of
-        {literal(data.name)}; raise `m` for more.
+        This run trains {literal(model_name(run, network))}, on {_taken(data)} of {literal(data.name)}{more}.
         It gets {run.metrics["test_accuracy"]:.0f}% of {tests:,} test images right.
     """)
     if isinstance(s, Attribution):
@@ -157,7 +171,7 @@ def show_images(
         alt="The training images with the highest loss when they are left out.",
         caption="Above each picture are its label and its loss when it is left out.",
     )
-    run.table("suspects", image_rows(data, positions, {"held-out loss": losses, "change in own loss": s.self_values}))
+    run.table("suspects", image_rows(data, positions, {"held-out loss": losses}))
 
 
 def show_explanation(run: Run, explanation: Explanation) -> None:

@@ -3,17 +3,21 @@
 import math
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from torch import Tensor, nn
 
 from lesutil.base.fingerprint import fingerprint
 from lesutil.data.tables.parts import KEPT_OF_A_CLASS, Parts, keeps_groups_together
 from lesutil.data.tables.parts import split as split
 from lesutil.data.tables.task import Task, read_task
+from lesutil.estimators.last_layer.leave_one_out import leave_one_out
+from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.report.outputs import literal
 from lesutil.report.run import Run
 from lesutil.report.trials import Advice, droppable
@@ -25,12 +29,11 @@ from lesutil.results.words import counted
 
 SEEDS = 5  # of each trial
 _RUNS_OF_FOLDS, _RUNS_OF_A_TRIAL, _MOST_TRIALS = 12, 5 + SEEDS, 4
-_PLANNED_SHARE = (
-    0.7  # of the time. The rest is for starting, for the pages, and for runs that are slower than the first
-)
+_PLANNED_SHARE = 0.7  # of the time. The rest is for starting, for the pages, and for runs slower than the first
 _FEWEST_SAMPLED = 2_000
-# Seconds a run, at least, in deciding whether to remove every row. So that choice seldom depends on the machine.
-_PRICES = {"linear": 0.1, "boosted": 0.5}
+# These two decide whether to remove every row. They suit a slow machine, so that the choice seldom depends on it.
+_LEAST_SECONDS_A_RUN, _OPERATIONS_A_SECOND = 0.5, 5e8
+_LARGE_CONSTANT = 1000.0  # beside inputs of about 1
 
 
 class Side(NamedTuple):
@@ -40,6 +43,10 @@ class Side(NamedTuple):
     @property
     def has_classes(self) -> bool:
         return not pd.api.types.is_float_dtype(self.labels)
+
+    @property
+    def outputs(self) -> int:
+        return self.labels.nunique() if self.has_classes else 1
 
 
 def read(run: Run) -> Task:
@@ -58,17 +65,39 @@ def encoded(encoder: Any, task: Task, parts: Parts) -> list[Side]:
     encoder.fit(task.inputs.iloc[np.sort(parts.train)])
     sides = []
     for rows in parts:
-        inputs = pd.DataFrame(encoder.transform(task.inputs.iloc[rows])).set_axis(task.inputs.index[rows])
+        with warnings.catch_warnings():  # any split leaves some rare categories out of the training rows
+            warnings.filterwarnings("ignore", "Found unknown categories")
+            inputs = pd.DataFrame(encoder.transform(task.inputs.iloc[rows])).set_axis(task.inputs.index[rows])
         numbers = inputs.select_dtypes("number").columns  # in float32, rounding would outweigh a row's effect
         sides.append(Side(inputs.astype(dict.fromkeys(numbers, float)), task.labels.iloc[rows]))
     return sides
 
 
+class _WithConstant(nn.Module):
+    """scikit-learn does not penalise the intercept. The weight of a large constant is so small that it hardly is."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.pad(inputs, (0, 1), value=_LARGE_CONSTANT)
+
+
+def linear_effects(estimator: Any, train: Side, test: Side) -> LeaveOneOut:
+    """`leave_one_out` of the layer that has the objective of this LogisticRegression or Ridge."""
+    m, columns = train.inputs.shape
+    layer = nn.Linear(columns + 1, train.outputs, bias=False).double()
+    nn.init.zeros_(layer.weight)
+    if train.has_classes:  # for two classes scikit-learn has one line of weights, which is the difference of our two
+        loss, l2 = "cross_entropy", (2 if train.outputs == 2 else 1) / (estimator.C * m)
+    else:
+        loss, l2 = "squared", 2 * estimator.alpha / m
+    return leave_one_out(nn.Sequential(_WithConstant(), layer), train, test, l2=l2, loss=loss, device="cpu")
+
+
 class Budget:
     """What the parameter `max_seconds` buys, judged by the time of one training."""
 
-    def __init__(self, run: Run, estimator: Any, train: Side) -> None:
+    def __init__(self, run: Run, estimator: Any, train: Side, test: Side) -> None:
         self._run, self._seconds, self._rows = run, run.parameters["max_seconds"], len(train.labels)
+        self._sizes = Sizes(self._rows, len(test.labels), train.outputs, train.inputs.shape[1], train.has_classes)
         started = time.perf_counter()
         clone(estimator).fit(*train).predict(train.inputs)
         self._seconds_a_run = time.perf_counter() - started
@@ -89,8 +118,11 @@ class Budget:
 
     @property
     def seconds_for_every_row(self) -> int:
-        price = max(self._seconds_a_run, _PRICES[self._run.parameters["model"]])
-        return _rounded_up((self._rows + _MOST_TRIALS * _RUNS_OF_A_TRIAL) * price / _PLANNED_SHARE)
+        if self._run.parameters["model"] == "linear":
+            seconds = self._sizes._replace(m=self._rows).operations(self._rows, "newton") / _OPERATIONS_A_SECOND
+        else:
+            seconds = self._rows * max(self._seconds_a_run, _LEAST_SECONDS_A_RUN)
+        return _rounded_up((seconds + _MOST_TRIALS * _RUNS_OF_A_TRIAL * self._seconds_a_run) / _PLANNED_SHARE)
 
     @property
     def covers_every_row(self) -> bool:
@@ -126,6 +158,15 @@ def describe(run: Run, task: Task, sides: Sequence[Side], s: LeaveOneOut) -> Non
         sentences.append(f"The model gets {s.facts['test_accuracy']:.0%} of the second part right.")
     sentences += map(literal, task.notes)
     run.say(" ".join(sentences))
+
+
+def data_note(task: Task, train: Side) -> str:
+    """For the report, whose reader has the file and has not seen the run."""
+    searched = (
+        f"Only the training rows were searched for wrong labels: a random {len(train.labels):,} of the "
+        f"{len(task.labels):,} rows."
+    )
+    return " ".join([task.naming, searched, *task.notes])
 
 
 def suspects(s: LeaveOneOut, estimator: Any, train: Side, count: int) -> pd.DataFrame:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from lesutil.report.outputs import literal
 from lesutil.report.run import Run
-from lesutil.results.limits import describe_range
 from lesutil.results.what_if import BETTER, WORSE, WhatIf
 
 
@@ -28,7 +27,8 @@ def show_trials(run: Run, advice: Sequence[Advice], trials: Mapping[str, WhatIf]
             {
                 "advice": each.title,
                 "verdict": trial.verdict,
-                "change in loss": describe_range(trial.low, trial.high, trial.value),
+                "change in loss": trial.value,
+                "95% interval": trial.in_words(with_estimate=False),
                 "for random rows": trial.control.value,
             }
         )

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from lesutil.results.words import WIDTH, as_text, called
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_LONGEST_FILE = 16  # letters of a file's name that fit under its picture
 
 
 class Row(NamedTuple):
@@ -83,7 +86,7 @@ class Explanation:
         helping, hurting = ([self._tile(row) for row in rows] for rows in (self.helping, self.hurting))
         footnote = " ".join(self.notes)
         if all(tile.picture is not None for tile in (*helping, *hurting)) and (helping or hurting or test.picture):
-            subject = Tile(test.picture, "\n".join([called("test point", self.title), *self.facts()]))
+            subject = Tile(test.picture, "\n".join([_file_of(test) or called("test point", self.title), *self.facts()]))
             return draw_tiles(subject, {"help most": helping, "hurt most": hurting}, footnote)
         rows = (*self.helping, *reversed(self.hurting))
         return draw_bars(
@@ -125,8 +128,14 @@ class Explanation:
         return ", ".join(parts)
 
     def _tile(self, row: Row) -> Tile:
-        caption = self._described(row).replace(", ", "\n")
-        return Tile(self._look(row).picture, f"{caption}\n{row.effect:+.2g}")
+        look, (name, *remarks) = self._look(row), self._described(row).split(", ")
+        return Tile(look.picture, "\n".join([_file_of(look) or name, *remarks, f"{row.effect:+.2g}"]))
+
+
+def _file_of(look: Look) -> str:
+    """Its end, if it is long."""
+    name = PurePath(look.file or "").name
+    return name if len(name) <= _LONGEST_FILE else f"…{name[1 - _LONGEST_FILE :]}"
 
 
 def explain_points(contents: Contents, points: Sequence[int], count: int) -> list[Explanation]:

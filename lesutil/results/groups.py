@@ -45,10 +45,11 @@ class LeaveGroupsOut(Result):
         what_if: Any = None,
         data_name: str | None = None,
         model_name: str | None = None,
+        data_note: str | None = None,
         images: Any = None,
     ) -> None:
         """Write one HTML page, as `LeaveOneOut.report` does. It shows no training images."""
-        extras = Extras(what_if, data_name, model_name)
+        extras = Extras(what_if, data_name, model_name, data_note)
         write_page(path, self._complete(), self._table(), extras, constants=None, plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:

@@ -117,6 +117,7 @@ class LeaveOneOut(Sensitivity):
         what_if: Any = None,
         data_name: str | None = None,
         model_name: str | None = None,
+        data_note: str | None = None,
         images: Any = None,
     ) -> None:
         """Write one HTML page, which works offline, for a reader who does not know the theory.
@@ -128,9 +129,10 @@ class LeaveOneOut(Sensitivity):
             what_if: a result of `lesutil.what_if` to show, or a dictionary of several by their names.
             data_name: what the page calls the data.
             model_name: what it calls the model.
+            data_note: what it says of how to find a row in the data, in place of its own sentence.
             images: the training images, as `with_examples` takes them.
         """
-        contents, extras = self.with_examples(images)._complete(), Extras(what_if, data_name, model_name)
+        contents, extras = self.with_examples(images)._complete(), Extras(what_if, data_name, model_name, data_note)
         write_page(path, contents, self._table(), extras, constants=self.constants(), plot=self.plot)
 
     def _why_it_lacks(self, name: str) -> str | None:

@@ -79,19 +79,31 @@ def rounded(number: float, digits: int) -> float:
     return float(f"{number:.{digits}g}")
 
 
-def describe_range(low: float, high: float, value: float | None = None) -> str:
-    """The range in words, rounded outwards to the digits that its width bears."""
+def describe_range(low: float, high: float, value: float | None = None, *, shows_side: bool = False) -> str:
+    """The range in words, rounded outwards to the digits that its width bears.
+
+    With `shows_side`, a range on one side of 0 is never rounded to 0, since a verdict rests on that.
+    """
     if math.isclose(low, high, rel_tol=1e-6):
         return f"{low:.4g}"
     sizes = [abs(part) for part in (high - low, value or 0, low, high) if 0 < abs(part) < math.inf]
     places = -math.floor(math.log10(sizes[0] / 5)) if sizes else 0
     low_places = places + 1 if 0 < low < 2 * 10.0**-places else places  # so that it is not shown as 0
-    text = f"{_to_places(low, low_places, math.floor)} to {_to_places(high, places, math.ceil)}"
+    high_places = places
+    if shows_side and low > 0:
+        low_places = max(low_places, _first_place(low))
+    if shows_side and high < 0:
+        high_places = max(places, _first_place(high))
+    text = f"{_to_places(low, low_places, math.floor)} to {_to_places(high, high_places, math.ceil)}"
     if value is None:
         return text
     if value and math.isfinite(value):  # a small estimate keeps one digit beside a wide range
-        places = max(places, -math.floor(math.log10(abs(value))))
+        places = max(places, _first_place(value))
     return f"{text} (estimate {_to_places(value, places, round)})"
+
+
+def _first_place(number: float) -> int:
+    return -math.floor(math.log10(abs(number)))
 
 
 def _to_places(number: float, places: int, rounding: Callable[[float], int]) -> str:

@@ -45,7 +45,7 @@ class Difference(NamedTuple):
             verdict = "larger here"
         else:
             verdict = "no difference found"
-        return f"{verdict:<21}{describe_range(self.low, self.high, self.value)}"
+        return f"{verdict:<21}{describe_range(self.low, self.high, self.value, shows_side=True)}"
 
 
 @dataclass(frozen=True)

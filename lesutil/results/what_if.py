@@ -1,17 +1,20 @@
 """The result of `what_if`."""
 
+import math
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lesutil.inputs.digests import Digests
-from lesutil.results.limits import describe_range
+from lesutil.results.limits import describe_range, rounded
 from lesutil.results.words import WIDTH, counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
+_MOST_TIMES = 100  # as many seeds or test points, that are worth advising
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Difference:
     before: float
     after: float
 
+    def in_words(self, *, with_estimate: bool = True) -> str:
+        """The interval, rounded outwards."""
+        return describe_range(self.low, self.high, self.value if with_estimate else None, shows_side=True)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class WhatIf(Difference):
@@ -41,6 +48,7 @@ class WhatIf(Difference):
         accuracy: the `Difference` in the share of right answers. None for a regression.
         control: the same result for as many random rows, drawn afresh for each seed. A new class goes to a random row
             of the same old class, and a random row's target moves as far as the chosen row's.
+        changes: the new label at each position that was changed, or None where the row was dropped. A control has none.
         seeds: how many stand behind the value. It is 1 if they made no difference.
         runs: how many trainings the call made or read.
         doubts: what the call warned of.
@@ -50,12 +58,14 @@ class WhatIf(Difference):
     control: "WhatIf | None" = None
     dropped: int
     relabelled: int
+    changes: Mapping[int, Any]
     level: float
     seeds: int
     runs: int
     seed_error: float  # the two parts of the value's standard error
     test_error: float
     rounding: float  # a smaller value gets no verdict
+    train_digests: Digests
     test_digests: Digests
     is_control: bool = False
     doubts: tuple[str, ...] = ()
@@ -104,11 +114,19 @@ class WhatIf(Difference):
         if self.needs is None:
             return "The change made no difference beyond rounding."
         lesser = "test points" if self.needs == "seeds" else "seeds"
-        if 2 * min(self.seed_error, self.test_error) < abs(self.value):
-            return f"More {self.needs} would settle it, if the difference is as large as it seems."
+        if (factor := self._factor_to_settle()) <= _MOST_TIMES:
+            times = rounded(max(factor, 2), 1)
+            return f"About {times:,g} times as many {self.needs} would settle it, if it is as large as it seems."
         if not min(self.seed_error, self.test_error):
-            return f"More {self.needs} would narrow the interval."
+            return f"More {self.needs} would narrow the interval, but the difference may be too small to settle."
         return f"It would take more {self.needs} above all, and more {lesser} too."
+
+    def _factor_to_settle(self) -> float:
+        """By which to multiply what it `needs`, so that the interval about this value would just clear 0."""
+        lesser, greater = sorted((self.seed_error, self.test_error))
+        margin = self.high - self.value if self.value < 0 else self.value - self.low
+        room = (math.hypot(lesser, greater) * self.value / margin) ** 2 - lesser**2
+        return greater**2 / room if room > 0 else math.inf
 
     def __repr__(self) -> str:
         lines = [f"{self.description}: {self.verdict}", *self._differences()]
@@ -123,7 +141,7 @@ class WhatIf(Difference):
     def _differences(self) -> list[str]:
         parts = {"test loss": self, "accuracy": self.accuracy}
         return [
-            f"  {name:<9}  {describe_range(part.low, part.high, part.value)}, from {part.before:.3g}"
+            f"  {name:<9}  {part.in_words()}, from {part.before:.3g}"
             for name, part in parts.items()
             if part is not None
         ]

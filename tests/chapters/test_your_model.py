@@ -62,7 +62,7 @@ def test_the_chapter_finds_a_misfiled_image_among_awkward_names(tmp_path, monkey
 
     results = json.loads((out / "results.json").read_text())
     assert results["provenance"]["data"] == "photos"
-    assert "through an untrained ResNet" in (tmp_path / "ran.ipynb").read_text(encoding="utf-8")
+    assert "a new head on an untrained ResNet" in (tmp_path / "ran.ipynb").read_text(encoding="utf-8")
     assert (results["metrics"]["m"], results["metrics"]["test_accuracy"]) == (24, 100)
     suspects, extremes = (
         list(csv.DictReader((out / f"tables/{name}.csv").read_text(encoding="utf-8-sig").splitlines()))
@@ -71,7 +71,8 @@ def test_the_chapter_finds_a_misfiled_image_among_awkward_names(tmp_path, monkey
     assert (suspects[0]["file"], suspects[0]["label"]) == ("train/=1+1/misfiled.PNG", "'=1+1")
     most_harmful = next(row for row in extremes if float(row["change in mean test loss"]) > 0)
     assert most_harmful["file"] == "train/=1+1/misfiled.PNG"
-    assert "train/=1+1/misfiled.PNG" in (out / "report.html").read_text(encoding="utf-8")
+    report = (out / "report.html").read_text(encoding="utf-8")
+    assert ": train/=1+1/misfiled.PNG" in report and "of this change" in report
     assert "drop_suspects_high" in results["metrics"]
 
 
@@ -93,4 +94,5 @@ def test_a_fine_tuned_body_is_measured_through_every_layer(tmp_path, monkeypatch
     given = {"data": "digits", "m": 100, "check_rows": 2, "fine_tune_epochs": 10, "fine_tune_lr": 0.01}
     metrics = run_here("your_model", given, tmp_path)["metrics"]
     assert metrics["agreement_p_value"] < 0.05 and {"drop_suspects", "drop_harmful"} <= metrics.keys()
-    assert "fine-tuned for 10 epochs" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "fine-tuned for 10 epochs" in report and "of this change" in report

@@ -131,7 +131,7 @@ def test_folds_rank_suspects_and_claim_nothing_of_the_values(errors, page, tmp_p
         assert all(map(math.isnan, constants.values())) and set(constants.limits.values()) == {(0, math.inf)}
         assert set(result.bounds().status.values()) == {"assumed", "worst case"}
         assert not any(pair.is_clear for pair in result.top(3))
-        assert "likeliest to be wrong: 7" in text and not re.search(r"by up to|hurt most|help most|\bnan\b", text)
+        assert "likeliest to be wrong: row 7" in text and not re.search(r"by up to|hurt most|help most|\bnan\b", text)
         assert result.gap().value == pytest.approx(-float(result.self_values.mean()))
         assert "stable" not in repr(result.gap()) and "here" not in repr(result.versus(result))
         assert "noise" in result.plot(Figure().subplots()).get_title()

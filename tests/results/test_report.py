@@ -3,6 +3,7 @@
 import datetime
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -105,13 +106,48 @@ def test_a_trial_is_in_the_opening_and_one_on_the_same_points_is_doubted(result,
     mended = lesutil.what_if(LogisticRegression(), TRAIN, OTHERS, relabel=TRUE[FLIPPED], seeds=2)
     spoiled = lesutil.what_if(LogisticRegression(), TRAIN, TEST, relabel=1 - Y[:15], seeds=2)
     page = sections(result, what_if={"Mend <b>two": mended, "Spoil": spoiled})
-    assert "Mend <b>two: it made the model better. Spoil: it made the model worse. It was judged on" in page["opening"]
+    fell, rose = (f"{float(f'{100 * abs(each.value) / each.before:.2g}'):g}%" for each in (mended, spoiled))
+    assert f"Mend <b>two: it made the model better. Its test loss fell by about {fell}. Spoil" in page["opening"]
+    assert f"Spoil: it made the model worse. Its test loss rose by about {rose}. It was judged on" in page["opening"]
     assert f"{mended.before:.4g} {mended.after:.4g}" in page["Did acting on it help?"]
     assert "Relabelling 2 rows: it made" in sections(result, what_if=mended)["opening"]
-    assert "make one" in page["What to do next"] and "make none" in sections(result, what_if=spoiled)["What to do next"]
+    assert "most: “Mend <b>two”" in page["What to do next"]
+    assert "make none" in sections(result, what_if=spoiled)["What to do next"]
     assert "none was tried" in sections(result)["What to do next"]
     with pytest.raises(lesutil.InputError, match="what_if must"):
         sections(result, what_if=result)
+
+
+def test_a_trial_shows_its_rows_only_if_they_are_the_pages(result, sections):
+    def shown(train):
+        trial = lesutil.what_if(LogisticRegression(), train, OTHERS, [X.index[30]], TRUE[FLIPPED], seeds=2)
+        return sections(result, what_if=trial)["Did acting on it help?"]
+
+    in_another_order = shown((X[:40][::-1], Y[:40][::-1]))
+    assert f"The 3 rows of this change row {X.index[30]} label {Y.iloc[30]} its cells" in in_another_order
+    assert all(f"row {name} label {Y[name]} new label {TRUE[name]}" in in_another_order for name in FLIPPED)
+    assert "of this change" not in shown((X[:41], Y[:41]))
+
+
+def test_a_change_that_cannot_matter_is_said_to_be_small(result, sections):
+    trial = lesutil.what_if(LogisticRegression(), TRAIN, OTHERS, [0], seeds=2)
+
+    def opening(high):
+        return sections(result, what_if=replace(trial, before=2.0, value=0.001, low=-0.01, high=high))["opening"]
+
+    assert "by less than 2%" in opening(0.03) and "less than" not in opening(0.3)
+
+
+def test_only_a_name_that_repeats_gets_its_position(result, sections):
+    assert "position" not in sections(result)["The worst predictions"]
+    arrays = [(x.to_numpy(), y.to_numpy()) for x, y in (TRAIN, TEST)]
+    found = lesutil.leave_one_out(head(), *arrays, l2=0.01)
+    (first, second, third), (worst,) = found.suspects(3).position, found.worst(1).position
+    files = ["twice.png" if row in (second, third) else f"{row}.png" for row in range(40)]
+    page = sections(found.with_examples(train_files=files, test_files=[f"test {row}.png" for row in range(50)]))
+    assert f": {first}.png, twice.png (position {second})" in page["What to do next"]
+    assert f"test {worst}.png label" in page["The worst predictions"]
+    assert not re.search(r"(row|test point) \d", " ".join(page.values()))
 
 
 def test_the_verdict_follows_the_size_of_the_changes(sections):

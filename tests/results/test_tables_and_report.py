@@ -78,4 +78,4 @@ def test_a_regressors_report_names_the_one_wrong_target_in_plain_numbers(tmp_pat
     y[7] += 2000
     lesutil.rerun(linear_model.Ridge(), (x[:40], y[:40]), (x[40:80], y[40:80])).report(tmp_path / "page.html")
     summary = (tmp_path / "page.html").read_text().partition("class=summary>")[2].partition("</ol>")[0]
-    assert "likeliest to be wrong</a>: 7." in summary and "e+" not in summary
+    assert "likeliest to be wrong</a>: row 7." in summary and "e+" not in summary

@@ -22,6 +22,7 @@ class Sheet(NamedTuple):
     cells: pd.DataFrame
     has_semicolons: bool = False  # as a spreadsheet writes them where the decimal mark is a comma
     note: str = ""
+    numbering: str = "as a spreadsheet shows them, which counts the header too"
 
 
 def read_sheet(path: Path, target: str) -> Sheet:
@@ -101,7 +102,7 @@ def _excel(path: Path, target: str) -> Sheet:
 def _parquet(path: Path, target: str) -> Sheet:
     cells = pd.read_parquet(path)
     cells = cells.reset_index(drop=cells.index.names == [None])
-    return Sheet(_named(cells, cells.columns.tolist()))
+    return Sheet(_named(cells, cells.columns.tolist()), numbering="from 0")
 
 
 def _find_header(tops: dict[Any, list[list[Any]]], target: str) -> tuple[Any, int]:

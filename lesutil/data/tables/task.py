@@ -28,6 +28,7 @@ class Task:
     labels: pd.Series  # text for classes, or floats
     groups: pd.Series | None
     notes: list[str]  # how the file was read, where a user might not expect it
+    naming: str  # a sentence on how to find a row by its name
 
     @property
     def kind(self) -> Kind:
@@ -75,14 +76,15 @@ def read_task(
     inputs = _informative(pd.DataFrame(read, index=cells.index).loc[labels.index], notes)
     names = _row_names(cells[ids] if ids else None, labels.index)
     group_of_row = columns.as_text(cells[groups]).fillna("(none)")[labels.index].set_axis(names) if groups else None
-    return Task(name, inputs.set_axis(names), labels.set_axis(names), group_of_row, notes)
+    naming = f"Rows are named by the column {ids!r}." if ids else f"Rows are numbered {sheet.numbering}."
+    return Task(name, inputs.set_axis(names), labels.set_axis(names), group_of_row, notes, naming)
 
 
 def _example() -> Sheet:
     from sklearn.datasets import load_breast_cancer
 
     data = load_breast_cancer(as_frame=True)
-    return Sheet(data.data.assign(diagnosis=data.target_names[data.target]))
+    return Sheet(data.data.assign(diagnosis=data.target_names[data.target]), numbering="from 0")
 
 
 def _labelled_rows(cells: pd.DataFrame, target: str, notes: list[str]) -> pd.DataFrame:

@@ -28,6 +28,8 @@ class Asked(NamedTuple):
     def of(drop: Any, relabel: Any, m: int, index: Any) -> "Asked":
         if isinstance(drop, Integral | str):
             raise InputError(f"drop must be a list of rows, or a mask. For a single row, give drop=[{drop!r}].")
+        if hasattr(drop, "columns"):
+            raise InputError("drop must be a list of rows, and not a table. Give the table's index.")
         if relabel is not None and not isinstance(relabel, Mapping) and getattr(relabel, "ndim", 0) != 1:
             raise InputError("relabel must give each row's new label, as in {7: 'cat'}, or be a Series of them.")
         dropped = [] if _is_empty(drop) else sorted(set(_positions(drop, "drop", m, index)))

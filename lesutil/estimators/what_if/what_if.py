@@ -83,7 +83,8 @@ def what_if(
         losses = LossArguments(loss, eval_loss, loss_bound)
         given = prepared(algorithm, train, test, losses, 0, surroundings, rows=None, **options)
         data = given.data
-        edits = Edits.of(Asked.of(drop, relabel, len(data.train), data.train.index), given)
+        asked = Asked.of(drop, relabel, len(data.train), data.train.index)
+        edits = Edits.of(asked, given)
         if len(data.test) < 2:
             raise InputError("what_if needs several test points, since its interval comes from how they differ.")
         warn_of_overlap(data)
@@ -98,7 +99,8 @@ def what_if(
         if found.low == found.high == 0:
             warn_of_doubt("The change moved no test loss at all. The algorithm may not read those rows or labels.")
         control = replace(_compared(scoring, controls, edits, level), is_control=True)
-        return replace(found, control=control, doubts=doubts_so_far())
+        changes = dict.fromkeys(edits.drop) | {row: asked.relabel[row] for row in edits.relabel}
+        return replace(found, changes=changes, control=control, doubts=doubts_so_far())
 
 
 def _check_before_a_script_runs(drop: Any, relabel: Any, train: Any) -> None:
@@ -152,12 +154,14 @@ def _compared(scoring: Scoring, made: Sequence[Made], edits: Edits, level: float
         accuracy=accuracy,
         dropped=len(edits.drop),
         relabelled=len(edits.relabel),
+        changes={},
         level=level,
         seeds=len(made),
         runs=scoring.bank.spent,
         seed_error=spread.of_seeds**0.5,
         test_error=spread.of_points**0.5,
         rounding=scoring.bank.sentinels.precision * float(losses_before.abs().mean()),
+        train_digests=scoring.setup.train.digests,
         test_digests=scoring.setup.test.digests,
     )
 

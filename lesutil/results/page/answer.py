@@ -24,6 +24,8 @@ def verdict(contents: Contents, table: Table, constants: Constants | None) -> st
     facts, typical = contents.facts, contents.facts.fit.test_loss
     if constants is None:
         return _verdict_on_groups(contents, table)
+    if facts.design is Design.FOLDS and math.isnan(constants.M_beta):
+        return "These runs were enough to look for wrong labels, and too few to tell whether the model is stable."
     if typical is None or typical <= 0 or not constants.M_beta > 0:
         return _CANNOT_TELL
     is_predicted = facts.design is Design.PREDICTED and contents.has_every_row
@@ -101,7 +103,7 @@ def how_sure(contents: Contents, table: Table, constants: Constants | None) -> s
             f"range {at_a_point} at a single test point, and likewise of {on_average} on average."
         )
     if facts.reruns is None:
-        return f"These are estimated by the method {facts.method!r}, and only for the part that was treated as trained."
+        return "These are estimates, and only for the part that was treated as trained."
     if has_margins:
         return f"The training is random, so each effect below has its margin, from {facts.reruns.runs or 0:,} runs."
     if contents.doubts:

@@ -16,8 +16,8 @@ _LONGEST_CELL = 300
 
 def card(name: str, remarks: Sequence[Any], look: Look, *, is_brief: bool = False) -> Markup:
     """A brief card folds all of its cells."""
-    lines = [tag("strong", name), *(tag("div", remark) for remark in remarks)]
-    if look.file is not None:
+    lines = [tag("strong", _breakable(name)), *(tag("div", remark) for remark in remarks)]
+    if look.file is not None and look.file not in name:
         lines.append(tag("div", _breakable(look.file), kind="file"))
     cells = [tag("span", tag("i", column), " ", _cell(value)) for column, value in look.cells.items()]
     shown = 0 if is_brief else _OPEN_CELLS

@@ -20,19 +20,23 @@ from lesutil.results.contents import Contents
 from lesutil.results.explanation import Explanation, Row, explain_points
 from lesutil.results.facts import Design
 from lesutil.results.limits import rounded
-from lesutil.results.page import answer, markup, trials
+from lesutil.results.page import answer, markup, naming, trials
 from lesutil.results.page.cards import card, deck
 from lesutil.results.page.markup import Markup, heading, link, tag
+from lesutil.results.page.trials import Trial
 from lesutil.results.suspects import Suspect, rank_suspects
 from lesutil.results.table import Table
 from lesutil.results.what_if import BETTER
-from lesutil.results.words import WHOLE_MODEL, as_text, called, short, shown_facts
+from lesutil.results.words import WHOLE_MODEL, as_text, counted, short, shown_facts
 
 _SUSPECTS, _EFFECTS = 10, 5  # rows in a section
 _WORST, _BEHIND_EACH = 3, 3  # test points, and rows for and against each
 _NAMED = 3  # rows in a sentence
+_CHANGED = 50  # rows that are shown of one trial
 _NEAR_THE_FIRST = 0.25  # of the first suspect's loss, which another must reach to be named beside it
 _WRONG_LABELS, _WORST_PREDICTIONS = "Likely wrong labels", "The worst predictions"
+_ONLY_IF_WRONG = "Change a label only if you find that it is wrong."
+_LOSS = "The loss scores how wrong a prediction is: lower is better."
 _CONSTANTS = (
     "The stability constants are the number of rows, m, times a change in the loss. M_beta is the largest at one test "
     "point, B the largest mean over test points, and D the mean of a row's change to its own loss."
@@ -45,6 +49,7 @@ class Extras(NamedTuple):
     what_if: Any = None
     data_name: str | None = None
     model_name: str | None = None
+    data_note: str | None = None
 
 
 def write_page(
@@ -81,6 +86,7 @@ class _Page:
     def __init__(self, contents: Contents, table: Table, constants: Constants | None, extras: Extras) -> None:
         self._contents, self._table, self._constants, self._extras = contents, table, constants, extras
         self._facts, self._unit = contents.facts, contents.unit
+        self._names, self._test_names = naming.names_of_lines(contents), naming.names_of_test_points(contents)
         self._trials = trials.trials_of(extras.what_if, contents)
         self._suspects = rank_suspects(contents, table, _SUSPECTS)
         # A few true removals beside folds are too few to rank.
@@ -113,23 +119,20 @@ class _Page:
         if facts.fit.test_accuracy is not None:
             lines["Right on the test points"] = f"{facts.fit.test_accuracy:.1%}"
         lines["Page written"] = datetime.date.today().isoformat()
-        naming = "A row's number is its position in the data as it was given, counted from 0."
-        if self._contents.groups is not None:
-            naming = "Whole groups of rows were removed in turn."
-        elif (index := self._contents.index) is not None and index.labels != self._contents.rows.tolist():
-            levels = ", ".join(str(level) for level in index.levels if level is not None)
-            named = f" ({levels})" if levels else ""
-            naming = f"Rows are named by the table's index{named}. A position is counted from 0."
         return [
             heading("What was measured"),
             tag("p", *(tag("span", tag("strong", f"{name}: "), text, kind="line") for name, text in lines.items())),
-            tag("p", f"The loss scores a prediction: lower is better. {naming}"),
+            tag("p", extras.data_note or naming.how_rows_are_named(self._contents)),
+            tag("p", "Test points are examples that the model was not trained on. ", _LOSS),
         ]
 
     def trials(self) -> list[Markup]:
         if not self._trials:
             return []
-        return [heading(trials.HEADING), *(part for trial in self._trials for part in trial.section())]
+        parts = [heading(trials.HEADING)]
+        for trial in self._trials:
+            parts += [*trial.section(), *self._changed_rows(trial)]
+        return parts
 
     def wrong_labels(self) -> list[Markup]:
         if not self._suspects:
@@ -153,10 +156,12 @@ class _Page:
         if contents.predictions is None:
             return []
         explained = "These test points have the highest loss. Their own labels may be wrong, too."
-        parts = [heading(_WORST_PREDICTIONS), tag("p", explained)]
-        for explanation in explain_points(contents, contents.predictions.worst(_WORST), _BEHIND_EACH):
-            parts.append(tag("div", *self._explained(explanation), kind="point"))
-        return parts
+        explanations = explain_points(contents, contents.predictions.worst(_WORST), _BEHIND_EACH)
+        shared = [note for note in explanations[0].notes if all(note in each.notes for each in explanations)]
+        if not contents.is_mere_chance:
+            explained = " ".join([explained, *shared])
+        points = [tag("div", *self._explained(each, shared), kind="point") for each in explanations]
+        return [heading(_WORST_PREDICTIONS), tag("p", explained), *points]
 
     def effects(self) -> list[Markup]:
         unit = self._unit
@@ -210,7 +215,7 @@ class _Page:
     def _trained(self) -> str:
         """A linear layer may be the head of a network that made its inputs, which no result can know."""
         if self._facts.trained == WHOLE_MODEL:
-            return "one linear layer, on the inputs as they were given"
+            return "one linear layer. Whatever made its inputs was held fixed"
         return self._facts.trained
 
     @property
@@ -227,7 +232,7 @@ class _Page:
         elif self._suspects:
             named = self._list([suspect.line for suspect in self._leading_suspects()])
             labels = link("labels are likeliest to be wrong", _WRONG_LABELS)
-            steps.append(tag("li", "Look first at the rows whose ", labels, f": {named}. Mend only those that are."))
+            steps.append(tag("li", "Check the suspects, the rows whose ", labels, f": {named}. ", _ONLY_IF_WRONG))
         elif self._hurting:
             steps.append(tag("li", f"Look first at the {unit}s that hurt most: {self._list(self._hurting)}."))
         if self._contents.predictions is not None:
@@ -236,14 +241,29 @@ class _Page:
             )
         if self._trials:
             tried = link("the changes that were tried", trials.HEADING)
-            if any(trial.result.verdict == BETTER and not trial.shares_points for trial in self._trials):
-                steps.append(tag("li", "Of ", tried, ", make one that made the model better on other test points."))
+            helped = [trial for trial in self._trials if trial.result.verdict == BETTER and not trial.shares_points]
+            if helped:
+                best = min(helped, key=lambda trial: trial.result.value)
+                steps.append(tag("li", "Of ", tried, f", make the one that helped most: “{best.name}”."))
             else:
                 steps.append(tag("li", "None of ", tried, " was shown to help on other test points, so make none yet."))
         else:
             advice = f"Before you drop or relabel {unit}s, try it on other test points, with lesutil.what_if."
             steps.append(tag("li", advice, " Such a change can do harm, and none was tried here."))
         return steps
+
+    def _changed_rows(self, trial: Trial) -> list[Markup]:
+        """Folded away. A result of groups, or of only some rows, cannot name them."""
+        line_of = {row: line for line, row in enumerate(self._contents.rows.tolist())}
+        if not trial.changes or self._contents.groups is not None or not trial.changes.keys() <= line_of.keys():
+            return []
+        cards = [
+            self._card(line_of[row], [] if label is None else [f"new label {as_text(label)}"], is_brief=True)
+            for row, label in list(trial.changes.items())[:_CHANGED]
+        ]
+        some = f"{len(cards)} of the" if len(cards) < len(trial.changes) else "The"
+        summary = tag("summary", f"{some} {counted(len(trial.changes), 'row')} of this change")
+        return [tag("details", summary, deck(cards, is_brief=True))]
 
     def _leading_suspects(self) -> list[Suspect]:
         """Those whose loss is near the first one's. A loss that can be negative is counted from its lowest."""
@@ -253,13 +273,13 @@ class _Page:
         return [suspect for suspect in self._suspects if suspect.loss >= least]
 
     def _list(self, lines: Sequence[int]) -> str:
-        return ", ".join(self._contents.line_names[line] for line in lines[:_NAMED])
+        return ", ".join(self._names[line] for line in lines[:_NAMED])
 
     def _card(self, line: int, remarks: Sequence[Any], *, is_brief: bool = False) -> Markup:
         contents, label = self._contents, self._table.label[line]
         if label is not None and contents.groups is None:
             remarks = [f"label {as_text(label)}", *remarks]
-        return card(called(self._unit, contents.line_names[line]), remarks, contents.look_at(line), is_brief=is_brief)
+        return card(self._names[line], remarks, contents.look_at(line), is_brief=is_brief)
 
     def _card_of_suspect(self, suspect: Suspect) -> Markup:
         remarks: list[Any] = [f"loss when left out {short(suspect.loss)}"]
@@ -275,15 +295,15 @@ class _Page:
             remarks.append(tag("mark", "its label is also suspect"))
         return self._card(line, remarks)
 
-    def _explained(self, explanation: Explanation) -> list[Markup]:
+    def _explained(self, explanation: Explanation, already_said: Sequence[str]) -> list[Markup]:
         look = self._contents.gallery.test.look(explanation.position)
-        parts = [card(called("test point", explanation.title), [", ".join(explanation.facts())], look)]
+        parts = [card(self._test_names[explanation.position], [", ".join(explanation.facts())], look)]
         if self._contents.is_mere_chance:
             return parts
         for deed, rows in (("lower", explanation.helping), ("raise", explanation.hurting)):
             if cards := [self._card_behind(row) for row in rows if self._may_be_named(row)]:
                 parts += [tag("h4", f"Training {self._unit}s that {deed} its loss most"), deck(cards, is_brief=True)]
-        return [*parts, tag("p", " ".join(explanation.notes), kind="note")]
+        return [*parts, *(tag("p", note, kind="note") for note in explanation.notes if note not in already_said)]
 
     def _may_be_named(self, row: Row) -> bool:
         return bool(row.is_clear) or self._facts.design is Design.PREDICTED

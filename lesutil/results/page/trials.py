@@ -1,15 +1,15 @@
 """The results of `what_if` on the page: whether acting on the rows helped."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lesutil.base.errors import InputError
 from lesutil.results.contents import Contents
-from lesutil.results.limits import describe_range
 from lesutil.results.page import markup
 from lesutil.results.page.markup import Markup, tag
 from lesutil.results.what_if import BETTER, CANNOT_TELL, WORSE, Difference, WhatIf
-from lesutil.results.words import counted
+from lesutil.results.words import counted, short
 
 HEADING = "Did acting on it help?"
 _OUTCOMES = {
@@ -17,6 +17,7 @@ _OUTCOMES = {
     WORSE: "it made the model worse",
     CANNOT_TELL: "we cannot tell whether it helps",
 }
+_SLIGHT = 5  # per cent of the test loss. A limit that is no wider is worth saying
 _SAME_POINTS = (
     "It was judged on test points that this page also uses. If the rows were chosen by their effect on those points, "
     "it looks better than it is."
@@ -27,10 +28,21 @@ class Trial(NamedTuple):
     name: str
     result: WhatIf
     shares_points: bool  # with the result that the page is about
+    changes: Mapping[int, Any]  # as the trial has them, but by that result's rows. Empty if its rows are others
 
     def outcome(self) -> str:
-        sentence = f"{self.name}: {_OUTCOMES[self.result.verdict]}."
-        return f"{sentence} {_SAME_POINTS}" if self.shares_points else sentence
+        sentences = [f"{self.name}: {_OUTCOMES[self.result.verdict]}.", self._size()]
+        return " ".join(filter(None, [*sentences, _SAME_POINTS if self.shares_points else ""]))
+
+    def _size(self) -> str:
+        result = self.result
+        if result.before <= 0:
+            return ""
+        if result.verdict != CANNOT_TELL:
+            verb = "fell" if result.verdict == BETTER else "rose"
+            return f"Its test loss {verb} by about {short(100 * abs(result.value) / result.before)}%."
+        most = math.floor(100 * max(-result.low, result.high) / result.before) + 1
+        return f"Either way, it moves the test loss by less than {most}%." if most <= _SLIGHT else ""
 
     def section(self) -> list[Markup]:
         result, control = self.result, self.result.control
@@ -42,9 +54,9 @@ class Trial(NamedTuple):
             "": list(known),
             "before": [f"{each.before:,.4g}" for each in known.values()],
             "after": [f"{each.after:,.4g}" for each in known.values()],
-            f"change, {100 * result.level:g}% sure": [describe_range(each.low, each.high) for each in known.values()],
+            f"change, {100 * result.level:g}% sure": [each.in_words(with_estimate=False) for each in known.values()],
         }
-        points = counted(len(result.test_digests.inputs), "test point")
+        points = counted(len(result.test_digests.inputs), "test point" if self.shares_points else "other test point")
         sentences = [f"The model was trained again after {result.description}, and judged on {points}.", result.advice]
         if control is not None:
             sentences.append(f"For comparison, {control.description}: {_OUTCOMES[control.verdict]}.")
@@ -67,8 +79,13 @@ def trials_of(given: Any, contents: Contents) -> list[Trial]:
     if not all(isinstance(result, WhatIf) for result in results):
         raise InputError("what_if must be a result of lesutil.what_if, or a dictionary of them by their names.")
     names = names or [result.description.capitalize() for result in results]
+    return [_trial(name, result, contents) for name, result in zip(names, results, strict=True)]
+
+
+def _trial(name: str, result: WhatIf, contents: Contents) -> Trial:
     identity = contents.details.identity
-    return [
-        Trial(name, result, identity is not None and result.test_digests.count_also_in(identity.test) > 0)
-        for name, result in zip(names, results, strict=True)
-    ]
+    if identity is None:
+        return Trial(name, result, False, {})
+    places = result.train_digests.places_in(identity.train)
+    changes = {} if places is None else {int(places[row]): label for row, label in result.changes.items()}
+    return Trial(name, result, result.test_digests.count_also_in(identity.test) > 0, changes)

@@ -115,6 +115,21 @@ def test_it_says_what_would_settle_it(by_seed, by_point, needs):
     assert (found.verdict, found.needs, found.accuracy) == ("cannot tell", needs, None) and needs in found.advice
 
 
+def test_as_many_test_points_as_it_asks_for_settle_it():
+    def fit(inputs, labels, keep, seed):
+        size = float(not keep.all())
+        return lambda new: 10 + size * (new[:, 0] - 0.1)
+
+    def tried(points):
+        x, y = np.tile([[1.0], [-1.0]], (points // 2, 1)), np.zeros(points)
+        return lesutil.what_if(fit, (3 * x[:10], y[:10]), (x, y), drop=[0], loss="absolute", seeds=2)
+
+    assert "About 4 times as many test points" in tried(100).advice
+    barely = tried(400)
+    assert (tried(300).verdict, barely.verdict) == ("cannot tell", "better")
+    assert barely.in_words(with_estimate=False) == "-0.20 to -0.001"  # and not "to 0"
+
+
 def test_a_change_that_moves_nothing():
     model = DummyRegressor(strategy="constant", constant=0)
     with pytest.warns(lesutil.UnsafeEstimateWarning, match="moved no test loss"):
@@ -127,6 +142,7 @@ def test_a_change_that_moves_nothing():
     [
         ({}, "nothing to change"),
         ({"drop": 3}, r"drop=\[3\]"),
+        ({"drop": X[:3]}, "the table's index"),
         ({"drop": [40]}, "drop holds 40, which is not"),
         ({"drop": ["p99"]}, "not in the index"),
         ({"drop": range(40)}, "every row"),
