@@ -232,7 +232,9 @@ class _Page:
         elif self._suspects:
             named = self._list([suspect.line for suspect in self._leading_suspects()])
             labels = link("labels are likeliest to be wrong", _WRONG_LABELS)
-            steps.append(tag("li", "Check the suspects, the rows whose ", labels, f": {named}. ", _ONLY_IF_WRONG))
+            steps.append(
+                tag("li", "Look first at the suspects, the rows whose ", labels, f": {named}. ", _ONLY_IF_WRONG)
+            )
         elif self._hurting:
             steps.append(tag("li", f"Look first at the {unit}s that hurt most: {self._list(self._hurting)}."))
         if self._contents.predictions is not None:
