@@ -504,18 +504,8 @@ run.figure(
 # In the recorded run, the mean proved $\beta$ within a class is 1.14<!-- edges_diagonal --> times that between classes for edges, and 1.48<!-- ten_diagonal --> times
 # for the ResNet's features.
 # The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
-#
-# ## Your own features
-#
-# `lesutil.certify` does all of this in one call. It sets a random tenth of the rows aside for the design, trains class means on the
-# rest, and returns the classifier with its limit by form (b). The rows must be i.i.d., and whatever made the features must not have
-# been trained on them. [The manual](../book/library.md) has the details.
 
 # %% [markdown]
-# In the recorded run, the mean proved $\beta$ within a class is 1.14<!-- edges_diagonal --> times that between classes for edges, and 1.48<!-- ten_diagonal --> times
-# for the ResNet's features.
-# The proved $\beta$ never looks at a label. So any diagonal that it has comes from resemblance between the images.
-#
 # ## Your own features
 #
 # `lesutil.certify` does all of this in one call. It sets a random tenth of the rows aside for the design, trains class means on the
@@ -553,7 +543,7 @@ run.say(f"""
 # Yes, a linear one. On CIFAR-10, with a ResNet's features and two classes, the error rate is proved to be at most 0.098<!-- two_best -->. Local elasticity helps: the worst case alone gives
 # 0.127<!-- two_plain -->. It helps because it lets $\omega$ be smaller at the same price, which lowers the training loss. But to certify one model, holding data out is still tighter<!-- held_out_wins -->.
 
-# %% tags=["remove-input"]
+# %% tags=["remove-input", "this-run"]
 run.say(f"""
     In this run, on the edge features, the error rate is at most **{page.at_most(certificate)}** with {100 * (1 - delta):g}% confidence, which
     {"beats guessing" if certificate < 0.5 else "does not beat guessing, on these data and at this size"}. On the same features, the worst case alone gives {page.at_most(found["worst_case_only"])}.
