@@ -23,7 +23,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 import lesutil
 from lesutil.notebook import Count, Index, NonNegative, Positive, Profile, seeded, start
 
-# %% tags=["parameters"]
+# %% tags=["parameters", "hide-input"]
 # fmt: off
 profile: Profile = "quick"  # quick or paper; sets per_class
 seed: Index = 0  # the seed of the images and the first weights
@@ -35,7 +35,7 @@ width: Count = 32  # units in each hidden layer
 depth: Index = 1  # hidden layers
 weight_decay: NonNegative = 1e-3  # the weight decay
 epochs: Count = 20  # passes over the training set
-lr: Positive = 0.03  # the learning rate
+lr: Positive = 0.1  # the learning rate
 batch_size: Count = 50  # images in each step
 runs: Count | None = None  # the most trainings; by default five for each image, and at least 300
 # fmt: on
@@ -85,6 +85,7 @@ s = lesutil.rerun(
 # - `B`: the worst average, B. It is the largest mean change that one training image makes over the test images.
 # - `D`: the own effect, D. It is the mean change that a training image makes to its own loss, which is what overfitting comes from.
 # - `M_beta_over_B`: worst case over worst average, M_β / B. The larger it is, the more a locally elastic bound gains on a uniform one.
+# - `train_accuracy`: training accuracy, %. A network that has hardly learnt is stable for a dull reason.
 # - `test_accuracy`: test accuracy, %.
 
 # %% [markdown]
@@ -93,12 +94,14 @@ s = lesutil.rerun(
 
 # %% tags=["hide-input"]
 run.constants(s.constants())
+run.metric("train_accuracy", 100 * s.facts["train_accuracy"])
 run.metric("test_accuracy", 100 * s.facts["test_accuracy"])
 names = {"M_beta": "M_β", "B": "B", "D": "D", "M_beta_over_B": "M_β / B"}
 rows = [{"metric": names[name], "value": run.in_words(name)} for name in names]
 run.table("constants", rows)
 run.say(f"""
     In this run, the worst case over the worst average is **{run.in_words("M_beta_over_B")}**. That rests on {s.facts["runs"]:,} trainings
-    on {s.facts["m"]:,} images. The network gets {run.metrics["test_accuracy"]:.0f}% of the test images right.
+    on {s.facts["m"]:,} images. The network gets {run.metrics["train_accuracy"]:.0f}% of those right, and
+    {run.metrics["test_accuracy"]:.0f}% of the test images.
 """)
 run.finish()
