@@ -18,7 +18,7 @@ from benchmarks.measure import measure
 from lesutil.estimators.attribution.networks import Networks
 
 TESTS = 1000
-SIZES = [("CNN", 5000), ("CNN", 15_000), ("CNN", 50_000), ("ResNet-18", 1000)]
+SIZES = [("CNN", 5000), ("CNN", 50_000), ("ResNet-18", 1000)]
 _NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "CNN": lambda: nn.Sequential(*cnn(3, 24, 48, 80, 80), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(80, 10)),
     "ResNet-18": lambda: resnet18(num_classes=10),

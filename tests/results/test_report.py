@@ -111,9 +111,9 @@ def test_a_trial_is_in_the_opening_and_one_on_the_same_points_is_doubted(result,
     assert f"Spoil: it made the model worse. Its test loss rose by about {rose}. It was judged on" in page["opening"]
     assert f"{mended.before:.4g} {mended.after:.4g}" in page["Did acting on it help?"]
     assert "Relabelling 2 rows: it made" in sections(result, what_if=mended)["opening"]
-    assert "most: “Mend <b>two”" in page["What to do next"]
-    assert "make none" in sections(result, what_if=spoiled)["What to do next"]
-    assert "none was tried" in sections(result)["What to do next"]
+    assert "most: “Mend <b>two”" in page["opening"]
+    assert "make none" in sections(result, what_if=spoiled)["opening"]
+    assert "none was tried" in sections(result)["opening"]
     with pytest.raises(lesutil.InputError, match="what_if must"):
         sections(result, what_if=result)
 
@@ -145,7 +145,7 @@ def test_only_a_name_that_repeats_gets_its_position(result, sections):
     (first, second, third), (worst,) = found.suspects(3).position, found.worst(1).position
     files = ["twice.png" if row in (second, third) else f"{row}.png" for row in range(40)]
     page = sections(found.with_examples(train_files=files, test_files=[f"test {row}.png" for row in range(50)]))
-    assert f": {first}.png, twice.png (position {second})" in page["What to do next"]
+    assert f": {first}.png, twice.png (position {second})" in page["opening"]
     assert f"test {worst}.png label" in page["The worst predictions"]
     assert not re.search(r"(row|test point) \d", " ".join(page.values()))
 

@@ -105,7 +105,7 @@ class _Page:
             tag("h1", "How much does this model depend on its training data?"),
             tag("div", *(tag("p", sentence) for sentence in sentences), kind="summary"),
             *(tag("p", doubt, kind="doubt") for doubt in contents.doubts if doubt != verdict),
-            heading("What to do next"),
+            tag("p", tag("strong", "What to do next")),
             tag("ol", *self._next_steps()),
         ]
 
