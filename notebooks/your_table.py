@@ -54,7 +54,7 @@ run = start("your_table", globals())
 # The model trains on the first part of the rows. The second shows which training rows help or harm. The third is kept to judge the
 # advice, since any change looks good on the rows that chose it. Only the first part is searched for wrong labels; another `seed` splits differently.
 #
-# skrub turns categories, dates and gaps into numbers. It is fitted once, without labels, and the model after it is trained again and again.
+# skrub turns categories, dates and gaps into numbers. It is fitted once, without labels.
 
 # %%
 task = your_table.read(run)
@@ -78,8 +78,7 @@ train, test, fresh = your_table.encoded(encoder, task, parts)
 # ## Which labels look wrong?
 #
 # A row is a *suspect* if a model that never saw it predicts it badly. If the budget allows, each row is left out in turn, which also shows
-# its effect on the second part. For a linear model, `leave_one_out` estimates that in seconds. If the budget is too short, a tenth
-# of the rows is left out at a time, which only finds the suspects.
+# its effect on the second part. For a linear model, `leave_one_out` estimates that in seconds. A short budget buys ten folds, which only find the suspects.
 
 # %%
 budget = your_table.Budget(run, estimator, train, test)
