@@ -5,8 +5,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-RECORDED = ("influence", "stepwise", "two_layer", "stability", "scaling", "fine_grained", "accuracy", "certified")
-RECORDED += ("attribution",)
+RECORDED = (
+    "influence",
+    "stepwise",
+    "two_layer",
+    "stability",
+    "scaling",
+    "fine_grained",
+    "accuracy",
+    "certified",
+    "attribution",
+)
 
 
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:

@@ -103,7 +103,7 @@ def _share_of_few(values: Tensor) -> float:
 def _nearness(task: Task, values: Tensor) -> float:
     """Of the images with the best helper's label, the share that lie further from the test image, pixel by pixel."""
     helpers = values.argmin(0)
-    distances = torch.cdist(*(split.images.flatten(1).float() for split in task))
+    distances = torch.cdist(task.train.images.flatten(1).float(), task.test.images.flatten(1).float())
     has_its_label = task.train.labels[:, None] == task.train.labels[helpers]
     is_further = distances > distances.gather(0, helpers[None])
     return float(((is_further & has_its_label).sum(0) / has_its_label.sum(0)).median())

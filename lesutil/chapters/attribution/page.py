@@ -57,9 +57,9 @@ def gallery(record: Record, tasks: Mapping[str, Task], class_names: Sequence[str
         train, test = tasks[name]
         points, rows, values = (record.arrays[f"{name}_gallery_{kind}"] for kind in ("points", "rows", "values"))
         for line, point, its_rows, its_values in zip(np.hstack(grids), points, rows, values, strict=False):
-            _show(line[0], test.images[point], class_names[test.labels[point]], " ")
+            _show(line[0], test.images[point], class_names[int(test.labels[point])], " ")
             for ax, row, value in zip(line[1:], its_rows, its_values, strict=True):
-                _show(ax, train.images[row], class_names[train.labels[row]], f"{value:+.2g}")
+                _show(ax, train.images[row], class_names[int(train.labels[row])], f"{value:+.2g}")
     return figure
 
 
