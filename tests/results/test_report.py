@@ -82,7 +82,7 @@ def test_the_page_names_its_subject_and_shows_each_rows_cells(result, sections):
     for expected in ("<b>loans.csv", "a <b>linear model", "whole LogisticRegression", str(datetime.date.today().year)):
         assert expected in page["What was measured"]
     for name, suspect in result.suspects().iterrows():
-        mark = " also helps" if suspect.effect < 0 else ""
+        mark = " it also helps the model" if suspect.effect < 0 else ""
         age, size = X.loc[name]
         card = (
             f"row {name} label {Y[name]} loss when left out {suspect.held_out_loss:.2g}{mark} <b>age {age} size {size}"
@@ -106,9 +106,16 @@ def test_a_trial_is_in_the_opening_and_one_on_the_same_points_is_doubted(result,
     mended = lesutil.what_if(LogisticRegression(), TRAIN, OTHERS, relabel=TRUE[FLIPPED], seeds=2)
     spoiled = lesutil.what_if(LogisticRegression(), TRAIN, TEST, relabel=1 - Y[:15], seeds=2)
     page = sections(result, what_if={"Mend <b>two": mended, "Spoil": spoiled})
-    fell, rose = (f"{float(f'{100 * abs(each.value) / each.before:.2g}'):g}%" for each in (mended, spoiled))
-    assert f"Mend <b>two: it made the model better. Its test loss fell by about {fell}. Spoil" in page["opening"]
-    assert f"Spoil: it made the model worse. Its test loss rose by about {rose}. It was judged on" in page["opening"]
+
+    def size(trial):
+        ends = trial.value, *sorted([trial.low, trial.high], key=abs)
+        estimate, least, most = (f"{float(f'{100 * abs(end) / trial.before:.2g}'):g}%" for end in ends)
+        return f"by about {estimate}, and likely by {least} to {most}."
+
+    assert f"Mend <b>two: it made the model better. Its test loss fell {size(mended)} Spoil" in page["opening"]
+    assert f"Spoil: it made the model worse. Its test loss rose {size(spoiled)} It was judged on" in page["opening"]
+    assert "a second set of test points" not in page["Did acting on it help?"]
+    assert "a second set of test points" in sections(result, what_if=mended)["Did acting on it help?"]
     assert f"{mended.before:.4g} {mended.after:.4g}" in page["Did acting on it help?"]
     assert "Relabelling 2 rows: it made" in sections(result, what_if=mended)["opening"]
     assert "most: “Mend <b>two”" in page["opening"]

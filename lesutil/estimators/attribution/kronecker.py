@@ -1,35 +1,45 @@
 """The bulk of the curvature: two factors for each layer (Martens and Grosse, 2015), and a diagonal for the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lesutil.estimators.attribution.factor import Factor
 from lesutil.estimators.attribution.vectors import Layers, Product, Vectors
 
 
 class Pair(NamedTuple):
     """A layer's block of a matrix is the Kronecker product of these."""
 
+    of_slopes: Factor
+    of_inputs: Factor
+
+
+class InversePair(NamedTuple):
     of_slopes: Tensor
-    of_inputs: Tensor
+    times_inputs: Callable[[Tensor], Tensor]
+    inputs: int  # how many the layer has
 
 
 class Inverse(NamedTuple):
     diagonal: Tensor
-    written_out: list[Pair]
-    of_products: list[Pair]
+    written_out: list[InversePair]
+    of_products: list[InversePair]
 
     def times(self, vectors: Vectors) -> Vectors:
         """A `Product` stays one, which is why the damping is shared out between a layer's two factors."""
-        sizes = [len(self.diagonal), *(len(left) * len(right) for left, right in self.written_out)]
+        sizes = [len(self.diagonal), *(len(pair.of_slopes) * pair.inputs for pair in self.written_out)]
         flat, *layers = vectors.dense.split(sizes, 1)
         dense = [flat * self.diagonal]
-        for layer, (left, right) in zip(layers, self.written_out, strict=True):
-            dense.append((left @ (layer.reshape(-1, len(right)) @ right).view(len(layer), len(left), -1)).flatten(1))
-        pairs = zip(vectors.products, self.of_products, strict=True)
-        products = [Product(each.slopes @ left, each.inputs @ right) for each, (left, right) in pairs]
+        for layer, pair in zip(layers, self.written_out, strict=True):
+            half_solved = pair.times_inputs(layer.reshape(-1, pair.inputs)).view(len(layer), -1, pair.inputs)
+            dense.append((pair.of_slopes @ half_solved).flatten(1))
+        products = [
+            Product(each.slopes @ pair.of_slopes, pair.times_inputs(each.inputs))
+            for each, pair in zip(vectors.products, self.of_products, strict=True)
+        ]
         return Vectors(torch.cat(dense, 1), products)
 
 
@@ -41,18 +51,24 @@ class Kronecker(NamedTuple):
     def of(batches: Iterable[Layers]) -> "Kronecker":
         """Fit the sum of outer(g, g) over these gradients."""
         diagonal = torch.zeros(())
-        sums: list[Pair] = []
+        layers: list[Pair] = []
         for batch in batches:
             diagonal = diagonal + batch.flat.square().sum(0)
-            terms = [_sums_of(product) for product in batch.products]
-            sums = [Pair(*map(torch.add, old, new)) for old, new in zip(sums, terms, strict=True)] if sums else terms
-        tiny = torch.finfo(diagonal.dtype).tiny
-        return Kronecker(diagonal, [Pair(left, right / left.trace().clamp(min=tiny)) for left, right in sums])
+            for place, product in enumerate(batch.products):
+                slopes, inputs = _weighted(product)
+                if place == len(layers):
+                    layers.append(Pair(Factor(slopes), Factor(inputs)))
+                else:
+                    layers[place].of_slopes.add(slopes)
+                    layers[place].of_inputs.add(inputs)
+        for layer in layers:
+            layer.of_inputs.divide_by(layer.of_slopes.trace().clamp(min=torch.finfo(diagonal.dtype).tiny))
+        return Kronecker(diagonal, layers)
 
     @property
     def mean_eigenvalue(self) -> Tensor:
         trace = self.diagonal.sum() + sum(left.trace() * right.trace() for left, right in self.layers)
-        return trace / (len(self.diagonal) + sum(len(left) * len(right) for left, right in self.layers))
+        return trace / (len(self.diagonal) + sum(left.width * right.width for left, right in self.layers))
 
     def inverse(self, damping: float, is_written_out: Sequence[bool]) -> Inverse:
         """With a ridge of `damping` times the mean eigenvalue."""
@@ -65,26 +81,18 @@ class Kronecker(NamedTuple):
         )
 
 
-def _sums_of(product: Product) -> Pair:
-    """Each position's input counts as much as its slope is large, so that the trace is right."""
+def _weighted(product: Product) -> tuple[Tensor, Tensor]:
+    """Each position's slope and input. An input counts as much as its slope is large, so that the trace is right."""
     slopes = product.slopes.flatten(0, 1)
-    inputs = product.inputs.flatten(0, 1) * slopes.norm(dim=1, keepdim=True)
-    return Pair(slopes.T @ slopes, inputs.T @ inputs)
+    return slopes, product.inputs.flatten(0, 1) * slopes.norm(dim=1, keepdim=True)
 
 
-def _damped_inverse(layer: Pair, ridge: Tensor) -> Pair:
+def _damped_inverse(layer: Pair, ridge: Tensor) -> InversePair:
     """The two ridges multiply to `ridge`, and each is the same share of its factor's mean eigenvalue."""
-    left_mean, right_mean = (factor.diagonal().mean().clamp(min=1e-15) for factor in layer)
+    left_mean, right_mean = ((factor.trace() / factor.width).clamp(min=1e-15) for factor in layer)
     balance = (left_mean / right_mean).sqrt()
-    return Pair(_inverse(layer.of_slopes, ridge.sqrt() * balance), _inverse(layer.of_inputs, ridge.sqrt() / balance))
-
-
-def _inverse(factor: Tensor, ridge: Tensor) -> Tensor:
-    return torch.cholesky_inverse(root_with_ridge(factor.clone(), ridge))
-
-
-def root_with_ridge(matrix: Tensor, ridge: Tensor | float) -> Tensor:
-    """The Cholesky factor, from the lower triangle. It overwrites the matrix, and adds enough to outweigh rounding."""
-    rounding = 4 * torch.finfo(matrix.dtype).eps * matrix.trace() / len(matrix) ** 0.5
-    matrix.diagonal().add_(ridge + rounding)
-    return torch.linalg.cholesky(matrix)
+    return InversePair(
+        of_slopes=layer.of_slopes.dense_inverse(ridge.sqrt() * balance),
+        times_inputs=layer.of_inputs.inverse(ridge.sqrt() / balance),
+        inputs=layer.of_inputs.width,
+    )

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lesutil.base.device import block_size
 from lesutil.base.seeds import generator
-from lesutil.estimators.attribution.kronecker import Inverse, Kronecker, root_with_ridge
+from lesutil.estimators.attribution.factor import root_with_ridge
+from lesutil.estimators.attribution.kronecker import Inverse, Kronecker
 from lesutil.estimators.attribution.link import Directions
 from lesutil.estimators.attribution.vectors import Chunk, Jacobian, Vectors
 from lesutil.inputs.rows import Rows

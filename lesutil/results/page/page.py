@@ -130,6 +130,8 @@ class _Page:
         if not self._trials:
             return []
         parts = [heading(trials.HEADING)]
+        if not any(trial.shares_points for trial in self._trials):
+            parts.append(tag("p", trials.OTHER_POINTS))
         for trial in self._trials:
             parts += [*trial.section(), *self._changed_rows(trial)]
         return parts
@@ -142,7 +144,9 @@ class _Page:
             explained = "The other rows were not measured, so these need not be the likeliest wrong labels."
         else:
             title = _WRONG_LABELS
-            explained = "A model that never saw these rows disagrees most with their labels."
+            explained = (
+                f"A model that never saw them disagrees most with the labels of these {len(self._suspects)} rows."
+            )
         explained += (
             " Even clean data has a top of this list, and a row that is hard or unusual looks just like a wrong one. "
             "So check each against its source."
@@ -169,7 +173,9 @@ class _Page:
             return []
         explained = f"A {unit}'s effect is the mean test loss with it, minus that without it, so a negative one helps."
         if self._constants is not None:
-            explained += " Gains and losses cancel in an effect, so it is smaller than the sizes in the next section."
+            explained += (
+                " A row helps some test points and hurts others, so this mean is below the next section's sizes."
+            )
         if self._table.margin is not None:
             explained += " Only effects that are clear of the noise are shown."
         if self._facts.design is Design.PREDICTED:
@@ -197,7 +203,9 @@ class _Page:
         figure, png = Figure((5.5, 4.4), layout="constrained"), io.BytesIO()
         ax = plot(figure.subplots())
         figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
-        caption = "How much a training row of each class, across, moves the loss of a test point of each class, down."
+        caption = (
+            "How much a training row of one class (a column) changes the loss at a test point of another (a line)."
+        )
         if self._contents.groups is not None:
             caption = "The groups with the largest effects."
         elif self._contents.classes is None:
@@ -286,7 +294,7 @@ class _Page:
     def _card_of_suspect(self, suspect: Suspect) -> Markup:
         remarks: list[Any] = [f"loss when left out {short(suspect.loss)}"]
         if suspect.also_helps:
-            remarks.append(tag("mark", "also helps"))
+            remarks.append(tag("mark", "it also helps the model"))
         return self._card(suspect.line, remarks)
 
     def _card_of_effect(self, line: int) -> Markup:

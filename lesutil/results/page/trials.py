@@ -17,6 +17,10 @@ _OUTCOMES = {
     WORSE: "it made the model worse",
     CANNOT_TELL: "we cannot tell whether it helps",
 }
+OTHER_POINTS = (
+    "These changes were judged on a second set of test points, which played no part in choosing the rows. So the "
+    "figures under “before” differ from those elsewhere on this page."
+)
 _SLIGHT = 5  # per cent of the test loss. A limit that is no wider is worth saying
 _SAME_POINTS = (
     "It was judged on test points that this page also uses. If the rows were chosen by their effect on those points, "
@@ -40,7 +44,9 @@ class Trial(NamedTuple):
             return ""
         if result.verdict != CANNOT_TELL:
             verb = "fell" if result.verdict == BETTER else "rose"
-            return f"Its test loss {verb} by about {short(100 * abs(result.value) / result.before)}%."
+            least, most = sorted(100 * abs(end) / result.before for end in (result.low, result.high))
+            estimate = short(100 * abs(result.value) / result.before)
+            return f"Its test loss {verb} by about {estimate}%, and likely by {short(least)}% to {short(most)}%."
         most = math.floor(100 * max(-result.low, result.high) / result.before) + 1
         return f"Either way, it moves the test loss by less than {most}%." if most <= _SLIGHT else ""
 

@@ -7,6 +7,7 @@ from torch import nn
 from lesutil.base.seeds import seeded
 from lesutil.estimators import prepare
 from lesutil.estimators.attribution import prediction, vectors
+from lesutil.estimators.attribution.factor import Factor
 from lesutil.estimators.attribution.link import Link, _of_a_softmax
 from lesutil.estimators.attribution.prediction import Prediction
 from lesutil.estimators.attribution.vectors import Jacobian
@@ -37,6 +38,7 @@ def convolutional():
 
 MODELS = {
     "dense": (lambda: nn.Sequential(nn.Linear(5, 6), nn.LayerNorm(6), nn.Tanh(), nn.Linear(6, 3)), (5,)),
+    "wide": (lambda: nn.Sequential(nn.Linear(100, 2), nn.Tanh(), nn.Linear(2, 3)), (100,)),
     "convolutional": (convolutional, (2, 4, 4)),
     "attention": (Text, None),
 }
@@ -90,7 +92,8 @@ def test_the_changes_equal_a_dense_solve(name, in_pieces, monkeypatch):
         found = predicted.margin_changes(link.pushes(history), test, link.readouts(0), damping=0.5)
 
     ridge, blocks = 0.5 * predicted.bulk.mean_eigenvalue, []
-    for left, right in predicted.bulk.layers:
+    for pair in predicted.bulk.layers:
+        left, right = (factor.matrix() for factor in pair)
         share = (left.diagonal().mean() / right.diagonal().mean() * ridge).sqrt()
         blocks.append(torch.kron(left + share * torch.eye(len(left)), right + ridge / share * torch.eye(len(right))))
     stiffest = written_out(jacobian, train, *predicted.stiffest)
@@ -110,6 +113,18 @@ def test_the_factors_are_exact_for_a_linear_regression():
     predicted = Prediction(jacobian, train, link.curvature(history, torch.arange(24)), seed=0)
     influence = (history[0] - x[:24, :1]) * x[:24] @ torch.linalg.solve(x[:24].T @ x[:24], x[24:].T)
     torch.testing.assert_close(predicted.margin_changes(link.pushes(history), test, link.readouts(0), 1e-18), influence)
+
+
+@pytest.mark.parametrize("batches", [1, 3, 8])
+def test_a_factor_is_inverted_alike_from_few_vectors_and_from_many(batches):
+    vectors = torch.randn(4 * batches, 30, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    factor = Factor(vectors[:4])
+    for batch in vectors.split(4)[1:]:
+        factor.add(batch)
+    factor.divide_by(torch.tensor(3.0, dtype=torch.float64))
+    identity = torch.eye(30, dtype=torch.float64)
+    expected = torch.linalg.inv(vectors.T @ vectors / 3 + 0.5 * identity)
+    torch.testing.assert_close(factor.inverse(torch.tensor(0.5))(identity), expected)
 
 
 def test_a_softmaxs_directions_sum_to_its_curvature():
