@@ -164,10 +164,22 @@ run.say(f"""
 # %% tags=["remove-input"]
 run.table("benchmark", page.benchmark_rows())
 
+# %% [markdown]
+# `attribute` has the best LDS on all five<!-- best_on_all -->, though only just on the network with dropout<!-- dropout_is_close -->. Its sizes are right to within a factor of two<!-- within_two -->.
+
 # %% [markdown] tags=["aside"]
 # ### How these were measured, and what they cost
 #
-# BENCH
+# `make bench-attribution` makes these tables. The last two problems were first tried after the method was fixed. Each library gets ten networks, and 500 test points (200 for the largest problem).
+# The truth is 40 halves with two seeds each, and its noise keeps every LDS well below 1. kronfluence (EK-FAC) has the better of the two dampings that did best among four on the smaller problems, and dattri's TRAK
+# (1,024 dimensions) the best of seven, both chosen on that truth. `attribute` chooses its own. kronfluence leaves out embeddings and normalisation layers.
+#
+# The sizes are summed over the six test points with the largest predicted rise, with three seeds for each removal. On a small ReLU network with 200 rows, the whole matrix from
+# 30<!-- matrix_runs --> trainings has an error of 84%<!-- matrix_error -->. `rerun`'s random subsets need about 7,000<!-- subsets_need --> runs for that.
+#
+# Times are the processor's seconds beyond the trainings, from one run on one thread of a shared machine. Ours include the search for a damping, and the others' are for one damping.
+# `attribute` is far quicker than kronfluence where the weights are mostly in dense layers<!-- quicker_if_dense -->, and slower on the other two networks<!-- slower_otherwise -->. The second
+# table is for one damping, with a CNN of about 100,000 weights.
 
 # %% tags=["remove-input", "aside"]
 run.table("benchmark_seconds", page.seconds_rows())

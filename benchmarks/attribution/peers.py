@@ -24,7 +24,7 @@ class Scores(NamedTuple):
 
 
 def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
-    """With EK-FAC. A damping of None is its own rule: a tenth of each layer's mean eigenvalue."""
+    """With EK-FAC. On each of the four small problems, one of these two dampings beat 0.01 and its own rule."""
     from kronfluence import Analyzer, ScoreArguments, Task, prepare_model
 
     class Margin(Task):
@@ -36,7 +36,7 @@ def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
         def compute_measurement(self, batch: Any, model: nn.Module) -> Tensor:
             return -margins(model(batch[0]), batch[1]).sum()
 
-    totals, times = dict.fromkeys((None, 1e-4, 1e-3, 1e-2), torch.zeros(())), []
+    totals, times = dict.fromkeys((1e-4, 1e-3), torch.zeros(())), []
     for network in networks:
         with tempfile.TemporaryDirectory() as folder:
             model = prepare_model(copy.deepcopy(network).to(memory_format=torch.contiguous_format), Margin())
