@@ -41,7 +41,12 @@ def test_each_example_prints_what_the_page_shows(page, blocks, examples, capsys)
 
 def test_the_readme_explains_a_wrong_prediction(examples):
     script = examples("book/attribute.md")
-    given = {name: script[name] for name in ("lesutil", "fit", "train", "test")}
+    given = {
+        "lesutil": script["lesutil"],
+        "fit": script["fit"],
+        "train_set": script["train"],
+        "test_set": script["test"],
+    }
     e = examples("README.md", slice(1, 2), **given)["e"]
     assert e.predicted != e.label and len(e.helping) == len(e.hurting) == 5
     assert e.helping[0].label == e.label and e.helping[0].effect < 0 < e.hurting[0].effect

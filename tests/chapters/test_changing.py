@@ -35,7 +35,8 @@ ADDED = {
 def test_the_prose_is_plain_markdown_that_the_book_can_read(name):
     for text in (source for kind, source, _ in find_notebook(name).cells if kind == "markdown"):
         assert not re.search(r"\{[a-z:]+\}`|^:::|^```\{", text, re.MULTILINE)
-        assert not re.search(r"</?(div|details)|#[\w-]+\)", to_myst(text))
+        # The book resolves a link to a term by itself, and test_glossary.py checks those.
+        assert not re.search(r"</?(div|details)|(?<!glossary\.md)#[\w-]+\)", to_myst(text))
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS + TEMPLATES)
@@ -66,7 +67,7 @@ def test_a_model_that_is_added_is_in_each_figure_and_table_under_its_title(name,
     for table in (tmp_path / "out/tables").glob("*.csv"):
         with table.open(encoding="utf-8-sig") as file:
             texts[table.name] = " ".join(cell for row in csv.reader(file) for cell in row)
-    live = {key: text for key, text in texts.items() if "paper" not in key and key != "finding"}
+    live = {key: text for key, text in texts.items() if not key.startswith("recorded_") and key != "finding"}
     assert len(live) >= 4 and [key for key, text in live.items() if TITLE not in text] == []
 
 

@@ -72,5 +72,4 @@ def test_the_page_agrees_with_its_own_table_and_with_the_verdicts():
     ]
     first = table.query("estimate == 'influence' and seed == 0 and kind == 'signed'")
     assert fine_grained.tally(table, "signed").stronger_within == (first.within < first.between).sum()
-    claims = replication._table_2(record)
-    assert all(f"in {count} seeds" in claim.ours for count, claim in zip(counts, claims, strict=True))
+    assert counts == [row["seeds beyond noise"] for row in replication.table_2_rows(record)]

@@ -53,4 +53,7 @@ def test_exact_steps_are_for_fast_cards_and_a_slow_one_says_how_long(
         run_here("stepwise", {"profile": "paper", "resnet_method": given}, tmp_path)
     assert stopped.traceback[-2].frame.f_locals["model"].method == method
     said = capsys.readouterr().err
-    assert re.search(rf"slow at float64.*exact steps will take about [\d.]+ ({time})", said) if time else not said
+    if time:
+        assert re.search(rf"slow at float64.*exact steps will take about [\d.]+ ({time})", said)
+    else:
+        assert "slow at float64" not in said and "exact steps" not in said

@@ -35,10 +35,13 @@ class _InFloat32(Estimator):
 
         self._left = gradients(problem.train)
         self._solved = torch.linalg.solve_ex(hessian, gradients(problem.test).T).result
-        self._l2 = problem.l2
+        self._l2, self._test_logits = problem.l2, problem.test.logits
 
     def block(self, rows: Tensor) -> Block:
         return Block(self._left[rows] @ self._solved / -len(self._left))
+
+    def test_outputs(self, setup: Setup) -> Tensor:
+        return self._test_logits
 
     def facts(self, setup: Setup) -> dict[str, Any]:
         return {"method": "influence", "precision": "float32", "l2": self._l2}
