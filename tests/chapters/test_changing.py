@@ -35,8 +35,8 @@ ADDED = {
 def test_the_prose_is_plain_markdown_that_the_book_can_read(name):
     for text in (source for kind, source, _ in find_notebook(name).cells if kind == "markdown"):
         assert not re.search(r"\{[a-z:]+\}`|^:::|^```\{", text, re.MULTILINE)
-        # The book resolves a link to a term by itself, and test_glossary.py checks those.
-        assert not re.search(r"</?(div|details)|(?<!glossary\.md)#[\w-]+\)", to_myst(text))
+        # The book resolves a link to a heading of the manual by itself.
+        assert not re.search(r"</?(div|details)|(bibliography\.md|(?<!\.md))#[\w-]+\)", to_myst(text))
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS + TEMPLATES)
