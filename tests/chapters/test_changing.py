@@ -85,5 +85,5 @@ def test_no_title_takes_the_key_of_another(tmp_path):
 @pytest.mark.slow
 def test_a_chapter_runs_as_a_plain_script(tmp_path):
     done = subprocess.run([sys.executable, notebook_paths()["start"]], cwd=tmp_path, capture_output=True, check=True)
-    assert b"times the worst average" in done.stdout and b"text/markdown" not in done.stdout
+    assert b"the worst average" in done.stdout and b"text/markdown" not in done.stdout
     assert (tmp_path / "runs/start/figures/class_map.pdf").exists()

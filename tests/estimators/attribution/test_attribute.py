@@ -121,7 +121,6 @@ def test_a_training_that_ignores_its_data_names_no_rows(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The prediction is not clear")
 def test_at_most_8_of_100_trainings_that_ignore_their_data_pass():
     def passes(trial):
         def ignoring(dataset, seed):
@@ -130,7 +129,10 @@ def test_at_most_8_of_100_trainings_that_ignore_their_data_pass():
 
         return lesutil.attribute(lesutil.Loop(ignoring), *sides()).calibration.is_clear
 
-    assert sum(map(passes, range(100))) <= 8
+    with warnings.catch_warnings(action="ignore", category=lesutil.UnsafeEstimateWarning):
+        passed = sum(map(passes, range(100)))
+    print(f"{passed} of 100 passed")
+    assert passed <= 8
 
 
 def test_the_calibration_finds_a_known_slope_and_not_one_in_noise():
