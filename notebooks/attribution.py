@@ -252,6 +252,10 @@ experiment.keep(run, tasks, results, again)
 record = run.paper_record()
 run.table("calibration", page.calibration_rows(record), source=record)
 
+# %% [markdown] tags=["recorded"]
+# The large network is right on 81%<!-- accuracy --> of our 300<!-- tests --> test images. All three predictions are clear of chance<!-- all_clear -->, but the large one is the weakest<!-- large_is_weakest -->. So we
+# read patterns from it, and trust no single value.
+
 # %% tags=["remove-input", "this-run"]
 run.table("calibration", page.calibration_rows(run.snapshot()))
 
@@ -296,7 +300,8 @@ def show_removal(source):
 show_removal(record)
 
 # %% [markdown] tags=["recorded"]
-# REMOVAL
+# Without their 1,401<!-- removed --> helpers, the loss of the chosen images rises by 0.45<!-- true_rise --> on average, with a standard error of 0.15<!-- rise_error -->. The other images do not
+# move on average<!-- others_stay -->. So the helpers are real, and their effect is local. The prediction was only 0.14<!-- predicted_rise -->, so its sizes may be too small.
 
 # %% tags=["remove-input", "this-run"]
 show_removal(run.snapshot())
@@ -323,7 +328,9 @@ for name, (_, alt) in GALLERIES.items():
     run.picture(name, alt, source=record)
 
 # %% [markdown] tags=["recorded"]
-# GALLERY
+# The helpers share a pose or a background with the test image, and the images that hurt are look-alikes with another label. We can count that. In the median, the best helper
+# is nearer to its test image, pixel by pixel, than 88%<!-- large_nearness --> of the images with its label. Chance would give half. But the control has 91%<!-- control_nearness -->. A network
+# that memorises noise is local too, so this is no sign of learning.
 
 # %% tags=["remove-input", "this-run"]
 for name, (shown, alt) in GALLERIES.items():
@@ -340,7 +347,8 @@ for name, (shown, alt) in GALLERIES.items():
 run.table("constants", page.constants_rows(record), source=record)
 
 # %% [markdown] tags=["recorded"]
-# CONSTANTS
+# The worst case is predicted to be about 110<!-- large_ratio --> times the worst average. At the smaller size that ratio is 28<!-- small_ratio -->, and 41<!-- control_ratio --> for the control. So it too is no sign of
+# learning. And $D/m$, which is about the gap between test loss and training loss, is 0.25<!-- large_gap --> for the large network. No correct bound on that gap can be small.
 
 # %% tags=["remove-input", "this-run"]
 run.table("constants", page.constants_rows(run.snapshot()))
@@ -367,7 +375,8 @@ def show_resemblance(source):
 show_resemblance(record)
 
 # %% [markdown] tags=["recorded"]
-# RESEMBLANCE
+# Here the control fails. The small network's pattern recurs in a second training<!-- small_resembles -->, and the control's does not<!-- control_does_not -->. The large network gets no
+# verdict<!-- large_has_no_verdict -->, since CIFAR-10 has no other 50,000 images to train on. Its number compares two halves of one training, which can agree by accident.
 
 # %% tags=["remove-input", "this-run"]
 show_resemblance(run.snapshot())
@@ -376,7 +385,8 @@ show_resemblance(run.snapshot())
 # ## So, is it?
 
 # %% [markdown] tags=["recorded"]
-# ANSWER
+# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, a test image depends on a few training images that look like it. In the median, 1% of them make 51%<!-- share_of_few --> of its
+# squared changes, and truly removing its helpers does raise its loss. The sizes are rough. Shuffled labels give the same locality, and only the pattern between classes needs true labels.
 
 # %% tags=["remove-input", "this-run"]
 here = run.snapshot()

@@ -20,7 +20,10 @@ def findings():
     assert all(found.finding is Finding.NO_SIGN for found in controls.found)
     clipped = bounds.by_size(two_layer, "clipped").loc[two_layer.parameters["m"]]
     assert two_layer.parameters["clip_at"] == 1 and clipped.rows == two_layer.parameters["m"]
+    large = records.load("attribution").metrics
     return {
+        "large_ratio": large["large_M_beta"] / large["large_B"],
+        "helpers_are_real": large["chosen_true_rise"] > 2 * large["chosen_rise_error"],
         "every_row": clipped.rows,
         "bound": clipped.theorem_3,
         "worst_case_bound": clipped.theorem_3_worst_case,

@@ -8,6 +8,7 @@ from claims import check_claims
 
 from lesutil.bounds import compare
 from lesutil.chapters import accuracy, paper, scaling, stability
+from lesutil.chapters.attribution import page as attribution
 from lesutil.chapters.certified import page as certified
 from lesutil.chapters.fine_grained import page as fine_grained
 from lesutil.chapters.influence import page as influence
@@ -88,6 +89,51 @@ def test_influence():
         linear_ratio=float(models["linear model"].ratio),
         all_resemble=len(models) == 3 and all(map(resembles, models.values())),
         vehicles_stand_out=all(map(vehicles_stand_out, models.values())),
+    )
+
+
+def benchmarks_of_attribute():
+    scores, matrix = attribution.benchmark("scores"), attribution.benchmark("matrix").iloc[0]
+    lead = scores.lesutil - scores[list(attribution.PEERS)].max(axis=1)
+    time = scores["lesutil seconds"] / scores["kronfluence seconds"]
+    is_dense = scores.index.str.startswith("Fashion")
+    return {
+        "best_on_all": len(scores) == 5 and (lead > 0).all(),
+        "dropout_is_close": "dropout" in lead.idxmin() and lead.min() < 0.03,
+        "within_two": scores["size ratio"].between(0.5, 2).all(),
+        "matrix_runs": matrix.runs,
+        "matrix_error": 100 * matrix.error,
+        "subsets_need": float(matrix["subsets need"]),
+        "quicker_if_dense": (time[is_dense] < 0.5).all(),
+        "slower_otherwise": (time[~is_dense] > 1).sum() == 2,
+    }
+
+
+def test_attribution():
+    record, names = records.load("attribution"), ("large", "small", "control")
+    found = record.metrics
+    finding = {name: attribution.elasticity(record, name).finding for name in names}
+    assert found["large_test_accuracy"] >= 78 and found["large_m"] == 50_000
+    check_claims(
+        "attribution",
+        **benchmarks_of_attribute(),
+        **{f"{name}_ratio": attribution.worst_over_average(record, name) for name in names},
+        accuracy=found["large_test_accuracy"],
+        tests=len(record.frame("removal")),
+        all_clear=all(record.arrays[f"{name}_is_clear"] for name in names),
+        large_is_weakest=min(names, key=lambda name: found[f"{name}_agreement"]) == "large",
+        removed=found["removed_rows"],
+        true_rise=found["chosen_true_rise"],
+        rise_error=found["chosen_rise_error"],
+        predicted_rise=found["chosen_predicted_rise"],
+        others_stay=abs(found["other_true_rise"]) < found["other_rise_error"],
+        large_nearness=found["large_nearness"],
+        control_nearness=found["control_nearness"],
+        large_gap=found["large_D"] / found["large_m"],
+        small_resembles=finding["small"] is Finding.FOLLOWS_RESEMBLANCE,
+        control_does_not=finding["control"] is Finding.NO_SIGN,
+        large_has_no_verdict=finding["large"] is Finding.NEEDS_A_SECOND_TRAINING,
+        share_of_few=found["large_share_of_few"],
     )
 
 
