@@ -165,7 +165,7 @@ run.say(f"""
 run.table("benchmark", page.benchmark_rows())
 
 # %% [markdown]
-# `attribute` has the best LDS on all five<!-- best_on_all -->, though only just on the network with dropout<!-- dropout_is_close -->. Its sizes are right to within a factor of two<!-- within_two -->.
+# `attribute` has the best LDS on four<!-- wins --> of the five, though only just on the network with dropout<!-- dropout_is_close -->. kronfluence is ahead on the largest problem<!-- behind_on_largest -->. Our sizes are right to within a factor of two<!-- within_two -->.
 
 # %% [markdown] tags=["aside"]
 # ### How these were measured, and what they cost

@@ -96,10 +96,12 @@ def benchmarks_of_attribute():
     scores, matrix = attribution.benchmark("scores"), attribution.benchmark("matrix").iloc[0]
     lead = scores.lesutil - scores[list(attribution.PEERS)].max(axis=1)
     time = scores["lesutil seconds"] / scores["kronfluence seconds"]
+    largest = scores.loc["Fashion-MNIST, MLP, 20,000 rows"]
     is_dense = scores.index.str.startswith("Fashion")
     return {
-        "best_on_all": len(scores) == 5 and (lead > 0).all(),
-        "dropout_is_close": "dropout" in lead.idxmin() and lead.min() < 0.03,
+        "wins": (lead > 0).sum(),
+        "dropout_is_close": 0 < lead["Fashion-MNIST, CNN with dropout"] < 0.03,
+        "behind_on_largest": len(scores) == 5 and largest.kronfluence > largest.lesutil,
         "within_two": scores["size ratio"].between(0.5, 2).all(),
         "matrix_runs": matrix.runs,
         "matrix_error": 100 * matrix.error,
