@@ -312,20 +312,15 @@ show_removal(run.snapshot())
 # Each line shows a test image, and the training images that move it most. We show the test images that a single training image helps most, so these are the clearest cases.
 
 # %% tags=["remove-input"]
-GALLERIES = {
-    "gallery": (
-        ["large"],
-        "Test images, each beside the training images that help it and hurt it most. A number is the predicted change in the test loss that the image makes.",
-    ),
-    "gallery_controls": (
-        ["small", "control"],
-        "The same for the small training set, and for its control.",
-    ),
+ALT = "Lines of small images: a test image, five that help it, and two that hurt it."
+CAPTIONS = {
+    "gallery": "The large network. A number is the predicted change in the test loss that the image makes.",
+    "gallery_controls": "The same for the small training set, and for its control.",
 }
 
 # %% tags=["remove-input", "recorded"]
-for name, (_, alt) in GALLERIES.items():
-    run.picture(name, alt, source=record)
+for name, caption in CAPTIONS.items():
+    run.picture(name, ALT, source=record, caption=caption)
 
 # %% [markdown] tags=["recorded"]
 # The helpers share a pose or a background with the test image, and the images that hurt are look-alikes with another label. We can count that. In the median, the best helper
@@ -333,9 +328,12 @@ for name, (_, alt) in GALLERIES.items():
 # that memorises noise is local too, so this is no sign of learning.
 
 # %% tags=["remove-input", "this-run"]
-for name, (shown, alt) in GALLERIES.items():
+for name, shown in {
+    "gallery": ["large"],
+    "gallery_controls": ["small", "control"],
+}.items():
     figure = page.gallery(run.snapshot(), tasks, source.class_names, shown)
-    run.figure(name, figure, alt)
+    run.figure(name, figure, ALT, caption=CAPTIONS[name])
 
 # %% [markdown]
 # ## Is the worst case far above the average?

@@ -216,10 +216,10 @@ class Run:
             outputs.show_image((self.folder / f"figures/{file}.png").read_bytes(), alt)
             self._caption(name, caption or outputs.literal(alt), source)
 
-    def picture(self, name: str, alt: str, *, source: Record) -> None:
+    def picture(self, name: str, alt: str, *, source: Record, caption: str) -> None:
         """Show a figure of images as the committed record's own run drew it."""
         outputs.show_image(records.picture_path(name).read_bytes(), alt)
-        self._caption(name, outputs.literal(alt), source)
+        self._caption(name, caption, source)
 
     def slider(self, name: str, figure: Any, alt: str, *, source: Record | None = None, caption: str = "") -> None:
         """Show a Plotly figure whose slider steps are precomputed, and save it as JSON. It is numbered as a figure."""

@@ -253,7 +253,8 @@ def test_the_pdf_has_every_chapter_with_its_proofs_and_figures():
     assert len(titles) == len(PAGES) + 1 and "The main theorem" in titles
     pages = [parsed(SITE / name) for name in PAGES]
     images = sum(x["/Subtype"] == "/Image" for page in pdf.pages for x in objects(page))
-    assert images >= len({image["src"] for page in pages for image in page.select("article img")})
+    printed = "article img:not(.lesutil-this-run img)"  # where a record shows the same, the quick run is left out
+    assert images >= len({image["src"] for page in pages for image in page.select(printed)})
     first = pdf.get_destination_page_number(
         next(e for e in pdf.outline if getattr(e, "title", "") == "The main theorem")
     )

@@ -26,7 +26,8 @@ def run_table(runs: Sequence[Record]) -> str:
     rows, software = [], dict[str, list[str]]()
     for run in runs:
         made = run.provenance
-        facts = (run.parameters["profile"], made["data"], made["device"], made["commit"], made["date"])
+        commit = made["commit"].replace("+", " +")  # so that a marked one can wrap
+        facts = (run.parameters["profile"], made["data"], made["device"], commit, made["date"])
         seconds = (f"{made['seconds']:,.0f}", f"{made['cached_seconds']:,.0f}")
         rows.append((f"`{run.notebook}`", *map(literal, facts), *seconds))
         versions = ", ".join(f"{name} {version}" for name, version in made["versions"].items())
