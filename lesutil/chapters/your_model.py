@@ -177,7 +177,12 @@ def show_images(
 def show_explanation(run: Run, explanation: Explanation) -> None:
     if len(rows := explanation.to_frame()):
         run.table("worst_mistake", rows, shown=False)
-        run.figure("worst_mistake", explanation.plot(), alt="The worst test prediction, and the images behind it.")
+        run.figure(
+            "worst_mistake",
+            explanation.plot(),
+            alt="A test image, beside the training images that help it and that hurt it.",
+            caption="The worst test prediction, and the images behind it.",
+        )
 
 
 def show_elasticity(run: Run, s: LeaveOneOut, elasticity: Elasticity) -> None:
