@@ -53,7 +53,7 @@ def test_attention_draws_the_same_masks_alone_and_side_by_side(device, need_weig
         return attention(x, x, x, need_weights=need_weights)[0]
 
     def seeded(function, x):
-        with torch.random.fork_rng(), layers.unfused_dropout(torch.device("cuda")):
+        with torch.random.fork_rng(devices=[]), layers.unfused_dropout(torch.device("cuda")):
             torch.manual_seed(0)
             with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
                 return function(x)
