@@ -301,7 +301,7 @@ show_removal(record)
 
 # %% [markdown] tags=["recorded"]
 # Without their 1,401<!-- removed --> helpers, the loss of the chosen images rises by 0.45<!-- true_rise --> on average, with a standard error of 0.15<!-- rise_error -->. The other images do not
-# move on average<!-- others_stay -->. So the helpers are real, and their effect is local. The prediction was only 0.14<!-- predicted_rise -->, so its sizes may be too small.
+# move on average<!-- others_stay -->. So the helpers are real, and their effect is local. Single dots scatter widely, since one training is noisy. The prediction was only 0.14<!-- predicted_rise -->, so its sizes may be too small.
 
 # %% tags=["remove-input", "this-run"]
 show_removal(run.snapshot())
@@ -383,8 +383,8 @@ show_resemblance(run.snapshot())
 # ## So, is it?
 
 # %% [markdown] tags=["recorded"]
-# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, a test image depends on a few training images that look like it. In the median, 1% of them make 51%<!-- share_of_few --> of its
-# squared changes, and truly removing its helpers does raise its loss. The sizes are rough. Shuffled labels give the same locality, and only the pattern between classes needs true labels.
+# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, a test image depends on a few training images that look like it. In the median, 1% of the training images make 51%<!-- share_of_few --> of its
+# squared changes, and truly removing its helpers raises its loss on average. The sizes are rough. Shuffled labels give the same locality, and only the pattern between classes needs true labels.
 
 # %% tags=["remove-input", "this-run"]
 here = run.snapshot()
