@@ -75,8 +75,8 @@ def _fashion_images(name: str, count: int) -> tuple[Tensor, Tensor]:
     return (functional.avg_pool2d(pixels, 2) - 0.29) / 0.33, read("labels-idx1", 8)[:count].long()
 
 
-def fashion(m: int = 2000, epochs: int = 50, tests: int = TESTS) -> Problem:
-    sides = [TensorDataset(x.flatten(1), y) for x, y in (_fashion_images("train", m), _fashion_images("t10k", tests))]
+def fashion(m: int = 2000, epochs: int = 50) -> Problem:
+    sides = [TensorDataset(x.flatten(1), y) for x, y in (_fashion_images("train", m), _fashion_images("t10k", TESTS))]
     optimizer = partial(torch.optim.SGD, lr=0.01, momentum=0.9)
     return Problem(*sides, partial(mlp, 196, 128, 64, 10), optimizer, epochs, 64)
 
@@ -146,7 +146,7 @@ def text() -> Problem:
 # The method was fixed on the first and the third.
 PROBLEMS = {
     "Fashion-MNIST, MLP, 2,000 rows": fashion,
-    "Fashion-MNIST, MLP, 20,000 rows": partial(fashion, 20_000, epochs=20, tests=200),
+    "Fashion-MNIST, MLP, 20,000 rows": partial(fashion, 20_000, epochs=20),
     "CIFAR-10, CNN with BatchNorm": cifar,
     "Fashion-MNIST, CNN with dropout": dropout,
     "sayings, attention": text,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lesutil.base.errors import FAILURES, blame, raise_if_out_of_memory
+from lesutil.gradients.lookups import Lookups
 from lesutil.gradients.small_layers import WideTracer
 from lesutil.gradients.tracing import Call, Tracer, by_position
 from lesutil.inputs.network import ModelFails, Network
@@ -43,6 +44,7 @@ class Gradients(NamedTuple):
     """The gradients of a batch of examples, each divided by its `scale` so that float32 does not underflow."""
 
     factored: dict[str, Factors]
+    looked_up: dict[str, Lookups]  # for embeddings, if the plan has them
     flat: Tensor  # examples x all the other parameters
     scale: Tensor
 
@@ -82,7 +84,10 @@ def calls_with_rule(network: Network, *, linear_only: bool = False, is_wide: boo
         return []
 
     without_rule = set(plain.used_elsewhere)
+    multiplied = {call.weight for call in tracer.calls if call.own_rule is None}
     for call, before, after in zip(tracer.calls, plain.slopes, weighted.slopes, strict=True):
+        if call.own_rule is not None and call.weight in multiplied:  # an embedding that is tied to a linear layer
+            without_rule |= call.names
         if linear_only and call.is_convolution:
             without_rule |= call.names
         if len(before) != len(inputs) or (before * _by_row(weights, before) - after).norm() >= 1e-3 * after.norm():
@@ -109,7 +114,7 @@ def pulled_back(
     """
     trainable = network.trainable
     watched = {name: trainable[name] for call in plan for name in call.names}
-    is_wide = any(call.write_out for call in plan)
+    is_wide = any(call.own_rule for call in plan)
     with torch.set_grad_enabled(bool(plan)), _tracer(watched, len(inputs), is_wide) as tracer:
         outputs = network(inputs)
     residuals = residuals_of(outputs)
@@ -126,10 +131,15 @@ def pulled_back(
         raise RuleDoesNotApply
 
     factored: dict[str, Factors] = {}
+    looked_up: dict[str, Lookups] = {}
     small: dict[str, Tensor] = {}
     for call, slopes in zip(tracer.calls, backward.slopes, strict=True):
-        if call.weight is not None and call.write_out is not None:
-            small[call.weight] = small.get(call.weight, 0) + call.write_out(slopes)
+        if call.weight is not None and call.own_rule is not None:
+            found = call.own_rule(slopes)
+            if isinstance(found, Lookups):
+                looked_up[call.weight] = looked_up[call.weight].beside(found) if call.weight in looked_up else found
+            else:
+                small[call.weight] = small.get(call.weight, 0) + found
         elif call.weight is not None:
             factored[call.weight] = _joined(factored.get(call.weight), Factors(call.inputs, slopes, call.reads))
         if call.bias is not None:
@@ -137,7 +147,7 @@ def pulled_back(
     others = {name: parameter for name, parameter in trainable.items() if name not in watched}
     no_columns = residuals.new_empty(len(inputs), 0)  # in case every parameter is factored
     flat = torch.cat([no_columns, *small.values(), *_written_out(network, others, inputs, residuals)], 1)
-    return Gradients(factored, flat, scale)
+    return Gradients(factored, looked_up, flat, scale)
 
 
 def _by_row(numbers: Tensor, like: Tensor) -> Tensor:

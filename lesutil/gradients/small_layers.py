@@ -1,4 +1,4 @@
-"""Rules for the layers whose gradients are written out whole: the scales of normalisations, and embeddings.
+"""Rules for the layers whose gradients are no products: the scales of normalisations, and embeddings.
 
 Without a rule they would take a second pass through the model, under `vmap`, which is many times slower.
 """
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lesutil.gradients.lookups import Lookups
 from lesutil.gradients.tracing import Call, Tracer, by_position
 from lesutil.inputs.modes import Function
 
@@ -60,9 +61,7 @@ class WideTracer(Tracer):
         return passed_on
 
 
-def _of_a_table(tokens: Tensor, rows: int, padding: int | None, slopes: Tensor) -> Tensor:
-    gradients = slopes.new_zeros(len(slopes), rows, slopes.shape[2])
-    gradients.scatter_add_(1, tokens.long().expand_as(slopes), slopes)
+def _of_a_table(tokens: Tensor, rows: int, padding: int | None, slopes: Tensor) -> Lookups:
     if padding is not None:  # that row is never trained
-        gradients[:, padding] = 0
-    return gradients.flatten(1)
+        slopes = slopes.masked_fill(tokens == padding % rows, 0)
+    return Lookups(tokens[:, :, 0].long(), slopes, rows)

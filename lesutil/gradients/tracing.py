@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lesutil.gradients.lookups import Lookups
 from lesutil.inputs.modes import Function, Mode
 
 _CONVOLUTIONS = (torch.conv1d, torch.conv2d, torch.conv3d)
@@ -26,8 +27,8 @@ class Call:
     passed_on: Tensor  # the copy of it that the model goes on with
     channel_axis: int
     follows_trainable: bool  # whether its input depends on a trainable parameter
-    # For a layer of another kind: from the slopes to its weight's gradients, as examples x entries.
-    write_out: Callable[[Tensor], Tensor] | None = None
+    # For a layer of another kind: from the slopes to its weight's gradients, as examples x entries or as lookups.
+    own_rule: Callable[[Tensor], Tensor | Lookups] | None = None
 
     @property
     def is_convolution(self) -> bool:

@@ -27,6 +27,7 @@ class Inverse(NamedTuple):
     diagonal: Tensor
     written_out: list[InversePair]
     of_products: list[InversePair]
+    of_tables: list[Tensor]
 
     def times(self, vectors: Vectors) -> Vectors:
         """A `Product` stays one, which is why the damping is shared out between a layer's two factors."""
@@ -40,19 +41,24 @@ class Inverse(NamedTuple):
             Product(each.slopes @ pair.of_slopes, pair.times_inputs(each.inputs))
             for each, pair in zip(vectors.products, self.of_products, strict=True)
         ]
-        return Vectors(torch.cat(dense, 1), products)
+        lookups = [each.times(table) for each, table in zip(vectors.lookups, self.of_tables, strict=True)]
+        return Vectors(torch.cat(dense, 1), products, lookups)
 
 
 class Kronecker(NamedTuple):
     diagonal: Tensor
     layers: list[Pair]
+    tables: list[Tensor]  # for each embedding, the diagonal in the shape of its table
 
     @staticmethod
     def of(batches: Iterable[Layers]) -> "Kronecker":
         """Fit the sum of outer(g, g) over these gradients."""
         diagonal = torch.zeros(())
         layers: list[Pair] = []
+        tables: dict[int, Tensor] = {}
         for batch in batches:
+            for place, lookups in enumerate(batch.lookups):
+                tables[place] = tables.get(place, 0) + lookups.squares()
             diagonal = diagonal + batch.flat.square().sum(0)
             for place, product in enumerate(batch.products):
                 slopes, inputs = _weighted(product)
@@ -63,12 +69,15 @@ class Kronecker(NamedTuple):
                     layers[place].of_inputs.add(inputs)
         for layer in layers:
             layer.of_inputs.divide_by(layer.of_slopes.trace().clamp(min=torch.finfo(diagonal.dtype).tiny))
-        return Kronecker(diagonal, layers)
+        return Kronecker(diagonal, layers, list(tables.values()))
 
     @property
     def mean_eigenvalue(self) -> Tensor:
-        trace = self.diagonal.sum() + sum(left.trace() * right.trace() for left, right in self.layers)
-        return trace / (len(self.diagonal) + sum(left.width * right.width for left, right in self.layers))
+        trace = self.diagonal.sum() + sum(table.sum() for table in self.tables)
+        trace += sum(left.trace() * right.trace() for left, right in self.layers)
+        size = len(self.diagonal) + sum(table.numel() for table in self.tables)
+        size += sum(left.width * right.width for left, right in self.layers)
+        return trace / size
 
     def inverse(self, damping: float, is_written_out: Sequence[bool]) -> Inverse:
         """With a ridge of `damping` times the mean eigenvalue."""
@@ -78,6 +87,7 @@ class Kronecker(NamedTuple):
             diagonal=1 / (self.diagonal + ridge),
             written_out=[layer for layer, is_written in layers if is_written],
             of_products=[layer for layer, is_written in layers if not is_written],
+            of_tables=[1 / (table + ridge) for table in self.tables],
         )
 
 

@@ -21,7 +21,7 @@ from lesutil.inputs.loaders import Window
 from lesutil.inputs.network import Network
 from lesutil.inputs.setup import Setup
 
-_MOST_WRITTEN_OUT = 2**20  # entries of a parameter that is no linear or convolutional layer's weight
+_MOST_WRITTEN_OUT = 2**20  # entries of a parameter for whose layer there is no rule
 _ROWS_COMPARED = 64
 _ROUNDING = 0.05  # of the outputs' spread: a script may run in half precision
 
@@ -75,7 +75,7 @@ class Networks:
             weight.requires_grad_(bool(moved))
         if not has_moved.any():
             raise InputError("No parameter of the network that fit returns was trained. Use lesutil.rerun.")
-        in_layers = {call.weight for call in calls_with_rule(self._network)}
+        in_layers = {call.weight for call in calls_with_rule(self._network, is_wide=True)}
         trained = self._network.trainable
         left_out = [name for name in trained if name not in in_layers and trained[name].numel() > _MOST_WRITTEN_OUT]
         if len(left_out) == len(trained):

@@ -75,7 +75,7 @@ class Prediction:
 class _Solved(NamedTuple):
     """Some test points' gradients times the whole inverse: the bulk's, less a mixture of the stiffest directions.
 
-    In the dense entries that mixture is taken off at once. A sum of products is no product, so for those it waits.
+    In the dense entries that mixture is taken off at once. A sum of products or of lookups is larger, so it waits.
     """
 
     places: Tensor
@@ -94,8 +94,8 @@ class _Solved(NamedTuple):
 
 def _inner(rows: Vectors, tests: list[_Solved], exact: _Exact) -> Tensor:
     total = torch.cat([rows.inner(each.vectors) for each in tests], 1)
-    if rows.products:
-        with_stiffest = torch.cat([rows.inner_of_products(chunk) for chunk in exact.solved], 1)
+    if not rows.is_all_dense:
+        with_stiffest = torch.cat([rows.inner_of_the_rest(chunk) for chunk in exact.solved], 1)
         total -= torch.cat([with_stiffest @ each.mixture for each in tests], 1)
     return total
 

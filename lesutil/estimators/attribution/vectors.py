@@ -1,7 +1,7 @@
 """Examples' gradients in all the trained parameters, in the form in which their inner products are cheapest.
 
 A layer's gradient is a sum over positions of outer(slope, input). With few positions it stays a `Product`, and
-otherwise it is written out.
+otherwise it is written out. An embedding's stays as `Lookups`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from lesutil.base.device import block_size
 from lesutil.base.errors import InputError
+from lesutil.gradients.lookups import Lookups
 from lesutil.gradients.per_example import Factors, RuleDoesNotApply, calls_with_rule, pulled_back
 from lesutil.inputs.network import Network
 from lesutil.inputs.rows import Inputs, Rows
@@ -60,20 +61,29 @@ class Layers(NamedTuple):
     """A batch's gradients, as they come from the backward pass."""
 
     products: list[Product]
+    lookups: list[Lookups]
     flat: Tensor  # examples x the parameters of all other kinds
 
 
 class Vectors(NamedTuple):
     dense: Tensor  # examples x entries: the flat parameters, and then each layer that is written out
     products: list[Product]
+    lookups: list[Lookups]
+
+    @property
+    def is_all_dense(self) -> bool:
+        return not self.products and not self.lookups
 
     def inner(self, other: "Vectors") -> Tensor:
-        return self.inner_of_products(other).addmm_(self.dense, other.dense.T)
+        return self.inner_of_the_rest(other).addmm_(self.dense, other.dense.T)
 
-    def inner_of_products(self, other: "Vectors") -> Tensor:
+    def inner_of_the_rest(self, other: "Vectors") -> Tensor:
+        """Without the dense entries."""
         total = self.dense.new_zeros(len(self.dense), len(other.dense))
         for ours, theirs in zip(self.products, other.products, strict=True):
             total += ours.inner(theirs)
+        for our_table, their_table in zip(self.lookups, other.lookups, strict=True):
+            total += our_table.inner(their_table)
         return total
 
     @staticmethod
@@ -82,7 +92,8 @@ class Vectors(NamedTuple):
             return parts[0]
         by_layer = zip(*(part.products for part in parts), strict=True)
         products = [Product(*map(torch.cat, zip(*same, strict=True))) for same in by_layer]
-        return Vectors(torch.cat([part.dense for part in parts]), products)
+        lookups = [Lookups.joined(same) for same in zip(*(part.lookups for part in parts), strict=True)]
+        return Vectors(torch.cat([part.dense for part in parts]), products, lookups)
 
 
 class Chunk(NamedTuple):
@@ -104,8 +115,9 @@ class Jacobian:
             for each in sample.products
         ]
         vectors = self.vectors(sample)
-        self.numbers_each = (vectors.dense.numel() + _numel(vectors.products)) // count
-        self.cost_of_a_product = vectors.dense.shape[1] + sum(each.cost_as_it_is for each in vectors.products)
+        others = vectors.dense.shape[1] + sum(each.cost_as_it_is for each in vectors.lookups)
+        self.numbers_each = others + _numel(vectors.products) // count
+        self.cost_of_a_product = others + sum(each.cost_as_it_is for each in vectors.products)
         self._bytes_in_a_pass = network.dtype.itemsize * (_numel(sample.products) / count + self.numbers_each)
 
     def layers(self, side: Rows, rows: Tensor, directions: Tensor) -> Iterator[tuple[Tensor, Layers]]:
@@ -120,7 +132,7 @@ class Jacobian:
         pairs = list(zip(layers.products, self.is_written_out, strict=True))
         written = [product.written_out().flatten(1) for product, is_written_out in pairs if is_written_out]
         products = [product for product, is_written_out in pairs if not is_written_out]
-        return Vectors(torch.cat([layers.flat, *written], 1), products)
+        return Vectors(torch.cat([layers.flat, *written], 1), products, layers.lookups)
 
     def chunks(self, side: Rows, rows: Tensor, directions: Tensor) -> Iterator[Chunk]:
         """As `layers`, joined into chunks that are large enough to be multiplied quickly."""
@@ -156,7 +168,11 @@ class Jacobian:
             ) from None
         dtype = self.network.dtype  # a layer under autocast gives another
         products = (Product.of(layer) for layer in gradients.factored.values())
-        return Layers([Product(*(part.to(dtype) for part in each)) for each in products], gradients.flat.to(dtype))
+        return Layers(
+            products=[Product(each.slopes.to(dtype), each.inputs.to(dtype)) for each in products],
+            lookups=[each._replace(slopes=each.slopes.to(dtype)) for each in gradients.looked_up.values()],
+            flat=gradients.flat.to(dtype),
+        )
 
 
 def _numel(products: Sequence[Product]) -> int:

@@ -11,6 +11,7 @@ from lesutil.estimators.attribution.factor import Factor
 from lesutil.estimators.attribution.link import Link, _of_a_softmax
 from lesutil.estimators.attribution.prediction import Prediction
 from lesutil.estimators.attribution.vectors import Jacobian
+from lesutil.gradients.lookups import Lookups
 from lesutil.inputs.setup import measuring
 
 
@@ -23,6 +24,18 @@ class Text(nn.Module):
     def forward(self, tokens):
         places = torch.arange(3, device=tokens.device)[None]
         return self.head(self.layer(self.words(tokens) + self.places(places)).mean(1))
+
+
+class Tied(nn.Module):
+    """One table is looked up twice, and another is also the weight of the last layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.twice, self.tied = nn.Embedding(7, 4), nn.Embedding(7, 4)
+
+    def forward(self, tokens):
+        words = (self.twice(tokens) * self.twice(tokens.flip(1)) + self.tied(tokens)).mean(1)
+        return nn.functional.linear(words.tanh(), self.tied.weight)[:, :3]
 
 
 def convolutional():
@@ -41,6 +54,7 @@ MODELS = {
     "wide": (lambda: nn.Sequential(nn.Linear(100, 2), nn.Tanh(), nn.Linear(2, 3)), (100,)),
     "convolutional": (convolutional, (2, 4, 4)),
     "attention": (Text, None),
+    "tied": (Tied, None),
 }
 
 
@@ -60,9 +74,10 @@ def plain_gradients(network, side, rows, directions):
 
 
 def written_out(jacobian, side, rows, directions):
-    """In the order of the Kronecker factors: the flat parameters, and then each layer."""
+    """In the order of the Kronecker factors: the flat parameters, the embeddings, and then each layer."""
     ((_, layers),) = jacobian.layers(side, rows, directions)
-    return torch.cat([layers.flat, *(product.written_out().flatten(1) for product in layers.products)], 1)
+    others = [each.written_out().flatten(1) for each in (*layers.lookups, *layers.products)]
+    return torch.cat([layers.flat, *others], 1)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -97,7 +112,8 @@ def test_the_changes_equal_a_dense_solve(name, in_pieces, monkeypatch):
         share = (left.diagonal().mean() / right.diagonal().mean() * ridge).sqrt()
         blocks.append(torch.kron(left + share * torch.eye(len(left)), right + ridge / share * torch.eye(len(right))))
     stiffest = written_out(jacobian, train, *predicted.stiffest)
-    curvature = stiffest.T @ stiffest + torch.block_diag((predicted.bulk.diagonal + ridge).diag(), *blocks)
+    diagonal = torch.cat([predicted.bulk.diagonal, *(table.flatten() for table in predicted.bulk.tables)])
+    curvature = stiffest.T @ stiffest + torch.block_diag((diagonal + ridge).diag(), *blocks)
     pushes = nn.functional.one_hot(setup.train.labels) - history.softmax(2).mean(0)
     solved = torch.linalg.solve(curvature, written_out(jacobian, test, torch.arange(6), link.readouts(0)).T)
     torch.testing.assert_close(found, -written_out(jacobian, train, rows, pushes) @ solved)
@@ -125,6 +141,16 @@ def test_a_factor_is_inverted_alike_from_few_vectors_and_from_many(batches):
     identity = torch.eye(30, dtype=torch.float64)
     expected = torch.linalg.inv(vectors.T @ vectors / 3 + 0.5 * identity)
     torch.testing.assert_close(factor.inverse(torch.tensor(0.5))(identity), expected)
+
+
+def test_lookups_act_as_their_gradients_written_out(monkeypatch):
+    monkeypatch.setattr("lesutil.gradients.lookups._TABLE_BYTES", 1)  # the 40 examples come in three parts
+    with seeded(0, "lookups"):
+        batches = [Lookups(torch.randint(90, (20, n)), torch.randn(20, n, 3).double(), 90) for n in (2, 30)]
+    both, plain = Lookups.joined(batches), torch.cat([batch.written_out() for batch in batches])
+    torch.testing.assert_close(both.inner(both), plain.flatten(1) @ plain.flatten(1).T)
+    torch.testing.assert_close(both.squares(), plain.square().sum(0))
+    torch.testing.assert_close(both.times(plain[-1]).written_out(), plain * plain[-1])
 
 
 def test_a_softmaxs_directions_sum_to_its_curvature():
