@@ -529,7 +529,7 @@ run.slider(
 )
 
 # %% [markdown]
-# At the starting setting, the gain is largest at moderate sizes<!-- gain_peaks_inside -->. With the least data every bound is vacuous<!-- all_start_vacuous -->, and with a great deal the luck of the draw is all that is left. For a tiny $\delta$,
+# At the starting setting, the gain counts most at moderate sizes<!-- gain_peaks_inside -->. With the least data the two lines are far apart, but every bound is vacuous<!-- all_start_vacuous -->. With a great deal the luck of the draw is all that is left. For a tiny $\delta$,
 # Theorems 1 and 4 can beat Theorem 3<!-- others_win_at_a_tiny_delta -->. For large $m$, even the paper's own bound needs no elasticity:
 #
 # <div class="corollary" id="corollary-uniform">
@@ -629,7 +629,8 @@ run.say(rf"""
 run.table("printed_bounds", bound_rows(printed))
 
 # %% [markdown]
-# **2.** Do the same with our influence estimates, from the recorded run of [the next chapter](two_layer.ipynb).
+# **2.** Do the same with our influence estimates, from the recorded run of [the next chapter](two_layer.ipynb). Like the paper, take $M_\beta$ over test points only.
+# (That chapter's bounds also count a point's effect on itself, so most of them are larger.)
 
 # %% tags=["hide-cell"]
 record = run.committed("two_layer")

@@ -59,7 +59,7 @@ run = start("main_theorem", globals())
 # ## The false step
 #
 # The paper claims that the expected gap is at most $2B/m$. Test that on an algorithm that only memorises. The points are 10 equally likely cells, and the loss at a cell is 1
-# minus that cell's share of the sample. Removing an example moves the loss at its own cell by $1/m$, and nowhere else. So $M_\beta = 1$, and $B = 1/10$.
+# minus $1/m$ for each copy of it in the sample. The $m$ stays fixed, so removing an example moves the loss at its own cell by $1/m$, and nowhere else. So $M_\beta = 1$, and $B = 1/10$.
 # We list every sample of size 3, and compute the expected gap exactly.
 
 # %%
@@ -144,7 +144,7 @@ check(main_theorem.EXPECTED_GAP)
 check(main_theorem.THEOREM_3_1)
 
 # %% [markdown]
-# A written repair could have a false step too. So the proof assistant Coq [has checked the theorem's statement](formal.ipynb), for distributions on finitely many points.
+# A written repair could have a false step too. So the proof assistant Coq [has checked the theorem's statement](formal.ipynb), for distributions on finitely many points, and without the paper's explicit conditions on $m$.
 # It does so by a different route, through the next chapter's Theorem 3. The written repair and the appendix's lemmas are not in Coq: SymPy checks their algebra, and we test them on small examples.
 #
 # ## "Large enough" cannot be dropped
@@ -158,7 +158,7 @@ check(main_theorem.THEOREM_3_1)
 refute(counterexamples.small_sample())
 
 # %% [markdown]
-# Every sample breaks the formula, because this $m$ is too small. A number from the formula means nothing until the conditions on $m$ are checked.
+# Every sample breaks the formula, because this $m$ is too small. A number from the formula means nothing until $m$ is known to be large enough.
 #
 # ## Exercises
 #
@@ -183,7 +183,7 @@ refute(counterexamples.small_sample())
 #
 # ## So, is it right?
 #
-# **Yes, exactly as printed.** Its proof has [three false steps](errata.ipynb), and only the one above needs a new argument. But the theorem is silent until $m$ is large enough.
+# **Yes, as the paper's appendix states it.** Its proof has [three false steps](errata.ipynb), and only the one above needs a new argument. But the theorem is silent until $m$ is large enough.
 # [The next chapter](finite_sample.ipynb) gives a bound for every $m$.
 
 # %% tags=["remove-input"]

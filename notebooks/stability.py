@@ -14,7 +14,7 @@
 # elasticity is two claims, and we test them apart.
 #
 # 1. Is the [worst average](../book/glossary.md#worst-average) effect of an image, $B$, far below the [worst case](../book/glossary.md#worst-case), $M_\beta$? That is all that the bounds use.
-# 2. Does an image matter most to images that resemble it? That is what the name claims.
+# 2. Does an image matter most to images that resemble it? That is what the name claims. We test it between classes.
 
 # %% tags=["hide-input"]
 import math
@@ -166,7 +166,7 @@ if other:
 #
 # `rerun` then leaves out a random tenth of the images in each run, so that every run tells it something about every image. It confirms the largest effects by
 # removing those images alone. [The chapter on noise](noise.ipynb) explains this method, and tests its limits. We give it a budget of runs, and measure in the
-# cross-entropy [clipped](../book/glossary.md#clipped-loss) at twice the loss of guessing.
+# cross-entropy [clipped](../book/glossary.md#clipped-loss) at twice the loss of guessing. Its control gets a quarter of that budget, and in a quick run `rerun` warns that this is too little.
 
 
 # %%
@@ -240,8 +240,8 @@ show_constants(run.snapshot())
 # %% [markdown]
 # ## 2. Does sensitivity follow resemblance?
 #
-# A [class map](../book/glossary.md#class-map) gives the mean size of the change for each pair of classes. Here are the paper's maps, made from reruns. Look at the diagonal, and then at
-# the bright cells *off* it.
+# A [class map](../book/glossary.md#class-map) gives the mean size of the change for each pair of classes. Here are maps like the paper's, made from reruns. Look at the diagonal, and then at
+# the bright cells *off* it. In the ordinary network a single value there is mostly noise, so only the means over classes say anything.
 
 
 # %% tags=["remove-input"]
@@ -284,11 +284,11 @@ show_off_diagonal(record)
 show_off_diagonal(run.snapshot())
 
 # %% [markdown]
-# One such map could still be chance, since hidden layers come to treat some outputs alike even when there is nothing to learn. Two halves of the images go through the same
+# One such map could still be chance, since hidden layers can come to treat some outputs alike even when there is nothing to learn. Two halves of the images go through the same
 # layers, so they can agree on such an accident. A second training does not share it.
 #
 # So our verdict rests on the last column of the table, the [resemblance](../book/glossary.md#resemblance): the correlation between the maps of two trainings. The first two columns give the
-# [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and its value for an untrained model.
+# [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and the value that [labels alone](../book/glossary.md#labels-alone) would give it.
 
 
 # %% tags=["remove-input"]
@@ -301,7 +301,8 @@ def show_elasticity(source):
 show_elasticity(record)
 
 # %% [markdown] tags=["recorded"]
-# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->. Airplanes and ships stand out in each network, and so do
+# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->, though the ordinary network's control had fewer runs in which to show it.
+# The test says only that a pattern recurs, so look at its pairs. Airplanes and ships stand out in each network, and so do
 # automobiles and trucks<!-- vehicles_stand_out -->. The simpler signs would have misled us. The MLP's diagonal ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal --> too. And
 # the control's two halves agree, with a correlation of 0.60<!-- control_halves -->, although it had nothing to learn.
 
@@ -358,7 +359,7 @@ show_scores(record)
 
 # %% [markdown] tags=["aside", "recorded"]
 # In the recorded run, the best estimate has an error of 80%<!-- MLP_error --> for the MLP, and 39%<!-- CNN_error --> for the CNN. The best correlation is a Newton step's in
-# both<!-- newton_is_best -->, at 0.69<!-- MLP_correlation --> and 0.93<!-- CNN_correlation -->. So an estimate may match the pattern, but the last column shows how far it is from the largest change. For a
+# both<!-- newton_is_best -->, at 0.69<!-- MLP_correlation --> and 0.93<!-- CNN_correlation -->, and influence is barely behind. So an estimate may match the pattern, but the last column shows how far it is from the largest change. For a
 # network whose layers were all trained, take $M_\beta$ and $B$ from `rerun`. [The manual](../book/reruns.md) shows how to rerun your own training.
 
 # %% tags=["remove-input", "aside", "this-run"]
@@ -395,10 +396,10 @@ run.say(
 # ## So, are they?
 
 # %% [markdown] tags=["recorded"]
-# **Yes.** Sensitivity follows resemblance in all three small networks<!-- all_resemble -->. The worst case is far above the worst average in two<!-- far_above --> of them, and the third
+# **Yes.** Between classes, sensitivity follows resemblance in all three small networks<!-- all_resemble -->. The worst case is far above the worst average in two<!-- far_above --> of them, and the third
 # needs more runs.
 #
-# Neither property is peculiar to a network that has learnt well. Shuffled labels give a large ratio too, and [a linear model](influence.ipynb) also follows
+# Neither property is peculiar to a network that has learnt well. Shuffled labels give the MLP a large ratio too, and [a linear model's estimated sensitivity](influence.ipynb) also follows
 # resemblance<!-- linear_resembles -->. Nor does elasticity stop a network from overfitting.
 
 # %% tags=["remove-input", "this-run"]

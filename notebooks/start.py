@@ -144,7 +144,7 @@ run.figure(
 #
 # ## Two numbers
 #
-# With $m$ training points, a change tends to shrink as $1/m$. So the theory multiplies its size by $m$, and calls that
+# The theory assumes that, with $m$ training points, a change shrinks as $1/m$. So it multiplies the size of a change by $m$, and calls that
 # the [sensitivity](../book/glossary.md#sensitivity) $\beta$. Two summaries of $\beta$ matter.
 #
 # - $M_\beta$ is the **worst case**: the largest $\beta$ of any pair of a training point and a test point.
@@ -182,8 +182,9 @@ torch.testing.assert_close(s.values, values[rows])
 # similar images move each other. But two images with the same label push the same output up, whatever they show. So even a model that knows only how common each class is
 # has a bright diagonal. We call that model's ratio **labels alone**. With $C$ equally common classes it is $C - 1$.
 #
-# The labels cannot explain a pattern *off* the diagonal, such as cats moving dogs more than they move ships. So we split the training images in two, make a map from each half, and
+# The labels cannot explain a pattern *off* the diagonal, such as cats moving dogs more than they move ships. So we split the training images in two, train on each half to make a map, and
 # ask whether the two agree off the diagonal. This test of [resemblance](../book/glossary.md#resemblance) is ours, and not the paper's. A small p-value means that such agreement is unlikely by chance.
+# Whether the pairs that stand out look alike is for you to judge.
 
 
 # %%

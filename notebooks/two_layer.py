@@ -232,7 +232,7 @@ run.figure(
 # takes the same batches, but leaves the term of $z_i$ out of its batch. A *row* is one training point's effect on all the test points.
 #
 # For now we rerun the rows that the estimates rank highest, and some at random. A row that we did not try could be larger, so these constants are
-# lower estimates. We also try a [damped](../book/glossary.md#damping) estimate, which adds $1/T$ to the diagonal of $H$. Here $T$ is the *training time*, the sum of all
+# lower estimates. We also try a [damped](../book/glossary.md#damping) estimate, which drops the part of $H$ that can be negative, and adds $1/T$ to its diagonal. Here $T$ is the *training time*, the sum of all
 # the step sizes.
 
 
@@ -284,10 +284,10 @@ def show_reruns(source):
 show_reruns(record)
 
 # %% [markdown] tags=["recorded"]
-# For each of five<!-- seeds --> seeds, the recorded run reran 300<!-- likely_rows --> likely rows and 100<!-- random_rows --> random ones. The true worst case is
+# For each of five<!-- seeds --> seeds, the recorded run reran 300<!-- likely_rows --> likely rows and 100<!-- random_rows --> random ones. Each ratio below is a median over those seeds. The reruns' worst case is
 # 27<!-- rerun_ratio --> times the worst average, so the paper is right that the two are far apart. But its estimate overstates $M_\beta$ by a factor of
 # 37<!-- overstated_M_beta -->, and $B$ by 6.5<!-- overstated_B -->. Its correlation with the reruns is 0.34<!-- papers_correlation -->, where the damped estimate's is
-# 0.96<!-- damped_correlation -->. Influence asks where the *minimiser* would move, and SGD stops long before it gets there.
+# 0.96<!-- damped_correlation -->. The likely cause is that influence asks where the *minimiser* would move, and SGD stops long before it gets there.
 
 # %% tags=["remove-input", "this-run"]
 show_reruns(run.snapshot())
@@ -338,7 +338,7 @@ show_times(record)
 # %% [markdown] tags=["aside", "recorded"]
 # In the recorded run, $T$ goes from 200<!-- first_time --> to 100,000<!-- last_time -->, and the reruns' $B$ on these rows rises<!-- B_rises --> from 0.74<!-- first_B --> to 15<!-- last_B -->. The paper's
 # estimate goes from 37<!-- first_overstated --> times that to 2.1<!-- last_overstated --> times. Damping by $1/T$ has the smallest error at four<!-- damping_wins --> of the
-# five<!-- times --> training times. At the longest, ten times as much damping does better<!-- more_damping_wins_last -->.
+# five<!-- times --> training times. At the longest, ten times as much damping does better<!-- more_damping_wins_last -->, but there no estimate is much better than guessing zero.
 
 # %% tags=["remove-input", "aside", "this-run"]
 show_times(run.snapshot())
@@ -425,7 +425,7 @@ def show_clipped_bounds(source):
         "bounds",
         bounds.against_size(source),
         alt="Four bounds and the largest true gap against the number of training points, on logarithmic axes.",
-        caption="Bounds on the gap in the clipped loss. Lower is better, and a bound in the grey region says nothing.",
+        caption="Bounds on the gap in the clipped loss. Lower is better, and a bound in the grey region says nothing. Theorem 3.1 is drawn even where its conditions fail.",
         source=source,
     )
     run.table("clipped_bounds", bounds.size_rows(source), source=source)
@@ -438,7 +438,7 @@ show_clipped_bounds(record)
 # At the paper's size, the recorded run reran all 10,000<!-- every_row --> rows. They give $M_\beta$ = 98<!-- clipped_M_beta -->, $B$ = 2.7<!-- clipped_B --> and $D$ = 9.0<!-- clipped_D -->.
 # **Theorem 3 then limits the gap to 0.028<!-- bound -->, and to 0.12<!-- worst_case_bound --> without elasticity.** The paper's formula gives 0.50<!-- theorem_3_1 -->, though its
 # conditions on $m$ fail<!-- theorem_3_1_fails -->. The classical bound is 4.8<!-- uniform_stability -->, which is [vacuous](../book/glossary.md#vacuous). No bound is tight: over
-# 40<!-- training_sets --> fresh training sets, the true gap is at most 0.007<!-- largest_gap -->.
+# 40<!-- training_sets --> fresh training sets, the true gap is at most 0.007<!-- largest_gap -->. The table also shows that the constants [grow with $m$](scaling.ipynb), where Theorem 3.1 assumes that they stay fixed.
 
 # %% tags=["remove-input", "this-run"]
 show_clipped_bounds(run.snapshot())
@@ -474,7 +474,7 @@ run.say(
 )
 
 # %% [markdown]
-# **2. A tighter limit on the loss.** Suppose that we knew the loss to be at most 4, in place of $M_l$. At the reruns' constants, which
+# **2. A tighter limit on the loss.** Suppose that we knew the loss to be at most 4, in place of $M_l$. At the reruns' constants, with $M_\beta$ over test points only, which
 # formula falls by the larger amount: [Theorem 3.1](main_theorem.ipynb#theorem-a1), or
 # [uniform stability](finite_sample.ipynb#theorem-uniform)?
 
@@ -498,9 +498,9 @@ run.say(
 # ## So, is the bound useful?
 
 # %% [markdown] tags=["recorded"]
-# Yes, once the loss is bounded sensibly. On the paper's own network, in a loss clipped at 1, elasticity makes the estimated bound about four<!-- gain --> times
-# smaller than the worst case alone does. In the paper's unclipped loss no bound is useful, since $M_l$ swamps the constants.
-# [The next question](stability.ipynb) is whether networks on real images are elastic too.
+# Theorem 3 is, once the loss is bounded sensibly. On the paper's own network, in a loss clipped at 1, elasticity makes its estimate about four<!-- gain --> times
+# smaller than the worst case alone does. The paper's own formula is larger than both, and its conditions on $m$ fail<!-- theorem_3_1_fails -->. In the paper's unclipped loss no bound is useful, since $M_l$ swamps the constants.
+# [The next question](influence.ipynb) is whether networks on real images are elastic too.
 
 # %% tags=["remove-input", "this-run"]
 found, last = run.metrics, bounds.by_size(run.snapshot(), "clipped").loc[m]

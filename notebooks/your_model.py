@@ -86,7 +86,7 @@ frozen = lesutil.leave_one_out(head, *features[:2], **options)
 
 # %% [markdown]
 # That is the whole story only if the body never saw your images. To fine-tune it on them, set `fine_tune_epochs`, and start from weights that have not seen them.
-# `attribute` then predicts the effects through every layer, from twelve trainings, and checks itself against those.
+# `attribute` then predicts the effects through every layer, from ten trainings and two more as a check.
 
 # %%
 s, algorithm, (train, test, fresh) = frozen, your_model.head_fit(l2, names), features
@@ -110,7 +110,7 @@ your_model.describe(run, s, images, network)
 # ## Images to look at
 #
 # An image's *effect* is the mean test loss with it minus that without it, so a negative one helps. A *suspect* is predicted badly by the model
-# that was trained without it. A hard image with the right label looks the same, so check each by eye.
+# that was trained without it. A hard image with the right label looks the same, and may even be among the most helpful. So check each by eye.
 
 # %%
 helpful, harmful = your_model.extremes(s, listed)
@@ -124,8 +124,8 @@ your_model.show_explanation(run, worst_mistake)
 # %% [markdown]
 # ## Does acting on them help?
 #
-# `what_if` trains with each change and without it. It compares the loss on the test images that were set aside, since any change looks good on those that chose it.
-# Below 0 is better.
+# `what_if` trains with each change and without it. It compares the loss on the test images that were set aside, since a change tends to look good on those that chose it.
+# Below 0 is better. The last column drops as many images at random.
 
 # %%
 advice = your_model.advice(images, suspects.position.tolist(), harmful, fresh)
@@ -172,7 +172,7 @@ your_model.show_check(run, check)
 # %% [markdown] tags=["aside"]
 # ### Are planted wrong labels found?
 #
-# Real mistakes confuse similar classes, so expect those to be harder.
+# We move some labels to a random other class. Real mistakes confuse similar classes, so expect those to be harder.
 
 # %% tags=["aside"]
 inputs, labels = features[0]
@@ -185,7 +185,7 @@ your_model.show_search(run, spoiled, planted_rows)
 # %% [markdown] tags=["aside"]
 # ### What do the bounds say?
 #
-# They need a bounded loss, so we measure in the ramp loss. With estimated constants they are [no certificate](certified.ipynb).
+# They need a bounded loss, so we measure in the *ramp loss*, which is 1 for a wrong answer and falls to 0 at a margin of 1. With estimated constants they are [no certificate](certified.ipynb).
 
 # %% tags=["aside"]
 in_ramp = lesutil.leave_one_out(head, *features[:2], eval_loss="ramp", **options)
