@@ -9,7 +9,7 @@
 # %% [markdown]
 # # A certified bound on real images
 #
-# The constants of a neural network can only be estimated. For some linear classifiers they can be *proved*, for every training set, and a bound then becomes a
+# For a neural network, we can only estimate the constants. For some linear classifiers they can be *proved*, for every training set, and a bound then becomes a
 # [certificate](../book/glossary.md#certificate). Can such a bound guarantee a low error rate on real images, from the training sample alone? And does [local elasticity](../book/glossary.md#local-elasticity) help?
 #
 # This chapter is our own; neither its theorems nor its experiment are in the paper. We certify a simple classifier, and compare the result with bounds that use no stability.
@@ -144,7 +144,7 @@ check(certificate_checks.EIGENVALUE)
 #
 # </div>
 #
-# **Idea.** This $\beta$ is large for alike images and small for unrelated ones, which is just what the paper means by local
+# **Idea.** This $\beta$ is large for images whose features are alike, and small for nearly orthogonal ones. That is what the paper means by local
 # elasticity. Form (a) puts it in [Theorem 3](finite_sample.ipynb#theorem-3). Form (b) judges each point by the classifier that never
 # saw it, and so pays for a point's effect on itself only where its margin is small.
 
@@ -422,7 +422,7 @@ run.table("needed_terms", page.term_rows())
 # | Occam | the number of bits in the weights, after rounding |
 # | Held-out fifth | the chance error of testing on one fifth of the sample; it trains on the rest |
 #
-# With `pretrained`, we repeat everything on the features of an ImageNet ResNet-18, for two classes and for all ten. In the table, each cell is a limit on an error rate, with that classifier's test error
+# With `pretrained`, we repeat this comparison on the features of an ImageNet ResNet-18, for two classes and for all ten. In the table, each cell is a limit on an error rate, with that classifier's test error
 # in brackets. Here *worst case only* chooses its own features, so it gives the fairer measure of what elasticity gains.
 
 # %%
@@ -460,12 +460,12 @@ show_limits(run.snapshot())
 # %% [markdown] tags=["aside"]
 # ### How the comparison is made
 #
-# The first three may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
+# Rademacher, PAC-Bayes and Occam may tune themselves on the training sample, and pay for that by a union bound. Sharper forms of each exist. They
 # try only two penalties and four embeddings, so a close result could change with a wider search. Past two classes, PAC-Bayes uses a
 # quadrature, whose error we neglect.
 #
 # Every stability row has a plan from the design part, and Theorem 5 takes the features of the class means. The ResNet sees the images at 128 pixels. For its tasks the design part, the sample and the test set
-# all come from the data set's training images. The classes are equally likely, so the two sides need not be.
+# all come from the data set's training images. There the data set's classes are equally likely, so the two sides need not be.
 #
 # A test error is an estimate, and may exceed a tight limit by chance. Each limit holds at its own $\delta$, so to report the least of them would need a union bound.
 #
@@ -486,7 +486,7 @@ show_plans(run.snapshot())
 # %% [markdown] tags=["aside", "recorded"]
 # ### What the proved β looks like
 #
-# The figure averages the proved $\beta$ over the design images of each pair of classes. Under it are the influence estimates of
+# The figure averages the proved $\beta$ over the design images of each pair of classes. Its lower row has our influence estimates from
 # [the paper's experiment](influence.ipynb). Those are for other classifiers and another loss, so compare the patterns and not the
 # scales. Look for a brighter diagonal, and for brighter cells where two classes look alike. A class is a coarse
 # measure of resemblance: the worst case, $1/\omega$, needs two images with parallel features.
@@ -540,8 +540,10 @@ run.say(f"""
 # ## So, can stability certify a classifier?
 
 # %% [markdown] tags=["recorded"]
-# Yes, a linear one. On CIFAR-10, with a ResNet's features and two classes, the error rate is proved to be at most 0.098<!-- two_best -->. Local elasticity helps: the worst case alone gives
-# 0.127<!-- two_plain -->. It helps because it lets $\omega$ be smaller at the same price, which lowers the training loss. But to certify one model, holding data out is still tighter<!-- held_out_wins -->.
+# Yes, a linear one. On CIFAR-10, with a ResNet's features and two classes, the error rate is at most 0.098<!-- two_best --> with 95% confidence, under
+# the three assumptions of the warning. Local elasticity helps: the worst case alone gives
+# 0.127<!-- two_plain -->. It makes a small $\omega$ cheaper. The two plans also choose different features, so these limits are for different classifiers.
+# But to certify one model, holding data out is still tighter<!-- held_out_wins -->.
 
 # %% tags=["remove-input", "this-run"]
 run.say(f"""

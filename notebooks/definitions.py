@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Definitions, and a map of the results
 #
-# What exactly does the paper assume, and which result rests on which? This part of the book proves every result in Appendix A of [Deng et al. (2021)](../book/bibliography.md#deng2021toward), and runs
+# What exactly does the paper assume, and which result rests on which? The book proves every result in Appendix A of [Deng et al. (2021)](../book/bibliography.md#deng2021toward), and runs
 # checks under each proof. The results and the main lines of argument are theirs; the wording and [the repairs](errata.ipynb) are ours.
 #
 # <div class="note">
@@ -127,9 +127,9 @@ run = start("definitions", globals())
 # | $Q$ | | the root mean square of $\beta$ over independent pairs |
 # | $E_{-k}$ | $E_{-k}$ | the event that the points other than $z_k$ are typical |
 # | $\rho$, $d$ | | the radius and the dimension of the space, in H3 |
-# | $\tau_m$ | | a bound on the chance that they are not |
+# | $\tau_m$ | | a bound on the chance that $E_{-k}$ fails |
 # | $\eta$ | $\eta$ | how far a sample's mean of $\beta$ may stray from the true mean |
-# | $M$, $\tilde M$ | $M$, $\tilde M$ | the most that one point can move $F$: always, and on a typical sample |
+# | $M$, $\tilde M$ | $M$, $\tilde M$ | limits on how far one point can move $F$: always, and on a typical sample |
 # | $C'$ | $C'$ | a constant in the condition on $m$ |
 # | $F(S)$ | $L(S)$ or $\tilde L(S)$ | the function whose concentration we study |
 # | $X_k$ | $D_k$ | its Doob differences |
@@ -162,17 +162,17 @@ run = start("definitions", globals())
 # %% [markdown]
 # ## How the proofs are checked
 #
-# The line under each proof opens into its checks, and each carries one of five labels. A check that fails stops the book's build.
+# The line under each proof says if Coq has proved the result. It opens into the checks, each with one of the other four labels. A check that fails stops the book's build.
 #
 # | Label | What is done | What it shows |
 # |---|---|---|
-# | **proved in Coq** | a proof assistant checks the whole proof, for distributions on finitely many points ([how](formal.ipynb)) | the result holds |
+# | **proved in Coq** | a proof assistant checks the whole proof, for distributions on finitely many points ([how](formal.ipynb)) | the result holds for those |
 # | **symbolic** | SymPy verifies an identity, or a *certificate*: the difference of the two sides, written as a sum of terms that cannot be negative | the step holds for all values; if SymPy cannot decide, the check fails |
 # | **enumerated** | every sample of a small problem is listed with its exact probability; exponentials are rounded against the claim | it holds on those problems |
 # | **simulated** | real fits and runs, or a known law, in floating point | it holds on those examples |
 # | **argued** | nothing is executed | it rests on the written proof |
 #
-# The last four are not formal proofs. A machine checks the steps, but the logic that joins them is argued.
+# The last four are not formal proofs. A machine checks some of the steps. The rest, and the logic that joins them, are argued.
 
 # %% [markdown] tags=["aside"]
 # ### How the checks are themselves tested
@@ -181,7 +181,7 @@ run = start("definitions", globals())
 # that $x$, $x_1, x_2, x_3$ and $V$ are real. All else that it assumes is listed after "Given". The formula on the page
 # is typeset from the text that is checked, and `lesutil.bounds` evaluates that same text. The tests alter each
 # constant, sign and exponent of each symbolic claim, and require the check to fail; they tighten every other check
-# until it fails too. Each such check prints how near it comes to its bound. For each term of a final bound, we
+# until it fails too. Each such check of an inequality prints how near it comes to its bound. For each term of a final bound, we
 # [name a problem that needs it](sharpness.ipynb), or say that we know none.
 
 # %% [markdown]
@@ -211,7 +211,7 @@ run = start("definitions", globals())
 # | [Proposition A.1](sgd.ipynb#proposition-a1), [Proposition A.2](sgd.ipynb#proposition-a2), [Proposition A.3](sgd.ipynb#proposition-a3) | [the coupling](sgd.ipynb#lemma-coupling); each supplies a $\beta$ |
 
 # %% [markdown]
-# All twelve numbered statements of the paper stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out.
+# All twelve numbered statements of the paper stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out, but [not as our copy prints it](errata.ipynb).
 #
 # ## Exercises
 #

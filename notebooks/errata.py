@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Errata
 #
-# Which steps of Appendix A do not hold as printed? Three are false, and a fourth is as our copy prints it. Only the first needs a new argument, and **the main theorem stands**.
+# Which steps of Appendix A do not hold as printed? Three are false, and a fourth is false as our copy prints it. Of these, only the first needs a new argument, and **the main theorem stands**.
 # The results and the ideas are those of [Deng et al. (2021)](../book/bibliography.md#deng2021toward); this page is meant to save their next reader some time.
 #
 # | Where | Finding | Verdict | What survives |

@@ -10,7 +10,7 @@
 # # The main theorem, proved in Coq
 #
 # The paper's proof has [three false steps](errata.ipynb), and a written proof of ours could have one too. Why believe the theorem? Because a
-# *proof assistant* has checked a proof of it. Coq takes a statement and a proof, and a small *kernel* verifies every step down to the
+# *proof assistant* has checked a proof of it, for distributions on finitely many points. Coq takes a statement and a proof, and a small *kernel* verifies every step down to the
 # axioms. What is left for you is to check that the statement is the right one. This chapter does that, line by line.
 
 # %% tags=["hide-input"]

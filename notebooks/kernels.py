@@ -10,7 +10,7 @@
 # # Kernel methods: Lemma 4.1
 #
 # The theorems ask for a [sensitivity](../book/glossary.md#sensitivity) $\beta$ that holds for *every* sample. Which algorithms have one? Any that minimises a convex,
-# Lipschitz loss plus a squared norm. Its $\beta$ is a product of the lengths of the two points, so it is small for most
+# Lipschitz loss plus a squared norm. Its $\beta$ is a constant times the product of the lengths of the two points, so it is small for most
 # pairs if most points are short.
 
 # %% tags=["hide-input"]
@@ -278,7 +278,7 @@ run.table("shares", reruns.keep_shares(run, kernel_pairs), shown=False)
 assert run.metrics["svc_share_of_bound"] > 1
 
 # %% [markdown]
-# `SVC` crosses the line. The two classes have the same size here, and the penalty is strong. Removing one point tips that balance, and a free
+# `SVC` lies far above the line. The two classes have the same size here, and the penalty is strong. Removing one point tips that balance, and a free
 # intercept can then jump to the larger class. Check a bound's hypotheses before you apply it to a library's estimator.
 #
 # ## Exercises
@@ -304,7 +304,7 @@ assert run.metrics["svc_share_of_bound"] > 1
 #
 # ## What we have
 #
-# A convex, Lipschitz loss with a squared-norm penalty has a $\beta$ for every sample, and local elasticity gains the factor $\bar\kappa/\mathbb{E}\kappa$.
+# A convex, Lipschitz loss with a squared-norm penalty has a $\beta$ for every sample, and $B$ is below $M_\beta$ by the factor $\bar\kappa/\mathbb{E}\kappa$.
 # [The chapter on certificates](certified.ipynb) sharpens this argument, for a bound on real images.
 
 # %% tags=["remove-input"]

@@ -14,7 +14,7 @@
 # samples its total effect is near its *average* effect, which is at most $B$. The plan of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) is
 # to charge $B$ on those samples, and to show that the others are too rare to matter.
 #
-# This chapter proves Lemmas A.2, A.3, A.5 and A.6 and Corollary A.1. It assumes [H1 and H2](definitions.ipynb#hypotheses).
+# This chapter proves Lemmas A.2, A.3, A.5 and A.6 and Corollary A.1. It assumes [H1 and H2](definitions.ipynb#hypotheses); the corollary needs H3 too.
 
 # %% tags=["hide-input"]
 from lesutil.chapters.proofs import figures
@@ -328,7 +328,7 @@ check(martingale.LEMMA_A6)
 # ## What we have
 #
 # With $c = \tilde M/M$, Lemma A.6 bounds the moment-generating function by a Gaussian one that is free of $M_\beta$, plus a term that is proportional to $\tau_m$.
-# [The next chapter](deviation.ipynb) shows that $\tau_m$ is exponentially small.
+# [The next chapter](deviation.ipynb) shows that, under H3, $\tau_m$ is exponentially small.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -301,7 +301,7 @@ run.figure(
     "long_tail",
     figures.long_tail(),
     alt="Left: group shares that fall as a power of the rank. Right: rising, flat and falling Lipschitz constants by group.",
-    caption="A long tail helps the bound only if the steep groups are the rare ones.",
+    caption="The average is far below the worst case only if the steep groups are the rare ones.",
 )
 gains = {
     name: coupled_runs.average_over_worst(lengths)
@@ -312,7 +312,7 @@ run.metric("common_steep", gains["common groups are steep"], ".2f")
 run.say(rf"""
     There are {coupled_runs.GROUPS} groups. If the steep losses belong to the rare ones, $B/M_\beta$ is
     {run.metrics["rare_steep"]:.2f}. If they belong to the common ones, it is {run.metrics["common_steep"]:.2f}. If all groups are
-    alike, it is 1. A long tail alone gains nothing: the large gradients must be *in* the tail.
+    alike, it is 1. A long tail alone gains nothing: for a large gain, the large gradients must be *in* the tail.
 """)
 
 # %% [markdown] tags=["aside"]
@@ -333,7 +333,7 @@ run.figure(
     "coupled_runs",
     figures.against_bounds(sgd.CONVEX, sgd.STRONGLY_CONVEX, sgd.NONCONVEX),
     alt="Measured change against the bounds of Propositions A.1, A.2 and A.3. Every point is below the diagonal.",
-    caption="Paired runs of SGD against each proposition. A point above the diagonal would refute it.",
+    caption="Paired runs of SGD against each proposition. A point above the diagonal, beyond its sampling error, would refute it.",
 )
 nearest = [
     f"{runs.verify().tightest:.0%}"
@@ -406,7 +406,7 @@ run.table("shares", reruns.keep_shares(run, sgd_pairs))
 #
 # ## What we have
 #
-# SGD has such a $\beta$ for its expected loss, in all three settings. It gains on uniform stability when the gradient is large only for rare examples.
+# SGD has such a $\beta$ for its expected loss, in all three settings. It gains most on uniform stability when the gradient is large only for rare examples.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -119,7 +119,7 @@ run.say(f"""
 #
 # The next figure keeps the $M_l$ and $M_\beta$ of the paper's two-layer network, with $D = M_\beta$, and varies the rest. Find your $m$ and $B/M_\beta$ in
 # the column for your $\delta$. The upper row names the least bound. The lower row shows how many times smaller it is than the least bound at
-# $B = M_\beta$, so a dark cell means that local elasticity gains nothing.
+# $B = M_\beta$, so a dark cell means that local elasticity gains little or nothing.
 
 # %% tags=["hide-input"]
 run.figure(
@@ -168,11 +168,11 @@ run.figure(
 # | counter | 1 if the sample has $m$ distinct points other than $z$, else 0 | $M_\beta = B = m$, $D = 0$ | 1 |
 # | parity cells | as in Theorem 6, with $K = 100$ | $M_\beta = m$, $B = m/100$, $D = 0$ | as above |
 #
-# The full memoriser and the counter draw $z$ uniformly from $[0, 1]$. Every final bound is checked on these problems; Theorem 3.1
+# The full memoriser and the counter draw $z$ uniformly from $[0, 1]$. Every final bound on the gap is checked on these problems; Theorem 3.1
 # only on the coins, where its conditions hold, with $\eta = 0.01$. Theorems 3 and 4 take $\delta_1 = \delta/10$, and Theorem 4 takes $p = 2$.
 
 # %% [markdown]
-# The table deletes one term of Theorem 3 at a time, and names a problem on which the rest is false, at $\delta = 0.05$ unless it
+# The table multiplies out Theorem 3's three terms into five. It deletes one at a time, and names a problem on which the rest is false, at $\delta = 0.05$ unless it
 # says otherwise. Where we know no such problem, **the term rests on the proof alone**, and a better proof might drop it.
 
 # %% tags=["hide-input"]
@@ -209,7 +209,7 @@ for power in range(1, 20):
 # %% [markdown]
 # ## So, how sharp?
 #
-# Each of Theorem 3's three terms is needed on some problem, and **$B$ cannot replace $\sqrt{BM_\beta}$** in general. Its constants may still be too large.
+# Four of Theorem 3's five terms in the table are needed on some problem, and **$B$ cannot replace $\sqrt{BM_\beta}$** in general. The bound's constants may still be too large.
 
 # %% tags=["remove-input"]
 run.finish()

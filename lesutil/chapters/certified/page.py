@@ -157,10 +157,12 @@ def plan_rows(record: Record) -> list[dict[str, Any]]:
         "class means inside grid",
         "softmax inside grid",
     )
-    return [
-        {"task": task} | dict(zip(heads, [*map(int, plan[:2]), *plan[2:], *inside], strict=True))
-        for task, plan, inside in zip(*(record.arrays[name] for name in ("tasks", "plans", "inside")), strict=True)
-    ]
+    rows = []
+    for task, plan, inside in zip(*(record.arrays[name] for name in ("tasks", "plans", "inside")), strict=True):
+        m, components, steepness, spread, penalty = plan
+        cells = [int(m), int(components), steepness, float(at_most(spread)), penalty, *inside]
+        rows.append({"task": task} | dict(zip(heads, cells, strict=True)))
+    return rows
 
 
 def beta_maps(record: Record, measured: Record) -> Figure:

@@ -22,9 +22,14 @@ def axioms(record: dict[str, Any]) -> list[str]:
     return sorted({axiom.rpartition(".")[2] for found in record["assumptions"].values() for axiom in found})
 
 
+def _title(name: str) -> str:
+    """A name in Coq, as the book writes it."""
+    return name.replace("3_1", "3.1").replace("_prime_b", "′(b)").replace("_", " ")
+
+
 def theorem_rows(record: dict[str, Any]) -> list[dict[str, Any]]:
     return [
-        {"claim": claim.name.replace("_", " "), "axioms used": len(record["assumptions"][claim.name.lower()])}
+        {"claim": _title(claim.name), "axioms used": len(record["assumptions"][claim.name.lower()])}
         for claim in coq.claims(coq.proofs_folder())
     ]
 
