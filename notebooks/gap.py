@@ -39,6 +39,7 @@ label_noise: Share = 0.2  # the share of labels that are flipped, in the second 
 
 # %% tags=["hide-input"]
 run = start("gap", globals(), quick={"rows": min(m, 40)}, paper={"rows": m})
+run.name_data("scikit-learn's digits")
 gap.require_sizes(m, rows)
 warnings.simplefilter("ignore", ConvergenceWarning)  # they stop early on purpose
 
@@ -53,7 +54,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)  # they stop early on purpos
 # $$
 #
 # be how much its loss rises. The mean of $d_i$ over the rows estimates the gap. Its size is at most $D/m$, where the [own effect](../book/glossary.md#own-effect) $D$ is the constant that
-# [the paper's proof left out](errata.ipynb). This is leave-one-out cross-validation, less the training loss. But a difference varies less than a loss does, so a few rows drawn at random will do.
+# [the paper's proof left out](errata.ipynb). This is leave-one-out cross-validation, less the training loss. For a stable algorithm the difference varies less than the loss does, so a few rows drawn at random give a rough estimate.
 #
 # Our task is to tell the digits 5 to 9 from 0 to 4, as a regression on the labels $\pm1$. The loss is the squared error, clipped at 4. We compute the $d_i$ from scratch, and `gap()` gives the same mean.
 
@@ -87,7 +88,7 @@ s.gap()
 # %% [markdown]
 # The interval is **an estimate, and no [certificate](../book/glossary.md#certificate)**. The ratio $Q/(\sigma\sqrt m)$ compares how much one row moves the other points' losses (the
 # [typical sensitivity](../book/glossary.md#typical-sensitivity) $Q$, over $m$) with the standard error of a mean of $m$ losses. Cross-validation's usual interval is right when that ratio is small
-# [(Bayle et al., 2020)](../book/bibliography.md#bayle2020cross). Above 0.5 it may be too narrow, and `gap()` widens its own interval to match.
+# [(Bayle et al., 2020)](../book/bibliography.md#bayle2020cross). Above 0.5 it may be too narrow. `gap()` widens its own interval as the ratio grows.
 
 # %% [markdown] tags=["aside"]
 # ### Where the interval comes from
@@ -123,7 +124,7 @@ run.table("calibration", gap.coverage_rows())
 # ## Twelve algorithms
 #
 # For each algorithm we take `gap()`, and as a baseline five-fold cross-validation, repeated until it has cost as many fits. The truth is the gap on the held-out digits. We do it all twice, with the true
-# labels and with some of them flipped.
+# labels and with some of them flipped. All the trials share their images and their rerun rows, so they tend to err together.
 
 
 # %%
@@ -185,7 +186,7 @@ held_out = table["held out"]
 covered = held_out.between(table.low, table.high).sum()
 nearest = (table.bound / held_out)[held_out > 0].min()
 run.say(f"""
-    The held-out gaps run from {held_out.min():.2f} to {held_out.max():.2f}, and {covered} of the {len(table)} intervals hold them. The bound is never nearer than {nearest:.1f} times the gap.
+    The held-out gaps run from {held_out.min():.2f} to {held_out.max():.2f}, and {covered} of the {len(table)} intervals hold them. At its nearest, the bound is {nearest:.1f} times the gap.
 
     The table gives the mean error of both predictions, for the stable trials and for the others. To win, one error must be a fifth below the other.
 """)
@@ -205,8 +206,8 @@ run.table("errors", gap.error_rows(table))
 # %% [markdown]
 # ## So, do reruns predict the gap?
 #
-# Usually they do, but [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
-# interval is too narrow, and show [which rows are behind the gap](your_model.ipynb).
+# Roughly, and [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
+# interval may be too narrow, and show [which rows are behind the gap](your_model.ipynb).
 
 # %% tags=["remove-input"]
 found = run.metrics

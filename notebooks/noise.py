@@ -41,6 +41,7 @@ truth_seeds: Count | None = None  # true removals of each leading row: 200 in qu
 quick = {"budgets": [1, 2, 5], "truth_seeds": 200}
 full = {"budgets": [1, 2, 5, 10, 20], "truth_seeds": 2000}
 run = start("noise", globals(), quick=quick, paper=full)
+run.name_data("scikit-learn's digits")
 noise.require_sizes(m, truth_seeds)
 
 # %% [markdown]
@@ -87,12 +88,12 @@ run.figure(
     "pair",
     noise.one_pair(changes),
     alt="The change in loss at each test point, for a removal and for a control, on one scale.",
-    caption="The change at each test point in one pair of runs. Compare the heights: the control removes nothing.",
+    caption="The change at each test point in one pair of runs. Compare the heights: the control removes nothing. The two panels share their first run, so its luck shows in both.",
 )
 removal, control = (float(change.abs().mean()) for change in changes.values())
 run.metric("pair_over_control", removal / control)
 run.say(
-    f"The mean size of a change is {removal:.2g} without the row, and {control:.2g} in the control."
+    f"The mean size of a change is {number(removal)} without the row, and {number(control)} in the control."
 )
 
 # %% [markdown]
@@ -125,7 +126,7 @@ by_hand, errors = rounds.mean(0), rounds.std(0) / len(rounds) ** 0.5
 # ### How many runs that saves
 #
 # Let a run's loss have the variance $\sigma^2$. With $t$ runs, pairs give each row $t/m$ differences of variance $2\sigma^2$. Subsets give it $t/10$ differences of variance $10\sigma^2/9$. So subsets
-# need $0.18\,m$ times fewer runs. That assumes that the two runs of a pair are as different as any two. In a smooth network they stay close together, and pairs win.
+# need $0.18\,m$ times fewer runs. That assumes that the other missing rows add no noise, and that the two runs of a pair are as different as any two. In a smooth network those runs stay close together, and pairs win.
 
 # %% [markdown]
 # ## From noisy values to limits
@@ -163,7 +164,8 @@ for budget in sorted(budgets):
         lines.append(line | {"low": low, "estimate": found[name], "high": high})
 
 # %% [markdown]
-# For a reference value, we remove the leading rows many more times, with seeds that nothing above has used. This reference still has a small error of its own.
+# For a reference value, we remove the leading rows many more times, with seeds that nothing above has used. Here too, the seeds that choose a maximum do not measure it. The reference has noise of its own. It is also too low if another row is the true leader, so it tests
+# the lower limit better than the upper one.
 
 # %%
 sizes = s.values.abs()
@@ -194,8 +196,8 @@ for line in missed.itertuples():
         Limits at 95% should miss about one time in twenty, and the reference has an error too.
     """)
 run.say(f"""
-    At the largest single value, the reference is {value:.2f}. Our own {10 * len(rounds)} runs on subsets gave {by_hand[row, point]:.2f} ± {errors[row, point]:.2f}, where the
-    standard error leaves out the bias of subsets.
+    The largest mean change in those removals is {value:.2f}, before the factor $m$. For that row and test point, our own {10 * len(rounds)} runs on subsets gave
+    {by_hand[row, point]:.2f} ± {errors[row, point]:.2f}, where the standard error leaves out the bias of subsets.
 """)
 
 # %% [markdown] tags=["aside"]

@@ -291,7 +291,7 @@ show_search(run.snapshot())
 #     --scheduler tcp://HOST:8786 --out runs/scaling
 # ```
 #
-# For a sweep of your own, use `two_layer`, which measures one setting in the same way. This is the sweep of $m$ at fixed epochs, with a worker for each size:
+# For a sweep of your own, use `two_layer`, which measures one setting by such reruns. This is the sweep of $m$ at fixed epochs, with a worker for each size:
 #
 # ```console
 # $ lesutil sweep two_layer --grid m=250,500,1000,2500,5000,10000 \
@@ -317,7 +317,7 @@ first, longer, slowed = (
 )
 run.say(rf"""
     $M_\beta$ is {first} at the small size, and {longer} at the large one. At the same training time it is {slowed}. The
-    step from the second number to the third is the effect of time alone. What is left, from the first to the third, comes with $m$.
+    step from the second number to the third is the effect of the lower rate. What is left, from the first to the third, comes with $m$.
 """)
 
 # %% [markdown]
@@ -340,7 +340,7 @@ run.say(
 # ## So, does twice the data halve the effect?
 
 # %% [markdown] tags=["recorded"]
-# Only if the number of steps stays fixed. At a fixed number of epochs, which is how people usually train, the constants grow with $m$, because training goes on for longer. The worst case grows
+# It nearly halves the mean effect in both sweeps<!-- mean_is_nearly_level -->, but the largest effects only if the training time stays fixed. At a fixed number of epochs, which is how people usually train, the constants grow with $m$, because training goes on for longer. The worst case then grows
 # faster than the worst average<!-- ratio_grows -->, so elasticity gains more as the data grow. These slopes describe one network over a finite range, and prove nothing about larger $m$.
 
 # %% tags=["remove-input", "this-run"]

@@ -52,7 +52,7 @@ run = start("your_table", globals())
 # ## Three parts
 #
 # The model trains on the first part of the rows. The second shows which training rows help or harm. The third is kept to judge the
-# advice, since any change looks good on the rows that chose it. Only the first part is searched for wrong labels; another `seed` splits differently.
+# advice, since a change tends to look too good on the rows that chose it. Only the first part is searched for wrong labels; another `seed` splits differently.
 #
 # skrub turns categories, dates and gaps into numbers. It is fitted once, without labels.
 
@@ -77,7 +77,7 @@ train, test, fresh = your_table.encoded(encoder, task, parts)
 # %% [markdown]
 # ## Which labels look wrong?
 #
-# A row is a *suspect* if a model that never saw it predicts it badly. If the budget allows, each row is left out in turn, which also shows
+# The *suspects* are the rows with the highest loss in a model that never saw them, so even a clean table has some. If the budget allows, each row is left out in turn, which also shows
 # its effect on the second part. For a linear model, `leave_one_out` estimates that in seconds. A short budget buys ten folds, which only find the suspects.
 
 # %%
@@ -103,6 +103,7 @@ if not has_effects:
 your_table.show_suspects(run, suspects)
 
 # %% [markdown]
+# The column *predicted* comes from one more model, which lacks all the suspects, so it can disagree with the held-out loss.
 # A hard row with the right label looks just like a wrong one, so check these rows against their source.
 #
 # ## Does acting on them help?

@@ -91,7 +91,7 @@ class Run:
             self.notice(self.data.notice)
         return self.data
 
-    def name_data(self, name: str, digest: str) -> None:
+    def name_data(self, name: str, digest: str | None = None) -> None:
         """Say what this run's data are, if they are not images."""
         self._without_images, self._digest_without_images = name, digest
 

@@ -314,6 +314,7 @@ def test_scaling():
         holds_at_fixed_steps=scaling.slope(by_steps, "B").high < 0.1
         and worst_at_fixed_steps.low < 0.1 < worst_at_fixed_steps.high,
         ratio_grows=scaling.slope(by_epochs, "ratio").low > 0,
+        mean_is_nearly_level=all(abs(scaling.slope(sweep, "mean").value) < 0.1 for sweep in (by_epochs, by_steps)),
         elastic_rate=rate_of_theorem_3(slopes["epochs_M_beta_slope"], slopes["epochs_B_slope"]),
         worst_case_rate=rate_of_theorem_3(slopes["epochs_M_beta_slope"], slopes["epochs_M_beta_slope"]),
         theorem_3_wins=all(
