@@ -143,7 +143,7 @@ def text() -> Problem:
     return Problem(*sides, Attention, partial(torch.optim.AdamW, lr=3e-3), 10, 50, True)
 
 
-# The method was fixed on the first and the third.
+# The method was fixed on the first three.
 PROBLEMS = {
     "Fashion-MNIST, MLP, 2,000 rows": fashion,
     "Fashion-MNIST, MLP, 20,000 rows": partial(fashion, 20_000, epochs=20),

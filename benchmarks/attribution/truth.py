@@ -12,7 +12,7 @@ from lesutil.base.cache import Cache, default_cache_folder
 from lesutil.base.progress import track
 
 HALVES, SEEDS = 40, 2
-_HARD_POINTS, _REMOVED, _SEEDS_A_REMOVAL = 6, 10, 3
+_HARD_POINTS, _REMOVED, _SEEDS_A_REMOVAL = 12, 10, 2
 
 
 def margins(logits: Tensor, labels: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def size_ratio(problem: Problem, values: Tensor) -> float:
         return functional.softplus(-found).mean(0)
 
     every_row = torch.ones(len(values), dtype=torch.bool)
-    before = mean_losses(every_row, 2 * _SEEDS_A_REMOVAL)[points]
+    before = mean_losses(every_row, 3 * _SEEDS_A_REMOVAL)[points]
     after = [
         mean_losses(every_row.index_fill(0, helping.indices[:, point], False), _SEEDS_A_REMOVAL)[point]
         for point in points

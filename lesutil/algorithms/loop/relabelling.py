@@ -149,7 +149,7 @@ def _new_overriding(kind: type) -> Any:
 def _overriding(kind: Any) -> type:
     class Relabelled(kind):
         def __getitem__(self, row: Any) -> Any:
-            if not isinstance(row, SupportsIndex) or getattr(row, "ndim", 0) > 0:
+            if not hasattr(row, "__index__") or getattr(row, "ndim", 0) > 0:
                 raise Refusal("This Dataset cannot be given new labels, since the script reads several rows at once.")
             item, row = kind.__getitem__(self, row), operator.index(row) % len(self)
             labels = self._lesutil_labels

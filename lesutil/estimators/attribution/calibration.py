@@ -53,7 +53,10 @@ def _foretold(sums: dict[int, Tensor], folds: Tensor) -> Tensor:
     total = torch.stack(list(sums.values())).sum(0)
     lines = []
     for run, fold in enumerate(folds.tolist()):
-        lines.append((total[fold] - sums[run][fold]) / (len(sums) - 1) if run in sums else total[fold] / len(sums))
+        if run in sums:
+            lines.append((total[fold] - sums[run][fold]) / max(len(sums) - 1, 1))
+        else:
+            lines.append(total[fold] / len(sums))
     return torch.stack(lines)
 
 

@@ -1,18 +1,18 @@
 """The networks of all the runs together: the damping that foretells the runs best, and their mean prediction."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from lesutil.base.progress import row_bar
+from lesutil.base.progress import forecast_predictions, row_bar
 from lesutil.estimators.attribution.calibration import agreement, calibrate, fold_sums
 from lesutil.results.calibration import Calibration
 
 DAMPINGS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # times the mean eigenvalue of the bulk of the curvature
 _FIRST_TRIED = 1  # its place among them
-_CHOOSERS = 2  # networks that are asked at several dampings. Each foretells all the other runs
+_CLEAR_GAIN = 0.02  # in agreement. Less than this is within the noise of one network's choice
 
 Changes = Callable[[int, float], Tensor]  # from a run's number and a damping to its network's changes in the margins
 
@@ -23,43 +23,43 @@ class Predicted(NamedTuple):
     calibration: Calibration
 
 
-class _Total:
-    """Of some networks' predictions at one damping."""
+class _Trial(NamedTuple):
+    """The first network's prediction at one damping."""
 
-    def __init__(self, damping: float) -> None:
-        self.damping = damping
-        self.changes = torch.zeros(())
-        self.sums: dict[int, Tensor] = {}
+    damping: float
+    changes: Tensor
+    agreement: float
 
 
 def predict(changes_of: Changes, folds: Tensor, margins: Tensor) -> Predicted:
-    """`folds` is rounds x rows, and `margins` is runs x test points."""
-    with row_bar("networks", len(margins)) as bar:
+    """`folds` is rounds x rows, and `margins` is runs x test points. The first network chooses the damping."""
 
-        def add(total: _Total, runs: Sequence[int]) -> _Total:
-            for run in runs:
-                changes = changes_of(run, total.damping)
-                total.changes = changes + total.changes
-                total.sums[run] = fold_sums(changes, folds)
-                bar.update()
-            return total
+    def tried(place: int) -> _Trial:
+        started = time.perf_counter()
+        changes = changes_of(0, DAMPINGS[place])
+        if place == _FIRST_TRIED:  # two or three more dampings follow, and the other networks
+            forecast_predictions(time.perf_counter() - started, len(margins) + 1, len(margins) + 2)
+        return _Trial(DAMPINGS[place], changes, agreement({0: fold_sums(changes, folds)}, margins))
 
-        def tried(place: int) -> _Total:
-            bar.total += _CHOOSERS if place != _FIRST_TRIED else 0
-            return add(_Total(DAMPINGS[place]), range(_CHOOSERS))
+    with row_bar("predicting, by network", len(margins)) as bar:
+        damping, total, _ = _climb(tried)
+        sums = {0: fold_sums(total, folds)}
+        bar.update()
+        for run in range(1, len(margins)):
+            changes = changes_of(run, damping)
+            total = total + changes
+            sums[run] = fold_sums(changes, folds)
+            bar.update()
+    return Predicted(total / len(margins), damping, calibrate(sums, margins, tries=len(DAMPINGS)))
 
-        best = _climb(tried, lambda total: agreement(total.sums, margins))
-        add(best, range(_CHOOSERS, len(margins)))
-    return Predicted(best.changes / len(margins), best.damping, calibrate(best.sums, margins, tries=len(DAMPINGS)))
 
-
-def _climb(tried: Callable[[int], _Total], score: Callable[[_Total], float]) -> _Total:
-    """Go up the dampings for as long as the score rises. If the first step up does not help, go down."""
+def _climb(tried: Callable[[int], _Trial]) -> _Trial:
+    """Go up the dampings for as long as the agreement clearly rises. If the first step up does not help, go down."""
     best = start = tried(_FIRST_TRIED)
     for places in (range(_FIRST_TRIED + 1, len(DAMPINGS)), range(_FIRST_TRIED - 1, -1, -1)):
         for place in places:
             other = tried(place)
-            if not score(other) > score(best):
+            if not other.agreement > best.agreement + _CLEAR_GAIN:
                 break
             best = other
         if best is not start:

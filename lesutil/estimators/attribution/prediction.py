@@ -1,8 +1,11 @@
 """What one trained network predicts: the change in each test point's margin, if a training row is removed.
 
 That is -g(z)' (H + ridge)^-1 g(i), where g(z) is the margin's gradient and g(i) that of the row's push. H is the sum of
-outer(w, w) over the gradients w of the rows' directions of curvature. The *stiffest* directions are kept exactly, by
-Woodbury's identity, and Kronecker factors stand for all the others.
+outer(w, w) over the gradients w of the rows' directions of curvature. A sample of them, with all the stiffest, is kept
+*exactly*, by Woodbury's identity. Kronecker factors stand for the others, the *bulk*.
+
+The sample is weighted to stand for all the directions, so the bulk counts twice. That predicts better than counting it
+once, and the calibration takes care of the scale.
 """
 
 from typing import NamedTuple
@@ -18,14 +21,14 @@ from lesutil.estimators.attribution.link import Directions
 from lesutil.estimators.attribution.vectors import Chunk, Jacobian, Vectors
 from lesutil.inputs.rows import Rows
 
-STIFFEST = 2000  # directions that are kept exactly, if these limits allow
-_MULTIPLICATIONS = 1e12  # for the inner products between them
+_MOST_EXACT = 2000  # directions
+_MULTIPLICATIONS = (4e9, 1e12)  # for the inner products between them: always worth it, and never exceeded
 HELD_BYTES = 1e9  # for their gradients, and as much again for the test points'
-_SAMPLED = 1000  # other directions, from which the Kronecker factors are fitted
+_SAMPLED = 500  # other directions, from which the Kronecker factors are fitted
 
 
 class _Exact(NamedTuple):
-    """The stiffest directions."""
+    """The directions that are kept exactly."""
 
     solved: list[Vectors]  # their gradients times the bulk's inverse, a chunk at a time
     root: Tensor  # of the identity plus their inner products under that inverse
@@ -41,10 +44,10 @@ class Prediction:
         self._jacobian, self._train = jacobian, train
         network = jacobian.network
         self._room = block_size(network.dtype.itemsize * jacobian.numbers_each, network.device, HELD_BYTES)
-        affordable = int((_MULTIPLICATIONS / jacobian.cost_of_a_product) ** 0.5)
-        count = min(STIFFEST, affordable, self._room, len(curvature.rows) // 2)
-        order = curvature.sizes.argsort(descending=True, stable=True)
-        self.stiffest, others = curvature.of(order[: max(count, 1)]), _sample(curvature.of(order[count:]), seed)
+        count = min(_count_of_exact(len(train), jacobian.cost_of_a_product), self._room, len(curvature.rows) // 2)
+        draws = generator(seed, "directions")
+        self.exact, others = drawn(curvature, max(count, 1), draws)
+        others, _ = drawn(others, _SAMPLED, draws)
         self.bulk = Kronecker.of(layers for _, layers in jacobian.layers(train, others.rows, others.vectors))
 
     def margin_changes(self, pushes: Tensor, test: Rows, readouts: Tensor, damping: float) -> Tensor:
@@ -61,11 +64,11 @@ class Prediction:
         return changes
 
     def _exact(self, inverse: Inverse) -> _Exact:
-        count, network = len(self.stiffest.rows), self._jacobian.network
+        count, network = len(self.exact.rows), self._jacobian.network
         gram = torch.zeros(count, count, dtype=network.dtype, device=network.device)
         solved: list[Vectors] = []
         end = 0
-        for places, vectors in self._jacobian.chunks(self._train, self.stiffest.rows, self.stiffest.vectors):
+        for places, vectors in self._jacobian.chunks(self._train, self.exact.rows, self.exact.vectors):
             solved.append(inverse.times(vectors))
             start, end = end, end + len(places)
             gram[start:end, :end] = torch.cat([vectors.inner(chunk) for chunk in solved], 1)  # the lower triangle
@@ -73,40 +76,50 @@ class Prediction:
 
 
 class _Solved(NamedTuple):
-    """Some test points' gradients times the whole inverse: the bulk's, less a mixture of the stiffest directions.
+    """Some test points' gradients times the whole inverse: the bulk's, less a mixture of the exact directions.
 
     In the dense entries that mixture is taken off at once. A sum of products or of lookups is larger, so it waits.
     """
 
     places: Tensor
     vectors: Vectors
-    mixture: Tensor  # stiffest directions x test points
+    mixture: Tensor  # exact directions x test points
 
     @staticmethod
     def of(chunk: Chunk, inverse: Inverse, exact: _Exact) -> "_Solved":
         mixture = torch.cholesky_solve(exact.inner(chunk.vectors).T, exact.root)
         vectors = inverse.times(chunk.vectors)
         shares = mixture.split([len(each.dense) for each in exact.solved])
-        for share, stiff in zip(shares, exact.solved, strict=True):
-            vectors.dense.addmm_(share.T, stiff.dense, alpha=-1)
+        for share, solved in zip(shares, exact.solved, strict=True):
+            vectors.dense.addmm_(share.T, solved.dense, alpha=-1)
         return _Solved(chunk.places, vectors, mixture)
 
 
 def _inner(rows: Vectors, tests: list[_Solved], exact: _Exact) -> Tensor:
     total = torch.cat([rows.inner(each.vectors) for each in tests], 1)
     if not rows.is_all_dense:
-        with_stiffest = torch.cat([rows.inner_of_the_rest(chunk) for chunk in exact.solved], 1)
-        total -= torch.cat([with_stiffest @ each.mixture for each in tests], 1)
+        with_exact = torch.cat([rows.inner_of_the_rest(chunk) for chunk in exact.solved], 1)
+        total -= torch.cat([with_exact @ each.mixture for each in tests], 1)
     return total
 
 
-def _sample(directions: Directions, seed: int) -> Directions:
-    """Draw in proportion to size, and weight each so that the sample stands for all."""
-    if len(directions.rows) <= _SAMPLED:
-        return directions
-    sizes = directions.sizes + 1e-300
-    ends = sizes.cumsum(0) / sizes.sum()
-    marks = (torch.arange(_SAMPLED) + torch.rand((), generator=generator(seed, "directions"))).double() / _SAMPLED
-    chosen = torch.searchsorted(ends, marks).clamp(max=len(sizes) - 1)
-    rows, vectors = directions.of(chosen)
-    return Directions(rows, vectors * (sizes.sum() / _SAMPLED / sizes[chosen]).sqrt()[:, None])
+def _count_of_exact(rows: int, cost_of_a_product: int) -> int:
+    """A quarter as many as the rows, or more while they cost next to nothing."""
+    fewest, most = (int((budget / cost_of_a_product) ** 0.5) for budget in _MULTIPLICATIONS)
+    return min(max(rows // 4, fewest), most, _MOST_EXACT)
+
+
+def drawn(directions: Directions, count: int, draws: torch.Generator) -> tuple[Directions, Directions]:
+    """A sample whose sum of outer(v, v) is on average that of all the directions, and the others as they were.
+
+    This is priority sampling (Duffield, Lund and Thorup, 2007). A direction above some size is always taken. A smaller
+    one is taken with a chance in proportion to its size, and is weighted up by that chance.
+    """
+    sizes = directions.sizes
+    priorities = sizes / (1 - torch.rand(len(sizes), generator=draws, dtype=sizes.dtype))
+    order = priorities.argsort(descending=True, stable=True)
+    sample, others = directions.of(order[:count]), directions.of(order[count:])
+    if len(others.rows) == 0:
+        return sample, others
+    weights = (priorities[order[count]] / sample.sizes.clamp(min=1e-300)).clamp(min=1)
+    return Directions(sample.rows, sample.vectors * weights.sqrt()[:, None]), others

@@ -8,8 +8,8 @@ from lesutil.base.seeds import seeded
 from lesutil.estimators import prepare
 from lesutil.estimators.attribution import prediction, vectors
 from lesutil.estimators.attribution.factor import Factor
-from lesutil.estimators.attribution.link import Link, _of_a_softmax
-from lesutil.estimators.attribution.prediction import Prediction
+from lesutil.estimators.attribution.link import Directions, Link, _of_a_softmax
+from lesutil.estimators.attribution.prediction import Prediction, drawn
 from lesutil.estimators.attribution.vectors import Jacobian
 from lesutil.gradients.lookups import Lookups
 from lesutil.inputs.setup import measuring
@@ -111,9 +111,9 @@ def test_the_changes_equal_a_dense_solve(name, in_pieces, monkeypatch):
         left, right = (factor.matrix() for factor in pair)
         share = (left.diagonal().mean() / right.diagonal().mean() * ridge).sqrt()
         blocks.append(torch.kron(left + share * torch.eye(len(left)), right + ridge / share * torch.eye(len(right))))
-    stiffest = written_out(jacobian, train, *predicted.stiffest)
+    exact = written_out(jacobian, train, *predicted.exact)
     diagonal = torch.cat([predicted.bulk.diagonal, *(table.flatten() for table in predicted.bulk.tables)])
-    curvature = stiffest.T @ stiffest + torch.block_diag((diagonal + ridge).diag(), *blocks)
+    curvature = exact.T @ exact + torch.block_diag((diagonal + ridge).diag(), *blocks)
     pushes = nn.functional.one_hot(setup.train.labels) - history.softmax(2).mean(0)
     solved = torch.linalg.solve(curvature, written_out(jacobian, test, torch.arange(6), link.readouts(0)).T)
     torch.testing.assert_close(found, -written_out(jacobian, train, rows, pushes) @ solved)
@@ -127,8 +127,21 @@ def test_the_factors_are_exact_for_a_linear_regression():
     history, link = network.outputs(train)[None], Link(setup, network.outputs(test)[None])
     jacobian = Jacobian(network, converts=False, has_one_shape=True)
     predicted = Prediction(jacobian, train, link.curvature(history, torch.arange(24)), seed=0)
-    influence = (history[0] - x[:24, :1]) * x[:24] @ torch.linalg.solve(x[:24].T @ x[:24], x[24:].T)
+    weights = torch.ones(24, 1, dtype=torch.float64).index_copy(0, predicted.exact.rows, predicted.exact.vectors**2 / 2)
+    influence = (history[0] - x[:24, :1]) * x[:24] @ torch.linalg.solve(x[:24].T @ (weights * x[:24]), x[24:].T)
     torch.testing.assert_close(predicted.margin_changes(link.pushes(history), test, link.readouts(0), 1e-18), influence)
+
+
+def test_a_sample_of_directions_stands_for_all_and_keeps_the_stiffest_as_it_is():
+    draws = torch.Generator().manual_seed(0)
+    vectors = torch.randn(40, 2, generator=draws, dtype=torch.float64)
+    vectors[0], vectors[1] = 100, 0
+    samples = [drawn(Directions(torch.arange(40), vectors), 10, draws) for _ in range(2000)]
+    for sample, others in samples[:20]:
+        assert sorted([*sample.rows.tolist(), *others.rows.tolist()]) == list(range(40))
+        assert sample.vectors[sample.rows == 0].tolist() == [[100, 100]]
+    mean = torch.stack([sample.vectors.T @ sample.vectors for sample, _ in samples]).mean(0)
+    torch.testing.assert_close(mean, vectors.T @ vectors, atol=1.5, rtol=0)  # without the weights it is off by over 15
 
 
 @pytest.mark.parametrize("batches", [1, 3, 8])
