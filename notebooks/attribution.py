@@ -9,9 +9,9 @@
 # %% [markdown]
 # # Is a real network locally elastic?
 #
-# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images nobody can afford that, so the paper measured
-# only a last layer. Here we train *every* layer on all of CIFAR-10, and **predict** each image's effect from ten trainings. Does
-# a test image then depend on a few training images that look like it? First we build the prediction, and see how far to trust it.
+# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images nobody can afford that, so the paper's image
+# experiments estimate the change in a last layer, or after one step. Here we train *every* layer on all of CIFAR-10, and **predict** each image's effect from ten trainings. Is
+# a test image then moved most by training images that look like it? First we build the prediction, and see how far to trust it.
 
 # %% tags=["hide-input"]
 from typing import Literal
@@ -254,7 +254,7 @@ run.table("calibration", page.calibration_rows(record), source=record)
 
 # %% [markdown] tags=["recorded"]
 # The large network is right on 81%<!-- accuracy --> of our 300<!-- tests --> test images. All three predictions are clear of chance<!-- all_clear -->, but the large one is the weakest<!-- large_is_weakest -->. So we
-# read patterns from it, and trust no single value.
+# read patterns from it, and trust no single value. The record is from a form of `attribute` that kept the stiffest directions of $H$ and [no sample of the others](../book/attribute.md#the-method), so a new run will differ.
 
 # %% tags=["remove-input", "this-run"]
 run.table("calibration", page.calibration_rows(run.snapshot()))
@@ -300,8 +300,9 @@ def show_removal(source):
 show_removal(record)
 
 # %% [markdown] tags=["recorded"]
-# Without their 1,401<!-- removed --> helpers, the loss of the chosen images rises by 0.45<!-- true_rise --> on average, with a standard error of 0.15<!-- rise_error -->. The other images do not
-# move on average<!-- others_stay -->. So the helpers are real, and their effect is local. Single dots scatter widely, since one training is noisy. The prediction was only 0.14<!-- predicted_rise -->, so its sizes may be too small.
+# Without their 1,401<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images rises by 0.45<!-- true_rise --> on average, with a standard error of 0.15<!-- rise_error -->. The other images do not
+# move on average<!-- others_stay -->. So the predicted helpers do help, on average and in this one pair of trainings. A few images make most of that rise: the median is 0.04<!-- median_rise -->. Single dots scatter
+# widely in both groups, since one training is noisy. The predicted mean was 0.14<!-- predicted_rise -->, so here the sizes may be three<!-- too_small --> times too small.
 
 # %% tags=["remove-input", "this-run"]
 show_removal(run.snapshot())
@@ -324,8 +325,8 @@ for name, caption in CAPTIONS.items():
 
 # %% [markdown] tags=["recorded"]
 # The helpers share a pose or a background with the test image, and the images that hurt are look-alikes with another label. We can count that. In the median, the best helper
-# is nearer to its test image, pixel by pixel, than 88%<!-- large_nearness --> of the images with its label. Chance would give half. But the control has 91%<!-- control_nearness -->. A network
-# that memorises noise is local too, so this is no sign of learning.
+# is nearer to its test image, pixel by pixel, than 88%<!-- large_nearness --> of the images with its label. Chance would give half. At the smaller size it is 91%<!-- small_nearness -->, and 91%<!-- control_nearness --> for the control too.
+# So this is no sign of learning.
 
 # %% tags=["remove-input", "this-run"]
 for name, shown in {
@@ -338,14 +339,14 @@ for name, shown in {
 # %% [markdown]
 # ## Is the worst case far above the average?
 #
-# The [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [worst average](../book/glossary.md#worst-average) $B$ are predicted, and have no limits. The
-# [own effect](../book/glossary.md#own-effect) $D$ comes from the true runs.
+# The [worst case](../book/glossary.md#worst-case) $M_\beta$ and the [worst average](../book/glossary.md#worst-average) $B$ are predicted, and have no limits. Here they are over the test images only. The
+# [own effect](../book/glossary.md#own-effect) $D$ is at the removed image itself, so it can be larger. It comes from the true runs.
 
 # %% tags=["remove-input", "recorded"]
 run.table("constants", page.constants_rows(record), source=record)
 
 # %% [markdown] tags=["recorded"]
-# The worst case is predicted to be about 110<!-- large_ratio --> times the worst average. At the smaller size that ratio is 28<!-- small_ratio -->, and 41<!-- control_ratio --> for the control. So it too is no sign of
+# The worst case is predicted to be about 110<!-- large_ratio --> times the worst average. That is rough, since it rests on one extreme value. At the smaller size that ratio is 28<!-- small_ratio -->, and 41<!-- control_ratio --> for the control. So it too is no sign of
 # learning. And $D/m$, which is about the gap between test loss and training loss, is 0.25<!-- large_gap --> for the large network. No correct bound on that gap can be small.
 
 # %% tags=["remove-input", "this-run"]
@@ -373,7 +374,7 @@ def show_resemblance(source):
 show_resemblance(record)
 
 # %% [markdown] tags=["recorded"]
-# Here the control fails. The small network's pattern recurs in a second training<!-- small_resembles -->, and the control's does not<!-- control_does_not -->. The large network gets no
+# Here the true labels and the control differ. The small network's pattern recurs in a second training<!-- small_resembles -->, and the control's does not<!-- control_does_not -->. The large network gets no
 # verdict<!-- large_has_no_verdict -->, since CIFAR-10 has no other 50,000 images to train on. Its number compares two halves of one training, which can agree by accident.
 
 # %% tags=["remove-input", "this-run"]
@@ -383,8 +384,9 @@ show_resemblance(run.snapshot())
 # ## So, is it?
 
 # %% [markdown] tags=["recorded"]
-# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, a test image depends on a few training images that look like it. In the median, 1% of the training images make 51%<!-- share_of_few --> of its
-# squared changes, and truly removing its helpers raises its loss on average. The sizes are rough. Shuffled labels give the same locality, and only the pattern between classes needs true labels.
+# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, the effects on a test image are concentrated, and its best helper tends to look like it. In the median, 1% of the training images make 51%<!-- share_of_few --> of its
+# squared changes, and truly removing helpers raised the loss on average. The sizes are rough. At the smaller size, shuffled labels are predicted to be as concentrated as true ones (44%<!-- control_share --> against
+# 38%<!-- small_share -->). Only the pattern between classes needs true labels, and we could test that at the smaller size alone.
 
 # %% tags=["remove-input", "this-run"]
 here = run.snapshot()

@@ -129,7 +129,11 @@ run.table("calibration", gap.coverage_rows())
 
 # %%
 def network(width):
-    recipe = {"max_iter": 15, "batch_size": 50, "learning_rate_init": 0.01}
+    recipe = {
+        "max_iter": 15,
+        "batch_size": min(50, max(1, m // 2)),
+        "learning_rate_init": 0.01,
+    }
     return MLPRegressor(hidden_layer_sizes=width, **recipe, random_state=seed)
 
 

@@ -10,7 +10,7 @@ from lesutil.base.checkout import source_root
 
 
 def versions() -> dict[str, str]:
-    packages = ("lesutil", "torch", "torchvision", "numpy", "sympy", "matplotlib")
+    packages = ("lesutil", "torch", "torchvision", "numpy", "sympy", "matplotlib", "scipy", "pandas", "scikit-learn")
     return {"python": platform.python_version(), **{name: _version(name) for name in packages}}
 
 

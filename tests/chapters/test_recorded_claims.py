@@ -136,6 +136,12 @@ def test_attribution():
         control_does_not=finding["control"] is Finding.NO_SIGN,
         large_has_no_verdict=finding["large"] is Finding.NEEDS_A_SECOND_TRAINING,
         share_of_few=found["large_share_of_few"],
+        small_share=found["small_share_of_few"],
+        control_share=found["control_share_of_few"],
+        small_nearness=found["small_nearness"],
+        chosen=record.frame("removal").is_chosen.sum(),
+        median_rise=record.frame("removal").query("is_chosen").true.median(),
+        too_small=found["chosen_true_rise"] / found["chosen_predicted_rise"],
     )
 
 

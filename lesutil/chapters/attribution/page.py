@@ -17,7 +17,7 @@ from lesutil.report.class_maps import relative_maps
 from lesutil.report.findings import alike, elasticity_cells, kept_elasticity
 from lesutil.report.records import Record
 from lesutil.report.style import COLOURS, WIDTH
-from lesutil.results.elasticity import Elasticity
+from lesutil.results.elasticity import Elasticity, Finding
 
 PEERS = ("kronfluence", "TRAK")
 
@@ -114,7 +114,9 @@ def elasticity(record: Record, name: str) -> Elasticity:
 def resemblance_rows(record: Record) -> list[dict[str, Any]]:
     def row(name: str) -> dict[str, Any]:
         found = elasticity(record, name)
-        return {"trained on": title(record, name), **elasticity_cells(found), "stand out": alike(found)}
+        has_verdict = found.finding is not Finding.NEEDS_A_SECOND_TRAINING
+        pairs = alike(found) if has_verdict else "not tested"
+        return {"trained on": title(record, name), **elasticity_cells(found), "stand out": pairs}
 
     return [row(name) for name in NAMES]
 

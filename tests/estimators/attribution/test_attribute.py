@@ -99,6 +99,25 @@ def test_only_what_is_trained_counts_and_a_validation_row_has_no_effect():
     assert found.values[70:].abs().max() < 1e-12
 
 
+def test_a_large_embedding_counts_and_a_large_parameter_without_a_rule_is_named(monkeypatch, device):
+    class Words(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.mixing = nn.Embedding(400, 3), nn.Parameter(torch.zeros(12, 3))
+            nn.init.zeros_(self.words.weight)
+
+        def forward(self, tokens):
+            return (self.words(tokens) + self.mixing).sum(1)
+
+    monkeypatch.setattr("lesutil.estimators.attribution.networks._MOST_WRITTEN_OUT", 30)
+    tokens, labels = 30 * torch.arange(12) + (4 * X + 15).long().clamp(0, 29), LABELS["cross_entropy"]
+    training = lesutil.Training(Words(), lesutil.Recipe("sgd", 0.2, 10, 80))
+    with pytest.warns(lesutil.UnsafeEstimateWarning, match="left out: mixing"):
+        found = lesutil.attribute(training, (tokens[:80], labels[:80]), (tokens[80:], labels[80:]), device=device)
+    assert found.calibration.is_clear
+    assert found.facts["trained"].startswith("the 1,200 of 1,236 parameters")
+
+
 def test_a_network_that_ends_in_probabilities_gives_the_values_of_its_logits():
     def with_softmax(dataset, seed):
         return nn.Sequential(fit(dataset, seed), nn.Softmax(1))

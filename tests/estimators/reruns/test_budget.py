@@ -75,7 +75,7 @@ def test_a_budget_that_covers_only_some_rows_says_so_before_it_is_spent(options)
         calls.append(None)
         return ridge()(*given)
 
-    with pytest.raises(UserWarning, match="covers only about .* of the 300 rows"):
+    with pytest.raises(UserWarning, match="covers at most about .* of the 300 rows"):
         lesutil.rerun(fit, TRAIN, TEST, "squared", **options)
     assert len(calls) < options["max_runs"] / 3
 
