@@ -13,7 +13,7 @@ from lesutil.data.weights import STARTING_WEIGHTS
 from lesutil.models.features import accuracy, extract
 from lesutil.models.fine_tuning import fine_tuned_body
 from lesutil.models.pretrained import imagenet_body, imagenet_weights
-from lesutil.models.resnet import linear_head, random_body
+from lesutil.models.resnet import Variant, linear_head, random_body
 from lesutil.training.train import Recipe, train
 
 TITLES = {"pretrained": "pretrained ResNet-18", "random_features": "random features", "linear": "linear model"}
@@ -28,9 +28,11 @@ def paper_recipe(name: str, l2: float) -> Recipe:
     }[name]
 
 
-def fixed_bodies(names: Sequence[str], pretrained: nn.Module | None, seed: int) -> dict[str, nn.Module]:
+def fixed_bodies(
+    names: Sequence[str], pretrained: nn.Module | None, seed: int, variant: Variant
+) -> dict[str, nn.Module]:
     """The body of each named model. The pretrained one is left out if there is none."""
-    bodies = {"pretrained": pretrained, "random_features": random_body(seed), "linear": nn.Flatten()}
+    bodies = {"pretrained": pretrained, "random_features": random_body(seed, variant), "linear": nn.Flatten()}
     return {name: body for name in names if (body := bodies[name]) is not None}
 
 

@@ -1,12 +1,16 @@
 """ResNet-18 bodies: from images, as `standardise` gives them, to 512 features."""
 
+from typing import Literal, get_args
+
 import torch
 from torch import Tensor, nn
 from torchvision.models import resnet18
 
+from lesutil.base.errors import unknown_name
 from lesutil.base.seeds import seeded
 
 FEATURES = 512
+Variant = Literal["torchvision", "cifar"]
 
 
 class Resize(nn.Upsample):
@@ -19,12 +23,35 @@ class Resize(nn.Upsample):
         return super().forward(images.contiguous(memory_format=torch.channels_last))
 
 
-def random_body(seed: int, *, batch_norm: bool = True) -> nn.Module:
-    """torchvision's ResNet-18 as it is initialised, without its last layer."""
-    with seeded(seed, "resnet"):
-        body = resnet18(norm_layer=None if batch_norm else nn.Identity)
+def resnet_body(variant: Variant = "torchvision", *, batch_norm: bool = True) -> nn.Module:
+    """An untrained ResNet-18 without its last layer, in eval mode. Its weights come from torch's global generator.
+
+    "cifar" is the variant that is common for small images. Its first layer is 3 x 3 with stride 1, no max-pool
+    follows, and its convolutions start from `nn.Conv2d`'s own weights, which are smaller than torchvision's.
+    """
+    if variant not in get_args(Variant):
+        raise unknown_name("ResNet", variant, get_args(Variant))
+    body = resnet18(norm_layer=None if batch_norm else nn.Identity)
     body.fc = nn.Identity()
+    if variant == "cifar":
+        body.conv1 = nn.Conv2d(3, 64, kernel_size=3, padding=1, bias=False)
+        body.maxpool = nn.Identity()
+        reset_convolutions(body)
+        body.to(memory_format=torch.channels_last)  # which trains it a fifth faster on a CPU
     return body.eval()
+
+
+def reset_convolutions(model: nn.Module) -> None:
+    """Give every convolution the first weights that a plain `nn.Conv2d` has."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
+
+
+def random_body(seed: int, variant: Variant = "torchvision", *, batch_norm: bool = True) -> nn.Module:
+    """`resnet_body`, drawn from this seed."""
+    with seeded(seed, "resnet"):
+        return resnet_body(variant, batch_norm=batch_norm)
 
 
 def linear_head(features: int, outputs: int, seed: int) -> nn.Linear:
