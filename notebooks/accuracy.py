@@ -41,8 +41,10 @@ data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 l2: Positive = 1e-7  # the penalty's weight in the paper's models
 per_class: Count = 100  # images of each class, for training and for test
 models: list[Literal["pretrained", "random_features", "linear"]] | None = None  # by default the first in quick, all in paper
-body: Literal["imagenet", "fine_tuned"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18 gives the random features, and is trained from scratch
+body: Literal["imagenet", "fine_tuned", "from_scratch"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper, and from_scratch in paper with the cifar ResNet on a GPU
 body_epochs: Count = 3  # epochs of fine-tuning on the whole training set
+scratch_epochs: Count = 50  # epochs of training from scratch on it
 penalties: list[Positive] | None = None  # the values of l2 at which to measure the error
 sample_per_class: Count | None = None  # training images of each class on which to measure errors and rerun Adam
 refit_per_class: Count | None = None  # training images of each class to refit for the maps
@@ -51,9 +53,9 @@ trend_l2: Positive = 0.1  # a stronger penalty, at which to measure that trend a
 # fmt: on
 
 # %% tags=["hide-input"]
-quick = {"models": ["pretrained"], "body": "imagenet", "penalties": [1e-1, 1e-4, 1e-7]}
+quick = {"models": ["pretrained"], "penalties": [1e-1, 1e-4, 1e-7]}
 quick |= {"sample_per_class": 3, "refit_per_class": 10, "sizes_per_class": [12, 25, 50]}
-paper = {"models": ["pretrained", "random_features", "linear"], "body": "fine_tuned"}
+paper = {"models": ["pretrained", "random_features", "linear"]}
 paper |= {"penalties": [1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7]}
 paper |= {
     "sample_per_class": 5,
@@ -282,7 +284,7 @@ say_true_over_estimated("reruns")
 largest = source.draw(max(sizes_per_class), seed, test_per_class=per_class)
 sides = [side.examples(run.device) for side in (largest.train, largest.test)]
 (features, labels), test = [
-    (extract(accuracy.random_body(seed), x), y) for x, y in sides
+    (extract(accuracy.random_body(seed, resnet), x), y) for x, y in sides
 ]
 with seeded(seed, "head"):
     head = nn.Linear(features.shape[1], len(source.class_names))

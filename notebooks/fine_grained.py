@@ -15,9 +15,10 @@
 # Table 2 of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) says yes. Several of its differences are only 1 to 2%, so we also ask which are more than noise.
 
 # %% tags=["hide-input"]
+from typing import Literal
+
 import torch
 from torch import nn
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -44,6 +45,7 @@ compositions: list[Count] | None = None  # columns of Table 2, from 1 to 5: the 
 classes: list[str] | None = None  # your own composition instead: two positive classes, then two negative ones
 per_class: Count | None = None  # training images a fine class: 150 in quick, 500 in paper
 test_per_class: Count | None = None  # test images a fine class: 250 in quick, 1000 in paper
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18 to train; cifar needs a GPU at the paper's size
 epochs: Count | None = None  # for the whole network: 3 in quick, 10 in paper
 lr: Positive = 1e-3  # Adam's largest learning rate for the whole network
 batch_size: Count = 50  # examples in each of its steps
@@ -93,9 +95,7 @@ train, extract = map(run.bind, (train, extract))  # with the run's cache
 
 # %%
 def network(s):
-    with seeded(s, "resnet"):
-        body = resnet18()
-    body.fc = nn.Identity()
+    body = page.random_body(s, resnet)
     return nn.Sequential(body, head(s)).to(memory_format=torch.channels_last)
 
 

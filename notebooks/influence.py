@@ -21,7 +21,6 @@ from typing import Literal
 import torch
 from torch import nn
 from torch.func import grad, jacrev
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -51,8 +50,10 @@ data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 l2: NonNegative = 1e-7  # the penalty's weight, lambda
 per_class: Count = 100  # images of each class, for training and for test
 models: list[Literal["pretrained", "random_features", "linear"]] = ["pretrained", "random_features", "linear"]  # which to run
-body: Literal["imagenet", "fine_tuned"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18 gives the random features, and is trained from scratch
+body: Literal["imagenet", "fine_tuned", "from_scratch"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper, and from_scratch in paper with the cifar ResNet on a GPU
 body_epochs: Count = 3  # epochs of fine-tuning on the whole training set
+scratch_epochs: Count = 50  # epochs of training from scratch on it
 pretrained_lr: Positive = 3e-4  # Adam's rate for the head on the pretrained body
 pretrained_epochs: Count = 50  # its epochs
 pretrained_batch_size: Count = 50  # its batch size
@@ -62,16 +63,16 @@ random_features_batch_size: Count = 20  # its batch size
 linear_lr: Positive = 3e-4  # Adam's rate for the linear model
 linear_epochs: Count = 60  # its epochs
 linear_batch_size: Count = 50  # its batch size
+precision: Literal["float64", "float32"] = "float64"  # in which the Hessian is solved; float32 shows what rounding does
 variations: bool | None = None  # also try other values of the settings that the paper leaves open; by default only in paper
 # fmt: on
 
 # %% tags=["hide-input"]
-quick = {"seeds": 1, "body": "imagenet", "variations": False}
 run = start(
     "influence",
     globals(),
-    quick=quick,
-    paper={"seeds": 3, "body": "fine_tuned", "variations": True},
+    quick={"seeds": 1, "variations": False},
+    paper={"seeds": 3, "variations": True},
 )
 source = run.images()
 names = source.class_names
@@ -137,17 +138,10 @@ torch.testing.assert_close(result.values[0, 0], by_hand)
 # %% tags=["remove-input"]
 pretrained = setup.pretrained(run, source)
 
-
 # %%
-def random_resnet():
-    network = resnet18()
-    network.fc = nn.Identity()
-    return network.eval()
-
-
 bodies = {
     "pretrained ResNet-18": lambda: pretrained,
-    "random features": random_resnet,
+    "random features": lambda: setup.resnet_body(resnet),
     "linear model": nn.Flatten,
 }
 
@@ -205,6 +199,8 @@ heads = {
 # %%
 def estimate(t, l2=None):
     l2 = t.recipe.l2 if l2 is None else l2  # the penalty that the head was trained with
+    if precision == "float32":
+        return setup.influence_in_float32(t.head, t.train, t.test, l2, names)
     return leave_one_out(
         t.head, t.train, t.test, l2=l2, method="influence", class_names=names
     )

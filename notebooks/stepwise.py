@@ -19,7 +19,6 @@ from typing import Literal
 
 import torch
 from torch import nn
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -45,12 +44,15 @@ seeds: Count | None = None  # seeds for the two linear models: 1 in quick, 3 in 
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 per_class: Count = 100  # training images a class for the two linear models, and as many test images
+models: list[Literal["resnet", "linear", "random_features"]] = ["resnet", "linear", "random_features"]  # which to run
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18, for the network and for the random features
 probe_lr: Positive = 1e-6  # the learning rate of the step that is measured
 resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper, at some ten minutes each on two cores
 resnet_per_class: Count | None = None  # images a class for the ResNet: 20 in quick, 100 in paper, at most per_class
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
 resnet_batch_size: Count = 50  # examples in each training step
+resnet_rows: Count | None = None  # measure the ResNet's step on only this many training images; by default on all
 resnet_method: Literal["exact", "first-order"] | None = None  # exact in paper on a GPU fast at float64
 exact_rows: Count | None = None  # rows on which first-order values are checked: 5 in quick, 50 in paper
 linear_epochs: list[Index] = [0, 1, 5, 10, 25, 50, 100]  # when to probe the linear model
@@ -106,16 +108,16 @@ sgd_step = run.bind(lesutil.sgd_step)  # on the run's device, with its cache
 # v(z_i, z) \approx -\gamma\, (x_i \cdot x + 1)\, (r_i \cdot r).
 # $$
 #
-# Here is that formula from scratch, for five random points. `lesutil.sgd_step` takes the real step, and agrees.
+# Here is that formula from scratch, for five random training points and five test points. `lesutil.sgd_step` takes the real step, and agrees.
 
 # %%
 with seeded(seed, "example"):
-    x, y = torch.randn(5, 4).double(), torch.arange(5) % 3
+    x, y = torch.randn(10, 4).double(), torch.arange(10) % 3
     layer = nn.Linear(4, 3).double()
 r = layer(x).softmax(1).detach() - nn.functional.one_hot(y)
-by_hand = -1e-6 * (x @ x.T + 1) * (r @ r.T)
+by_hand = -1e-6 * (x[:5] @ x[5:].T + 1) * (r[:5] @ r[5:].T)
 
-step = sgd_step(layer, (x, y), (x, y), lr=1e-6, method="exact")
+step = sgd_step(layer, (x[:5], y[:5]), (x[5:], y[5:]), lr=1e-6, method="exact")
 torch.testing.assert_close(step.values, by_hand, rtol=0, atol=1e-9)
 
 # %% [markdown]
@@ -138,26 +140,21 @@ def head(width, s):
         return nn.Linear(width, len(names))
 
 
-def body(s, norm=nn.BatchNorm2d):
-    with seeded(s, "resnet"):
-        network = resnet18(norm_layer=norm)
-    network.fc = nn.Identity()
-    return network.eval()
-
-
-def resnet(s):
-    return nn.Sequential(body(s, norm=nn.Identity), head(512, s))
+def plain_resnet(s):
+    body = setup.random_body(s, resnet, batch_norm=False)
+    return nn.Sequential(body, head(512, s))
 
 
 # %%
-models = {
+known = {
     "ResNet-18": Model(
-        resnet,
+        plain_resnet,
         Recipe("sgd", resnet_lr, max(resnet_epochs), resnet_batch_size),
         resnet_epochs,
         per_class=min(resnet_per_class, per_class),
         seeds=resnet_seeds,
         method=resnet_method,
+        rows=resnet_rows,
     ),
     "linear": Model(
         partial(head, 3 * 32 * 32),
@@ -179,9 +176,10 @@ models = {
         features_epochs,
         per_class=per_class,
         seeds=seeds,
-        body=body,
+        body=lambda s: setup.random_body(s, resnet),
     ),
 }
+chosen = setup.chosen(known, models)
 
 # %% [markdown] tags=["aside"]
 # ### Our choices, and how to add a model
@@ -190,22 +188,23 @@ models = {
 #
 # - Images keep their 32 pixels, each channel is standardised, and there is no augmentation.
 # - SGD has no momentum, and no model has a penalty.
-# - The ResNets start from torchvision's initialisation.
+# - The ResNets are torchvision's, with its first weights, unless `resnet` is `cifar`.
 # - The random ResNet runs in eval mode. Its head follows the 500-epoch schedule of [the influence experiment](influence.ipynb), and stops at the last probe.
 # - We probe at some more epochs than the paper lists, to draw a curve.
 #
 # A `Model` has the network to train, its recipe, and the epochs of its probes. A recipe lists the optimiser, the learning rate, the epochs and the batch size. A `body`
 # is fixed, and turns the images into features first.
 #
-# **To add a model**, write a function like `resnet` for images of 3 × 32 × 32, and add a line such as
+# **To add a model**, write a function like `plain_resnet` for images of 3 × 32 × 32, and add a line such as
 # `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10], per_class=20, seeds=2, method="first-order")`.
 #
 # - `per_class` is its number of images of each class, 20 by default.
 # - `seeds` is 1 by default, and the test of resemblance needs 2.
 # - Without `method`, every step is exact, which is slow for a whole network.
+# - With `rows`, the step is measured on only that many training images, spread over the classes.
 # - Training runs to the last probe. The recipe's epochs only set the schedule of its rate.
 #
-# To leave a model out, delete its entry.
+# Your model always runs, since the parameter `models` chooses only among the paper's three.
 
 # %% [markdown]
 # We train each model, keep a copy of it at each probe, and measure $v$ for every pair of images. The paper takes the real step each time. That is slow for a ResNet, so by
@@ -213,7 +212,7 @@ models = {
 
 
 # %%
-def probed(trained, method, rows=None):
+def probed(trained, method, rows):
     step = partial(sgd_step, lr=probe_lr, method=method, rows=rows, class_names=names)
     return {
         epoch: step(network, trained.train, trained.test)
@@ -221,25 +220,29 @@ def probed(trained, method, rows=None):
     }
 
 
-setup.require_sizes(run, models, images)
-trainings, steps = {}, {}
-for title, model in models.items():
+setup.require_sizes(run, chosen, images)
+trainings, measured, steps = {}, {}, {}
+for title, model in chosen.items():
     its_seeds = range(seed, seed + model.seeds)
     trainings[title] = {s: setup.trained(run, model, images, s) for s in its_seeds}
-    steps[title] = {s: probed(t, model.method) for s, t in trainings[title].items()}
+    m = len(trainings[title][seed].train[1])
+    measured[title] = rows = page.spread_rows(model.rows or m, m)
+    steps[title] = {
+        s: probed(t, model.method, rows) for s, t in trainings[title].items()
+    }
 
 # %% tags=["hide-input"]
 errors = {}
-for title, model in models.items():
+for title, model in chosen.items():
     if model.method == "first-order":
-        first = trainings[title][seed]
-        rows = page.spread_rows(exact_rows, len(first.train[1]))
+        places = page.spread_rows(exact_rows, len(measured[title]))
+        rows = [measured[title][place] for place in places]
         errors[title] = [
-            page.relative_error(steps[title][seed][epoch].values[rows], exact.values)
-            for epoch, exact in probed(first, "exact", rows).items()
+            page.relative_error(steps[title][seed][epoch].values[places], exact.values)
+            for epoch, exact in probed(trainings[title][seed], "exact", rows).items()
         ]
-page.keep(run, trainings, steps, errors)
-setup.vary(run, models, images)
+page.keep(run, trainings, steps, measured, errors)
+setup.vary(run, chosen, images)
 here = run.snapshot()
 
 # %% [markdown]
@@ -357,7 +360,7 @@ show_probes(here)
 # machine and on the number of threads.
 
 # %% tags=["hide-input", "aside"]
-if linear := models.get("linear"):
+if linear := chosen.get("linear"):
     nudged = replace(
         linear, recipe=replace(linear.recipe, lr=linear.recipe.lr * (1 + 1e-6))
     )

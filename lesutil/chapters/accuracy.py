@@ -14,11 +14,12 @@ from torch import Tensor, nn
 
 from lesutil.algorithms.change import Change
 from lesutil.base.cache import Cache
+from lesutil.chapters.pretrained import pretrained
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import finished_head as finished_head
 from lesutil.estimators.reruns.rerun import Request, measure_reruns
 from lesutil.models import plans
-from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, pretrained_body, train_head
+from lesutil.models.heads import TITLES, TrainedHead, fixed_bodies, paper_recipe, train_head
 from lesutil.models.resnet import random_body as random_body
 from lesutil.report.class_maps import relative_maps
 from lesutil.report.findings import elasticity_cells, from_numbers
@@ -45,13 +46,11 @@ def require_sizes(run: Run, source: ImageData) -> None:
 
 def papers_heads(run: Run, source: ImageData, drawn: ImageData) -> dict[str, TrainedHead]:
     """By title, the models that the parameters name, trained as in the influence chapter."""
-    given, pretrained = run.parameters, None
-    if "pretrained" in given["models"]:
-        pretrained = pretrained_body(given["body"], source, given["body_epochs"], run.device, run.cache)
-        if pretrained is None:
-            run.notice("The pretrained weights cannot be had, so the pretrained model is left out.")
-    seed = given["seed"]
-    bodies = fixed_bodies(given["models"], pretrained, seed) or fixed_bodies(["random_features"], None, seed)
+    given = run.parameters
+    seed, variant = given["seed"], given["resnet"]
+    bodies = fixed_bodies(given["models"], pretrained(run, source), seed, variant)
+    if not bodies:
+        bodies = fixed_bodies(["random_features"], None, seed, variant)
     return {
         TITLES[name]: train_head(body, drawn, paper_recipe(name, given["l2"]), seed, run.device, run.cache)
         for name, body in bodies.items()

@@ -8,10 +8,11 @@ from lesutil.base.device import require_memory
 from lesutil.base.float64_speed import forecast, forward_operations, is_slow_at_float64
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.sizes import Sizes
-from lesutil.models.resnet import FEATURES, random_body
+from lesutil.models.resnet import FEATURES, Variant, random_body
 
 _RESNET_BYTES = 4 * 11.2e6
-_RESNET_BYTES_A_PIXEL = 1500  # of an image in a training step: its feature maps and their gradients
+# Of an image in a training step: its feature maps and their gradients. The CIFAR variant keeps ten times as many.
+_RESNET_BYTES_A_PIXEL = {"torchvision": 1500, "cifar": 15_000}
 
 
 def drawn_sizes(data: ImageData, per_class: int, test_per_class: int | None = None) -> tuple[int, int]:
@@ -46,9 +47,12 @@ def require_matrices(sizes: tuple[int, int], count: int) -> None:
     require_memory(matrix_bytes(sizes, count), torch.device("cpu"), work, "Use fewer images, seeds or epochs.")
 
 
-def require_resnets(images: int, pixels: int, batch: int, device: torch.device, *, copies: int = 1) -> None:
+def require_resnets(
+    images: int, pixels: int, batch: int, device: torch.device, *, copies: int = 1, variant: Variant = "torchvision"
+) -> None:
     """For training a ResNet-18 with this many images at hand, and keeping this many copies of it."""
-    need = (copies + 5) * _RESNET_BYTES + pixels**2 * (12 * images + _RESNET_BYTES_A_PIXEL * min(batch, images))
+    step = _RESNET_BYTES_A_PIXEL[variant] * min(batch, images)
+    need = (copies + 5) * _RESNET_BYTES + pixels**2 * (12 * images + step)
     work = f"Training ResNets on {images:,} images, and keeping {copies:,} of them,"
     require_memory(need, device, work, "Use fewer images, seeds or epochs, or smaller batches.")
 
@@ -62,8 +66,8 @@ def require_small_networks(
     require_matrices((min(rows, m), tests), 12)
 
 
-def forecast_exact_steps(passes: int, device: torch.device) -> None:
+def forecast_exact_steps(variant: Variant, passes: int, device: torch.device) -> None:
     """On a card that is slow at float64, say how long a ResNet-18 takes for this many images of 32 pixels."""
     if is_slow_at_float64(device):
-        each = forward_operations(random_body(0), torch.zeros(1, 3, 32, 32))
+        each = forward_operations(random_body(0, variant), torch.zeros(1, 3, 32, 32))
         forecast("The ResNet's exact steps", passes * each, device, always=True)

@@ -109,8 +109,15 @@ def read(path: Path) -> Record:
     return Record(**content)
 
 
-def record_path(notebook: str, root: Path | None = None) -> Path:
-    return (root or source_root()) / "book" / "records" / f"{notebook}.json"
+def record_path(name: str, root: Path | None = None) -> Path:
+    """`name` is a notebook's, or a set-up's."""
+    return (root or source_root()) / "book" / "records" / f"{name}.json"
+
+
+def setup_files(root: Path | None = None) -> dict[str, Path]:
+    """The parameter files of the notebooks' further records, by their names, which are NOTEBOOK.SETUP."""
+    folder = (root or source_root()) / "book" / "records"
+    return {path.stem: path for path in sorted(folder.glob("*.*.yml"))}
 
 
 def picture_path(name: str, root: Path | None = None) -> Path:
@@ -125,6 +132,6 @@ def calibration(study: str) -> "pd.DataFrame":
     return pd.read_csv(source_root() / "book" / "records" / "calibration" / f"{study}.csv")
 
 
-def load(notebook: str) -> Record:
-    """The committed record of a notebook's `paper` run."""
-    return CommittedRecord(**vars(read(record_path(notebook))))
+def load(name: str) -> Record:
+    """The committed record of a notebook's `paper` run, or of a set-up."""
+    return CommittedRecord(**vars(read(record_path(name))))

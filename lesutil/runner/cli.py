@@ -14,7 +14,7 @@ from typing import Any
 from lesutil.base.checkout import source_root
 from lesutil.base.errors import InputError
 from lesutil.runner.errors import Failure, require_extra
-from lesutil.runner.grammar import parse_arguments
+from lesutil.runner.grammar import RECORDED, parse_arguments
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -132,11 +132,13 @@ def _view(arguments: Namespace) -> Any:
 
 
 def _record(arguments: Namespace) -> None:
-    from lesutil.runner.execute.notebooks import find_notebook
-    from lesutil.runner.execute.recording import record_runs
+    from lesutil.runner.execute.recording import Recording, affordable_setups, record_runs
 
-    notebooks = [find_notebook(name) for name in arguments.notebooks]
-    record_runs(notebooks, {"data": arguments.data, "device": arguments.device}, source_root(), arguments.out)
+    root = source_root()
+    recordings = [Recording.named(name, root) for name in arguments.notebooks]
+    if arguments.notebooks is RECORDED:  # none was named
+        recordings += affordable_setups(root, arguments.device)
+    record_runs(recordings, {"data": arguments.data, "device": arguments.device}, root, arguments.out)
 
 
 def _given(arguments: Namespace) -> dict[str, Any]:

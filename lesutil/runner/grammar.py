@@ -57,9 +57,8 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     _add_view(plot)
 
     record = command("record", "run the paper profile on CIFAR-10, and write the records that the book draws")
-    record.add_argument(
-        "notebooks", nargs="*", default=RECORDED, metavar="NOTEBOOK", help=f"default: {', '.join(RECORDED)}"
-    )
+    meaning = f"a notebook, or a set-up such as influence.cifar (default: {', '.join(RECORDED)}, and every set-up)"
+    record.add_argument("notebooks", nargs="*", default=RECORDED, metavar="NOTEBOOK", help=meaning)
     _add_settings(record)
     record.add_argument("--out", type=_folder, default="runs/paper", metavar="DIR", help="where the full runs go")
 

@@ -24,7 +24,7 @@ CNN = "nn.Sequential(nn.Conv2d(3, 2, 4, stride=4), nn.ReLU(), nn.Flatten(){})"
 ADDED = {
     "influence": ("bodies = {\n", f"{TITLE!r}: lambda: {CNN.format('')},\n", {"models": ["linear"]}),
     "stepwise": (
-        "models = {\n",
+        "known = {\n",
         f"{TITLE!r}: Model(lambda s: {CNN.format(', nn.Linear(128, 10)')}, Recipe('sgd', 0.05, 1, 50), [0, 1], 2),\n",
         {},
     ),

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from in_process import run_here
+from tiny import TINY
 
+from lesutil.base.errors import InputError
 from lesutil.chapters import paper
 from lesutil.chapters.stepwise import page as stepwise
 from lesutil.chapters.stepwise.figures import epoch_slider, panels, ratio_curves
@@ -30,6 +33,18 @@ def record():
 def test_spread_rows_cover_every_class():
     assert torch.bincount(torch.tensor(stepwise.spread_rows(50, 1000)) // 100).tolist() == [5] * 10
     assert stepwise.spread_rows(50, 3) == [0, 1, 2]
+
+
+def test_a_step_on_some_rows_of_the_cifar_variant_is_checked_on_rows_among_them(tmp_path):
+    given = {"models": ["resnet"], "resnet": "cifar", "resnet_per_class": 2, "resnet_rows": 10, "exact_rows": 2}
+    metrics = run_here("stepwise", TINY["stepwise"] | given | {"resnet_epochs": [0]}, tmp_path)["metrics"]
+    assert all(name.startswith("resnet_") for name in metrics)
+    assert metrics["resnet_exact_rows"] == 2 and metrics["resnet_first_order_error"] < 0.01
+
+
+def test_rows_too_few_for_the_classes_are_refused(tmp_path):
+    with pytest.raises(InputError, match="9 rows, which cannot cover 10 classes"):
+        run_here("stepwise", TINY["stepwise"] | {"resnet_rows": 9}, tmp_path)
 
 
 def test_the_table_beside_the_paper_keeps_its_epochs(record):

@@ -17,7 +17,7 @@ def test_the_influence_chapter_defaults_to_the_papers_recipe(name):
 
 @pytest.mark.filterwarnings("ignore::lesutil.UnsafeEstimateWarning")
 @pytest.mark.parametrize("features", [4, 50])
-def test_float32_influence_is_the_same_estimate_where_rounding_is_harmless(features, device, monkeypatch):
+def test_float32_influence_is_the_same_estimate_where_rounding_is_harmless(features, device):
     draws = torch.Generator().manual_seed(0)
     train, test = (
         (torch.randn(n, features, generator=draws).to(device), torch.arange(n).to(device) % 3) for n in (30, 9)
@@ -29,5 +29,3 @@ def test_float32_influence_is_the_same_estimate_where_rounding_is_harmless(featu
     )
     torch.testing.assert_close(found.values, expected.values, rtol=0, atol=1e-5 * float(expected.values.abs().max()))
     torch.testing.assert_close(found.by_class("max"), expected.by_class("max"), rtol=1e-4, atol=0)
-    monkeypatch.setattr(single_precision, "_MOST_WEIGHTS", 14)
-    assert single_precision.influence_in_float32(head, train, test, 0.1) is None

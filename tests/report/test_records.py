@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from lesutil.base.checkout import source_root
 from lesutil.base.errors import InputError
 from lesutil.report import records
-from lesutil.runner.execute.notebooks import find_notebook
+from lesutil.runner.execute.recording import Recording
 from lesutil.runner.grammar import RECORDED
 
 MADE = dict.fromkeys(records.PROVENANCE, "x") | {"seconds": 100, "cached_seconds": 500}
@@ -35,12 +36,16 @@ def test_a_record_cut_short_is_named(tmp_path):
         records.read(tmp_path / "r.json")
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDED if records.record_path(name).exists()])
+@pytest.mark.parametrize(
+    "name", [name for name in (*RECORDED, *records.setup_files()) if records.record_path(name).exists()]
+)
 def test_each_committed_record_loads_and_says_what_made_it(name):
     record = records.load(name)
-    made = record.provenance
-    assert record.notebook == name and record.parameters["profile"] == "paper" and record.metrics
+    made, asked = record.provenance, Recording.named(name, source_root())
+    for key, value in asked.setup.items():
+        assert key == "device" or record.parameters[key] == value, f"Record {name} again, since {key} has changed."
+    assert record.notebook == asked.notebook.name and record.parameters["profile"] == "paper" and record.metrics
     assert made["device"] and made["date"] and made["versions"]["torch"] and made["commit"] != "unknown"
     assert made["seconds"] + made["cached_seconds"] > 0
-    if "data" in find_notebook(name).parameters:
+    if "data" in asked.notebook.parameters:
         assert made["data"].startswith("CIFAR-10") and made["data_hash"]

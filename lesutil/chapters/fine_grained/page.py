@@ -19,6 +19,7 @@ from lesutil.data.cifar_files import CLASS_NAMES
 from lesutil.data.images import ImageData
 from lesutil.models import plans
 from lesutil.models.resnet import FEATURES
+from lesutil.models.resnet import random_body as random_body
 from lesutil.report.class_maps import class_map_panels
 from lesutil.report.records import Record
 from lesutil.report.run import Run
@@ -55,7 +56,7 @@ def pools(run: Run, images: ImageData) -> list[ImageData]:
     )
     found = [with_fine_classes(images, names) for names in chosen]
     sizes = max(plans.drawn_sizes(pool, given["per_class"], given["test_per_class"]) for pool in found)
-    plans.require_resnets(sum(sizes), 32, given["batch_size"], run.device)
+    plans.require_resnets(sum(sizes), 32, given["batch_size"], run.device, variant=given["resnet"])
     plans.require_heads(sizes, 2, [FEATURES], run.device, results=len(found) * (given["seeds"] + 2))
     return found
 

@@ -142,6 +142,8 @@ def sign_rows(record: Record) -> list[dict[str, str]]:
 
 def warnings_of(result: Sensitivity) -> list[str]:
     """The first sentence of each of the result's cautions, which leaves out the advice on methods."""
+    if result.facts.get("precision") == "float32":
+        return ["A solve in float32 checks nothing, and rounding may swamp its values."]
     reasons = cautions(result.facts, result.facts["largest_leverage"])
     return [reason.split(". ")[0] + "." for reason in reasons]
 

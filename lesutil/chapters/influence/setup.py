@@ -7,14 +7,17 @@ from torch import nn
 
 from lesutil.base.errors import InputError
 from lesutil.chapters.influence.page import IN_FLOAT32, maxima_statistics
+from lesutil.chapters.pretrained import pretrained as pretrained
 from lesutil.chapters.stepwise.trajectories import Preparation
 from lesutil.data.images import ImageData
 from lesutil.estimators.last_layer.leave_one_out import leave_one_out
-from lesutil.estimators.last_layer.single_precision import influence_in_float32
+from lesutil.estimators.last_layer.single_precision import influence_in_float32 as influence_in_float32
+from lesutil.estimators.last_layer.single_precision import is_quick_in_float32
 from lesutil.models import plans
 from lesutil.models.features import accuracy, extract
-from lesutil.models.heads import TITLES, pretrained_body
+from lesutil.models.heads import TITLES
 from lesutil.models.heads import TrainedHead as TrainedHead
+from lesutil.models.resnet import resnet_body as resnet_body
 from lesutil.report.run import Run
 from lesutil.results.sensitivity import Sensitivity
 
@@ -26,17 +29,9 @@ def require_sizes(run: Run, source: ImageData) -> None:
     sizes, widths = plans.drawn_sizes(source, given["per_class"]), plans.feature_counts(source, given["models"])
     results = given["seeds"] + 6 * given["variations"]
     plans.require_heads(sizes, len(source.class_names), widths, run.device, results=results)
-
-
-def pretrained(run: Run, source: ImageData) -> nn.Module | None:
-    """The body that the parameters ask for, if they ask for one and its weights can be had."""
-    given = run.parameters
-    if "pretrained" not in given["models"]:
-        return None
-    body = pretrained_body(given["body"], source, given["body_epochs"], run.device, run.cache)
-    if body is None:
-        run.notice("The pretrained weights cannot be had, so the pretrained model is left out.")
-    return body
+    is_quick = all(is_quick_in_float32(sizes[0], width, len(source.class_names)) for width in widths)
+    if given["precision"] == "float32" and not is_quick:
+        raise InputError("In float32 the Hessian is written out whole, and this one is too large. Lower per_class.")
 
 
 def chosen(bodies: Bodies, models: Sequence[str], pretrained: nn.Module | None) -> Bodies:
@@ -64,8 +59,8 @@ def vary(run: Run, heads: Mapping[str, Sequence[TrainedHead]], drawn: ImageData)
             tried[str(way)] = (ours.again(run.cache, train=train, test=test), l2)
         for label, (t, damping) in tried.items():
             varied[name, label] = (t, run.bind(leave_one_out)(t.head, t.train, t.test, l2=damping, method="influence"))
-        if rounded := influence_in_float32(ours.head, ours.train, ours.test, l2):
-            varied[name, IN_FLOAT32] = (ours, rounded)
+        if is_quick_in_float32(*ours.train[0].shape, len(drawn.class_names)):
+            varied[name, IN_FLOAT32] = (ours, influence_in_float32(ours.head, ours.train, ours.test, l2))
     run.array("variation_labels", list(varied))
     run.array("variation_accuracy", [trained.accuracies() for trained, _ in varied.values()])
     run.array("variation_maxima", [list(maxima_statistics(s.by_class("max")).values()) for _, s in varied.values()])

@@ -28,9 +28,13 @@ def keep(
     run: Run,
     trajectories: Mapping[str, Mapping[int, Trajectory]],
     steps: Mapping[str, Mapping[int, Mapping[int, Sensitivity]]],
+    measured: Mapping[str, Sequence[int]],
     errors: Mapping[str, Sequence[float]],
 ) -> None:
-    """All are by title, and then by seed and epoch. `errors` has an entry for each model that is first-order."""
+    """All are by title, and the first two then by seed and epoch.
+
+    `measured` has the training rows that took a step. `errors` has an entry for each model that is first-order.
+    """
     for title, name in keep_titles(run, trajectories, MODELS).items():
         shown, first = next(iter(trajectories[title].values())), next(iter(steps[title].values()))
         found = [
@@ -44,9 +48,10 @@ def keep(
         for epoch, medians in zip(first, np.median(np.dstack([accuracies, ratios]), 0), strict=True):
             for key, median in zip(("train_accuracy", "test_accuracy", "ratio"), medians, strict=False):
                 run.metric(f"{name}_epoch_{epoch}_{key}", median)
-        m = len(shown.train[1])
-        sides: dict[str, Any] = {"m": m, "train_labels": shown.train[1], "test_labels": shown.test[1]}
-        controls = [from_values(shown.error_products(epoch), **sides).elasticity().ratio for epoch in first]
+        rows = list(measured[title])
+        m = len(rows)
+        sides: dict[str, Any] = {"m": m, "train_labels": shown.train[1][rows], "test_labels": shown.test[1]}
+        controls = [from_values(shown.error_products(epoch)[rows], **sides).elasticity().ratio for epoch in first]
         run.array(f"{name}_control_ratio", controls)
         for kind, signed in (("absolute", False), ("signed", True)):
             run.array(f"{name}_{kind}", torch.stack([step.by_class(signed=signed) for step in first.values()]))

@@ -13,7 +13,7 @@ from lesutil.base.seeds import seeded
 from lesutil.data.images import ImageData, standardise
 from lesutil.inputs.arguments import checked_name
 from lesutil.models.features import accuracy, extract
-from lesutil.models.resnet import FEATURES, Resize, linear_head, random_body
+from lesutil.models.resnet import FEATURES, Resize, Variant, linear_head, random_body, reset_convolutions
 from lesutil.training.train import Recipe, train_snapshots
 
 Kind = Literal["resnet", "linear", "random_features"]
@@ -72,6 +72,7 @@ def train_trajectory(
     device: torch.device,
     cache: Cache,
     preparation: Preparation = STANDARDISED,
+    variant: Variant = "torchvision",
     small_weights: bool = False,
 ) -> Trajectory:
     """The ResNet has no batch normalisation and is trained whole. The others train one layer, on fixed features.
@@ -82,13 +83,14 @@ def train_trajectory(
     body: nn.Module | None = None
     model: nn.Module
     if kind == "resnet":
-        model = nn.Sequential(random_body(seed, batch_norm=False), linear_head(FEATURES, classes, seed))
+        model = nn.Sequential(random_body(seed, variant, batch_norm=False), linear_head(FEATURES, classes, seed))
         if small_weights:
-            _reset_convolutions(model, seed)
+            with seeded(seed, "small weights"):
+                reset_convolutions(model)
     elif kind == "linear":
         body, model = nn.Flatten(), linear_head(preparation(images.train.images[:1]).numel(), classes, seed)
     else:
-        body, model = random_body(seed), linear_head(FEATURES, classes, seed)
+        body, model = random_body(seed, variant), linear_head(FEATURES, classes, seed)
     return follow(model, body, images, recipe, epochs, seed=seed, device=device, cache=cache, preparation=preparation)
 
 
@@ -110,10 +112,3 @@ def follow(
         inputs = [extract(body, x, cache) for x in inputs]
     train, test = (inputs[0], images.train.labels.to(device)), (inputs[1], images.test.labels.to(device))
     return Trajectory(train_snapshots(model, train, recipe, epochs, seed=seed, cache=cache), train, test)
-
-
-def _reset_convolutions(model: nn.Module, seed: int) -> None:
-    with seeded(seed, "small weights"):
-        for layer in model.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.reset_parameters()

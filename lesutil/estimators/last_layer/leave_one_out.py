@@ -208,8 +208,10 @@ def _facts(given: Problem, projected: Problem, fitted: Problem) -> dict[str, flo
     return facts
 
 
-def softmax_problem(head: nn.Module, train: Any, test: Any, l2: float, device: torch.device) -> tuple[Setup, Problem]:
-    sources = Sources.open(train, test, device=device)
+def softmax_problem(
+    head: nn.Module, train: Any, test: Any, l2: float, device: torch.device, class_names: Iterable[object] | None = None
+) -> tuple[Setup, Problem]:
+    sources = Sources.open(train, test, class_names=class_names, device=device)
     network = sources.network(head)
     found = Head(network, NO_CACHE)
     setup = sources.read(network, _losses(found, "cross_entropy"), found.features)

@@ -1,5 +1,6 @@
 """The influence estimate as plain float32 code would compute it, to show what rounding does at a tiny penalty."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -48,8 +49,13 @@ class _InFloat32(Estimator):
 
 
 @measuring()
-def influence_in_float32(head: nn.Module, train: tuple[Tensor, Tensor], test: Any, l2: float) -> LeaveOneOut | None:
-    """By LU on the dense Hessian, in the span of the training features. None if that is too large."""
-    setup, given = softmax_problem(head, train, test, l2, train[0].device)
-    problem = given.in_span()
-    return measure(setup, _InFloat32(problem)) if problem.weights.numel() <= _MOST_WEIGHTS else None
+def influence_in_float32(
+    head: nn.Module, train: tuple[Tensor, Tensor], test: Any, l2: float, class_names: Iterable[object] | None = None
+) -> LeaveOneOut:
+    """By LU on the dense Hessian, in the span of the training features."""
+    setup, given = softmax_problem(head, train, test, l2, train[0].device, class_names)
+    return measure(setup, _InFloat32(given.in_span()))
+
+
+def is_quick_in_float32(m: int, features: int, classes: int) -> bool:
+    return classes * min(m, features + 1) <= _MOST_WEIGHTS

@@ -1,6 +1,6 @@
 """The parts of the manual that are written at build time, as Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lesutil.report.outputs import literal
 from lesutil.report.records import Record
@@ -19,25 +19,25 @@ def parameter_tables(notebooks: Iterable[Notebook]) -> str:
     return "\n".join(sections)
 
 
-def run_table(runs: Sequence[Record]) -> str:
+def run_table(runs: Mapping[str, Record]) -> str:
     """What made each run, then the versions, once for each set of them."""
     if not runs:
         return "None in this build.\n"
     rows, software = [], dict[str, list[str]]()
-    for run in runs:
+    for name, run in runs.items():
         made = run.provenance
         commit = made["commit"].replace("+", " +")  # so that a marked one can wrap
         facts = (run.parameters["profile"], made["data"], made["device"], commit, made["date"])
         seconds = (f"{made['seconds']:,.0f}", f"{made['cached_seconds']:,.0f}")
-        rows.append((f"`{run.notebook}`", *map(literal, facts), *seconds))
-        versions = ", ".join(f"{name} {version}" for name, version in made["versions"].items())
-        software.setdefault(versions, []).append(f"`{run.notebook}`")
+        rows.append((f"`{name}`", *map(literal, facts), *seconds))
+        versions = ", ".join(f"{package} {version}" for package, version in made["versions"].items())
+        software.setdefault(versions, []).append(f"`{name}`")
     table = _table(("Notebook", "Profile", "Data", "Device", "Commit", "Date", "Seconds", "Reused seconds"), rows)
     lines = [
         f"Versions{' for ' + ', '.join(names) if len(software) > 1 else ''}: {literal(versions)}.\n"
         for versions, names in software.items()
     ]
-    notices = dict.fromkeys(notice for run in runs for notice in run.provenance.get("notices", ()))
+    notices = dict.fromkeys(notice for run in runs.values() for notice in run.provenance.get("notices", ()))
     return "\n".join([table, *lines, *(f"**Notice.** {literal(notice)}\n" for notice in notices)])
 
 

@@ -28,11 +28,12 @@ def stage_book(root: Path, contents: Contents, runs: Sequence[BookRun], stage: P
         nbformat.write(_page(run, root), stage / "notebooks" / f"{run.notebook.name}.ipynb")
 
     scripts = [root / f"{page}.py" for page in Contents.read(root).pages]
-    recorded = [records.record_path(script.stem, root) for script in scripts]
+    names = [*(script.stem for script in scripts), *records.setup_files(root)]
+    recorded = {name: records.record_path(name, root) for name in names}
     fragments = {
         "_parameter_tables": parameter_tables(Notebook.read(script) for script in scripts if script.exists()),
-        "_build_runs": run_table([run.record for run in runs]),
-        "_recorded_runs": run_table([records.read(path) for path in recorded if path.exists()]),
+        "_build_runs": run_table({run.notebook.name: run.record for run in runs}),
+        "_recorded_runs": run_table({name: records.read(path) for name, path in recorded.items() if path.exists()}),
     }
     for name, text in fragments.items():
         (stage / "book" / f"{name}.md").write_text(text, encoding="utf-8")
