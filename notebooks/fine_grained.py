@@ -90,7 +90,8 @@ train, extract = map(run.bind, (train, extract))  # with the run's cache
 # ## Training
 #
 # We train a ResNet-18 from scratch on the two superclasses, freeze it, and train a new last layer. The paper gives no recipe for either, so these are **our choices**. The
-# network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network.
+# network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network. The ResNet is
+# torchvision's. `-p resnet cifar` takes [the variant that the authors may have used](replication.ipynb), which needs a GPU at the paper's size, and is not recorded.
 
 
 # %%
@@ -160,7 +161,7 @@ here = run.snapshot()
 #
 # There are many pairs, but they are not independent, since one unusual image enters a whole row or column of the matrix. So our 95% intervals resample *images*. The figure
 # divides each difference by the mean absolute value between fine classes, so that our scale and the paper's drop out. An interval that crosses the dotted line cannot be told
-# from noise.
+# from noise. Each seed's interval is its own. At the paper's size every seed has the same test images, so we do not pool the seeds, or count them as independent checks.
 
 
 # %% tags=["remove-input"]

@@ -185,7 +185,7 @@ heads = {
 # ImageNet ResNet-18 (microsoft/resnet-18): all but its first layer, at 96 pixels, for three epochs of SGD with flips, small shifts and label smoothing. That takes
 # about half an hour on two cores, and all the seeds share the one body. It has already seen the head's training images. Removing an image from the head does not
 # remove it from the body, so these are sensitivities of the last layer alone. The `quick` profile (`body` is `imagenet`) takes ImageNet weights as they are
-# (timm/resnet18.a1_in1k), on images enlarged to 128 pixels.
+# (timm/resnet18.a1_in1k), on images enlarged to 128 pixels. With `body` set to `from_scratch`, the ResNet that `resnet` names is trained from its first weights, at 32 pixels.
 #
 # **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of 3 × 32 × 32 numbers each, and returns
 # one row of features for each. Its head is trained by `usual`, unless you also add a line to `recipes`. A recipe lists the optimiser, the learning rate, the epochs,
@@ -265,10 +265,56 @@ show_ratios(record)
 # each, and so do automobiles and trucks<!-- vehicles_stand_out -->.
 #
 # **Our linear panel differs from the paper's.** Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the numbers that the
-# paper prints for that model show no diagonal at all. [Rounding errors may be the cause](replication.ipynb).
+# paper prints for that model show no diagonal at all. Rounding errors may be the cause: with the Hessian solved in float32, our ratio falls to 1.1<!-- float32_ratio -->.
 
 # %% tags=["remove-input", "this-run"]
 show_ratios(here)
+
+# %% [markdown] tags=["aside"]
+# ### The same maps in float32, and with the CIFAR variant of ResNet-18
+#
+# The paper does not state its precision, and its accuracies suggest another ResNet-18 than the one that it names. So we recorded two further runs, after we had seen
+# the first. [The replication page](replication.ipynb) judges them beside the paper's numbers.
+#
+# With `-p precision float32`, the same trained heads get their Hessian written out in float32 and solved by LU, in the span of the training features. The figures show the first
+# seed, and the tables all three, with 95% intervals.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_float32 = run.committed("influence.float32")
+by_precision = {"float64": record, "float32": in_float32}
+run.figure(
+    "precision",
+    page.compared(by_precision, "linear"),
+    alt="The linear model's class map in float64, with a bright diagonal, and in float32, without one.",
+    caption="One trained linear model, with its Hessian solved in two precisions.",
+    source=in_float32,
+)
+run.table("precision", page.compared_rows(by_precision, "linear"), source=in_float32)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In float32 the diagonal all but vanishes, resemblance is lost, and the largest change grows, in every seed<!-- rounding_swamps -->. These values are mostly rounding error, so another machine
+# will give others.
+#
+# With `-p resnet cifar`, the random body is the variant that is common on CIFAR-10. Its first layer is 3 × 3 with stride 1, no max-pooling follows, and its convolutions start from the
+# smaller weights of a plain `nn.Conv2d`.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_cifar = run.committed("influence.cifar")
+by_resnet = {"torchvision": record, "CIFAR variant": in_cifar}
+run.figure(
+    "resnet",
+    page.compared(by_resnet, "random_features"),
+    alt="The random features' class map with torchvision's ResNet-18 and with the CIFAR variant.",
+    caption="Random features from the two kinds of ResNet-18.",
+    source=in_cifar,
+)
+by_resnet["CIFAR variant, float32"] = in_float32
+run.table("resnet", page.compared_rows(by_resnet, "random_features"), source=in_cifar)
+
+# %% [markdown] tags=["aside", "recorded"]
+# The variant's accuracies are nearer<!-- cifar_is_nearer --> the paper's 94.7 / 29.8. Its diagonal is brighter, but still below what labels alone give, and its sensitivity still follows
+# resemblance<!-- cifar_agrees -->. Float32 moves its ratio by less than 1%<!-- features_survive -->. **The pretrained body is not recorded in this variant.** ImageNet's weights do not fit it, and
+# training it from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale).
 
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it.

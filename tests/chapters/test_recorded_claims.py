@@ -70,6 +70,28 @@ def against_refits(record):
     }
 
 
+def in_other_setups(record):
+    """What the influence chapter says of its records in float32, and with the CIFAR variant."""
+
+    def seeds(source, model):
+        return influence.by_seed(source).query(f"model == '{model}'").set_index("seed")
+
+    float32, cifar = records.load("influence.float32"), records.load("influence.cifar")
+    exact, rounded = seeds(record, "linear"), seeds(float32, "linear")
+    usual, variant, variant_rounded = (seeds(each, "random_features") for each in (record, cifar, float32))
+    accuracies, printed = ["train_accuracy", "test_accuracy"], paper.INFLUENCE_ACCURACY["random_features"]
+    assert len(rounded) == len(variant) == 3 and exact[accuracies].equals(rounded[accuracies])
+    usual_gap, variant_gap = ((each[accuracies].median() - printed).abs() for each in (usual, variant))
+    is_swamped = (rounded.ratio < 1.5) & ~rounded.found.map(resembles) & (rounded["max"] > exact["max"])
+    return {
+        "float32_ratio": rounded.ratio[0],
+        "rounding_swamps": is_swamped.all(),
+        "cifar_is_nearer": (variant_gap < usual_gap).all(),
+        "cifar_agrees": variant.ratio.between(usual.ratio, 9).all() and all(map(resembles, variant.found)),
+        "features_survive": bool((variant_rounded.ratio / variant.ratio - 1).abs().max() < 0.01),
+    }
+
+
 def test_influence():
     record, refitted = records.load("influence"), records.load("accuracy")
     models = influence.elasticities(influence.by_seed(record))
@@ -80,6 +102,7 @@ def test_influence():
     check_claims(
         "influence",
         **against_refits(refitted),
+        **in_other_setups(record),
         **{f"{model}_gain": gain for model, gain in gains.items()},
         pretrained_leads=gains.idxmax() == "pretrained",
         compared_rows=estimated.rows.min(),

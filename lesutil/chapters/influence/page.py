@@ -109,6 +109,25 @@ def maps(record: Record, kind: str) -> Figure:
     return relative_maps(rows, record.arrays["class_names"], signed=kind == "signed")
 
 
+def compared(records: Mapping[str, Record], name: str) -> Figure:
+    """One model's panel of Figure 4 from each record, under the record's label."""
+    row = {f"{TITLES[name]}, {label}": record.floats(f"{name}_absolute") for label, record in records.items()}
+    return relative_maps([row], next(iter(records.values())).arrays["class_names"])
+
+
+def compared_rows(records: Mapping[str, Record], name: str) -> list[dict[str, Any]]:
+    """A row for each record and seed of one model."""
+    return [
+        {"set-up": label, "seed": line["seed"]}
+        | {"train / test (%)": "{train_accuracy:.1f} / {test_accuracy:.1f}".format_map(line)}
+        | {"diagonal ratio": "{ratio:.2f} ({ratio_low:.2f} to {ratio_high:.2f})".format_map(line)}
+        | {"resemblance": elasticity_cells(line["found"])["resemblance"], "largest change": line["max"]}
+        for label, record in records.items()
+        for line in by_seed(record).to_dict("records")
+        if line["model"] == name
+    ]
+
+
 def strongest_images(results: Mapping[str, Sequence[Sensitivity]], drawn: ImageData) -> Figure:
     """For each model's first seed, the training image with the largest single effect."""
     rows = {title: int(each[0].values.abs().amax(1).argmax()) for title, each in results.items()}

@@ -1,6 +1,7 @@
 """Each figure, table and number of Appendix B beside our recorded runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from statistics import median
 from typing import NamedTuple
@@ -22,9 +23,12 @@ from lesutil.chapters.replication.verdicts import (
     worst,
 )
 from lesutil.chapters.stepwise import page as stepwise
+from lesutil.report import records
 from lesutil.report.records import Record
 from lesutil.report.tables import spread
 
+# The records of the set-up that we infer. A later one overrides an earlier one, so only the linear model is in float32.
+INFERRED = ("influence.float32", "influence.cifar", "stepwise.cifar", "influence.from_scratch", "fine_grained.cifar")
 _MARKS = dict(zip(VERDICTS, "✓≈?✗", strict=True))
 
 
@@ -32,7 +36,7 @@ class Cause(Enum):
     """What the page offers for a miss. Each has a section there, which says how it was tested."""
 
     ROUNDING = auto()
-    FIRST_WEIGHTS = auto()
+    RESNET_VARIANT = auto()
 
 
 class Claim(NamedTuple):
@@ -76,10 +80,10 @@ def _influence(record: Record) -> Iterator[Claim]:
         yield _accuracy(title, paper.INFLUENCE_ACCURACY[name], seeds["train_accuracy"], seeds["test_accuracy"])
 
         expects_diagonal = name != "linear"  # the paper's maxima for the linear model show none
-        has_diagonal = min(seeds["ratio_low"]) > 1
+        holds = all((low > 1) == expects_diagonal for low in seeds["ratio_low"])
         expected = "a diagonal" if expects_diagonal else "no diagonal"
         ratio = f"diagonal ratio {spread(seeds['ratio'])}"
-        figure = _picture(f"Figure 4, {title}", expected, ratio, holds=has_diagonal == expects_diagonal)
+        figure = _picture(f"Figure 4, {title}", expected, ratio, holds=holds)
         yield figure._replace(cause=cause)
 
         own = seeds["signed_diagonal"]
@@ -96,7 +100,7 @@ def _influence(record: Record) -> Iterator[Claim]:
 def _stepwise(record: Record) -> Iterator[Claim]:
     for (name, title), table in stepwise.probes(record).groupby(["model", "title"], sort=False):
         printed = paper.STEPWISE_ACCURACY[name]
-        cause = Cause.FIRST_WEIGHTS if name == "resnet" else None
+        cause = Cause.RESNET_VARIANT if name == "resnet" else None
         table = table[table.epoch.isin(printed)]
         for epoch, seeds in table.groupby("epoch"):
             item = f"stepwise {title}, epoch {epoch}"
@@ -145,16 +149,39 @@ def _table_2(record: Record) -> Iterator[Claim]:
     return map(_table_2_sizes, _table_2_seeds(record))
 
 
+_PARTS = {"influence": _influence, "stepwise": _stepwise, "two_layer": _two_layer, "fine_grained": _table_2}
+
+
 def claims_by_experiment(recorded: Mapping[str, Record]) -> dict[str, list[Claim]]:
-    parts = {"influence": _influence, "stepwise": _stepwise, "two_layer": _two_layer, "fine_grained": _table_2}
-    return {notebook: list(part(recorded[notebook])) for notebook, part in parts.items()}
+    return {notebook: list(part(recorded[notebook])) for notebook, part in _PARTS.items()}
 
 
 def claims(recorded: Mapping[str, Record]) -> list[Claim]:
     return [claim for found in claims_by_experiment(recorded).values() for claim in found]
 
 
-def misses(found: Sequence[Claim], cause: Cause | None) -> list[Claim]:
+def inferred_claims() -> dict[str, Claim]:
+    """By item, the claims that were run again in the set-up that we infer."""
+    recorded = [records.load(name) for name in INFERRED if records.record_path(name).exists()]
+    return {claim.item: claim for record in recorded for claim in _PARTS[record.notebook](record)}
+
+
+def tally(found: Iterable[Claim]) -> dict[str, int]:
+    counts = Counter(claim.verdict for claim in found)
+    return {verdict: counts[verdict] for verdict in VERDICTS}
+
+
+def tally_rows(stated: Sequence[Claim], inferred: Mapping[str, Claim]) -> list[dict[str, str | int]]:
+    """The set-ups are compared on the claims that were run in both."""
+    lines = {
+        "stated set-up: every claim": stated,
+        "stated set-up: those run in both": [claim for claim in stated if claim.item in inferred],
+        "inferred set-up: the same claims": list(inferred.values()),
+    }
+    return [{"": title, **tally(found)} for title, found in lines.items()]
+
+
+def misses(found: Iterable[Claim], cause: Cause | None) -> list[Claim]:
     """The claims that are inconclusive or not reproduced, and have this cause."""
     return [claim for claim in found if claim.verdict in (INCONCLUSIVE, NOT_REPRODUCED) and claim.cause is cause]
 
@@ -168,6 +195,16 @@ def table_rows(found: Sequence[Claim]) -> list[dict[str, str]]:
         {"item": claim.item, "paper": claim.printed, "ours": claim.ours, "verdict": _marked(claim.verdict)}
         for claim in found
     ]
+
+
+def side_by_side(stated: Sequence[Claim], inferred: Mapping[str, Claim]) -> list[dict[str, str]]:
+    """The same rows, with the inferred set-up's value and verdict where it was run."""
+    rows = table_rows(stated)
+    for row in rows:
+        other = inferred.get(row["item"])
+        row["inferred"] = other.ours if other else "not run"
+        row["its verdict"] = _marked(other.verdict) if other else ""
+    return rows
 
 
 def table_2_rows(record: Record) -> list[dict[str, str]]:
