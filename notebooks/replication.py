@@ -9,11 +9,13 @@
 # %% [markdown]
 # # Replication: a verdict on each claim
 #
-# Do we get the paper's results? This page sets every figure, table and number of Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) beside our [recorded](../book/glossary.md#record) runs. In the picture, each
-# mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line agrees exactly.
+# Do we get the paper's results? This page sets every figure, table and number of Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) beside our [recorded](../book/glossary.md#record) runs. We ran the
+# set-up that the paper **states**. After seeing what that missed, we **inferred** another, with a CIFAR-style ResNet-18 and a Hessian in float32, and ran a part of the experiments again.
+#
+# In the picture, each mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line agrees exactly.
 
 # %% tags=["remove-input"]
-from lesutil.chapters.replication import page, verdicts
+from lesutil.chapters.replication import page
 from lesutil.chapters.replication.figure import ours_against_the_papers
 from lesutil.chapters.replication.page import Cause
 from lesutil.notebook import Profile, start
@@ -28,15 +30,16 @@ recorded = {name: run.committed(name) for name in names}
 influence, stepwise, two_layer, fine_grained = recorded.values()
 claims = page.claims(recorded)
 groups = page.claims_by_experiment(recorded)
-for verdict in verdicts.VERDICTS:
-    count = sum(claim.verdict == verdict for claim in claims)
-    run.metric(verdict.replace(" ", "_"), count)
+inferred = page.inferred_claims()
+for prefix, found in {"": claims, "inferred_": inferred.values()}.items():
+    for verdict, count in page.tally(found).items():
+        run.metric(prefix + verdict.replace(" ", "_"), count)
 run.figure(
     "ours_against_the_paper",
-    ours_against_the_papers(claims),
+    ours_against_the_papers({"Stated": claims, "Inferred": list(inferred.values())}),
     alt="Our accuracies and sensitivities against the paper's, coloured by verdict.",
-    caption="""Our accuracies and sensitivities against the paper's, coloured by verdict. For the paper's Table 2, ours are multiplied by the number of training
-        images $m$. We infer that unit: the paper does not state it.""",
+    caption="""Our accuracies and sensitivities against the paper's, coloured by verdict. The lower panels have only what we ran again. For the paper's Table 2,
+        ours are multiplied by the number of training images $m$. We infer that unit: the paper does not state it.""",
     source=influence,
 )
 
@@ -64,38 +67,74 @@ run.figure(
 # **Warning**
 #
 # **We set these rules after we had seen the results, and later changed one.** Our first rule took Table 2 as printed, and asked that each difference be beyond noise in every seed. Six<!-- failed_first_rule --> of its
-# ten rows failed that. The paper claims no significance, so we now judge the sizes, in the unit that we infer, and report significance apart.
+# ten rows failed that. The paper claims no significance, so we now judge the sizes, in the unit that we infer, and report significance apart. **We also chose the inferred set-up after
+# seeing the misses**, so its agreement is weaker evidence than a prediction would be. The rules are the same for both set-ups.
 #
 # </div>
 #
+# ## The two set-ups
+#
+# Both follow every size, optimiser and rate that the paper states.
+#
+# | Setting | The stated set-up | The inferred set-up |
+# |---|---|---|
+# | The ResNet-18 | torchvision's, as the paper says | the variant that is common on CIFAR-10: a 3 × 3 first layer of stride 1, no max-pooling, and the smaller first weights of a plain `nn.Conv2d` |
+# | The linear model's Hessian | solved in float64; the paper names no precision | solved in float32 |
+# | The stepwise ResNet | three seeds, to epoch 100 | one seed, to epoch 50, with steps on 150<!-- cifar_rows --> of the training images |
+# | The pretrained body, and Table 2 | torchvision's ResNet-18 | **not run**<!-- no_gpu_records -->: training the variant from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale) |
+
+# %% tags=["remove-input"]
+run.table("tally", page.tally_rows(claims, inferred), source=influence)
+
+# %% [markdown] tags=["aside"]
+# ### The settings that the paper leaves open
+#
+# These choices are the same in both set-ups. No verdict uses the variations of them that the chapters try.
+#
+# | Setting | The paper states | Our choice |
+# |---|---|---|
+# | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation |
+# | The random body | random weights | in eval mode |
+# | The pretrained body | trained on all of CIFAR-10 | ImageNet weights, fine-tuned on all of CIFAR-10 |
+# | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
+# | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
+# | The axis of the mean in $B$ | two notations | test points; the chapters give both |
+# | Two layers: the weights | in $[-1, 1]$ | drawn uniformly, and clipped after each step |
+# | Stepwise: SGD | the rates | no momentum and no penalty |
+# | Stepwise: the ResNet's steps | exact | first-order, checked against exact steps |
+# | Stepwise: the random features' rate | cut at thirds | thirds of 500 epochs |
+# | Table 2: the training | from scratch, then the last layer | Adam, then the pretrained model's recipe |
+
+# %% [markdown]
 # ## What we missed, and why
+#
+# A *miss* is a claim that is inconclusive or not reproduced, in either set-up. Each stands below, under the cause that we tested for it<!-- no_other_misses -->.
 #
 # ### The linear model has a diagonal
 
 # %% tags=["remove-input"]
-misses = page.misses(claims, Cause.ROUNDING)
-run.table("misses_linear", page.table_rows(misses), source=influence)
+misses = page.misses(claims, inferred, Cause.ROUNDING)
+run.table("misses_linear", page.side_by_side(misses, inferred), source=influence)
 
 # %% [markdown]
-# Our largest change runs from 22<!-- linear_lowest --> to 2,739<!-- linear_highest --> over three seeds, so it confirms none of the paper's maxima. The pattern does differ. The paper's maxima are no larger on the
-# diagonal than off it. Ours are at least 2.0<!-- linear_diagonal --> times larger there on average, in every seed and under every scaling, damping and length of training that we tried.
+# The paper's maxima are no larger on the diagonal than off it. In float64 ours are at least 2.0<!-- linear_diagonal --> times larger there on average, in every seed and under every scaling, damping and
+# length of training that we tried.
 #
-# **A likely cause is rounding**, which [the influence experiment](influence.ipynb) tests for one seed. This Hessian is too ill-conditioned for float32. Solving it in that precision gives means of
-# 46.4<!-- float32_diagonal_mean --> on the diagonal and 35.2<!-- float32_off_diagonal_mean --> off it, with a maximum of 256<!-- float32_max -->. That is near the paper's 77, 82 and 314. We cannot confirm it: the paper does not state
-# its precision, and the same solve also blurs the pretrained model's diagonal, which the paper does see.
+# **Rounding explains most of this.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
+# all but vanishes. The median of each of the five maxima then comes within a factor of 1.6<!-- float32_factor --> of the paper's, from a factor of up to 18<!-- float64_factor -->.
+#
+# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. One seed has changes in the thousands in both
+# precisions<!-- one_wild_seed -->, so the ranges stay too wide to confirm a size. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
+# seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # ### The ResNet learns sooner
 
 # %% tags=["remove-input"]
-misses = page.misses(claims, Cause.FIRST_WEIGHTS)
-run.table("misses_resnet", page.table_rows(misses), source=stepwise)
+misses = page.misses(claims, inferred, Cause.RESNET_VARIANT)
+run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# **The first weights explain a part**, as [the stepwise experiment](stepwise.ipynb) finds for one seed. With the smaller ones of a plain `nn.Conv2d`, in place of torchvision's, our ResNet reaches
-# 23.5 / 24.0<!-- small_weights_10 --> at epoch 10, near the paper. But at epoch 50 it has 90.7 / 38.6<!-- small_weights_50 -->, and **no recorded run explains that miss**. One candidate is the ResNet-18 that is commonly used on
-# CIFAR-10, which has those smaller weights, a 3 × 3 first layer and no max-pooling.
-#
-# There are no other misses<!-- no_other_misses -->.
+# RESNET_TEXT
 #
 # ## Table 2: sizes and significance
 #
@@ -107,11 +146,12 @@ run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grain
 
 # %% [markdown]
 # Every size is reproduced, at least in kind<!-- sizes_agree -->, and the effect within a fine class is the larger in 29<!-- in_direction --> of our 30<!-- estimates --> estimates. But only 3<!-- signed_beyond_noise --> of the 15 signed differences
-# are beyond noise, against 14<!-- absolute_beyond_noise --> of the 15 absolute ones. The seeds' test images overlap, so they are not independent checks.
+# are beyond noise, against 14<!-- absolute_beyond_noise --> of the 15 absolute ones. Each seed's images are resampled on their own. All three seeds have the same test images<!-- same_test_images -->, so they are not
+# independent checks, and we do not pool them.
 #
 # ## The other verdicts
 #
-# Our values are medians, with the range over seeds in brackets. There are five seeds for the two-layer network, and three elsewhere. [The status page](../book/status.md) says what made each record.
+# Our values are medians, with the range over seeds in brackets. In the stated set-up there are five seeds for the two-layer network, and three elsewhere. [The status page](../book/status.md) says what made each record.
 
 # %% [markdown] tags=["aside"]
 # ### Influence in the last layer: Figures 4 and 5, and the class-level maxima
@@ -119,7 +159,8 @@ run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grain
 # These rows come from [the influence experiment](influence.ipynb). The seeds of the pretrained model share one body.
 
 # %% tags=["remove-input", "aside"]
-run.table("verdicts_influence", page.table_rows(groups["influence"]), source=influence)
+rows = page.side_by_side(groups["influence"], inferred)
+run.table("verdicts_influence", rows, source=influence)
 
 # %% [markdown] tags=["aside"]
 # Our pretrained model is less accurate than the paper's 93.1%. It reaches 90.3%<!-- body_whole_accuracy --> on all 10,000 test images, and 88.9%<!-- body_lowest --> to 91.1%<!-- body_highest --> on the 1,000 that a seed draws. Its body
@@ -134,7 +175,8 @@ run.table("verdicts_influence", page.table_rows(groups["influence"]), source=inf
 # These rows come from [the stepwise experiment](stepwise.ipynb).
 
 # %% tags=["remove-input", "aside"]
-run.table("verdicts_stepwise", page.table_rows(groups["stepwise"]), source=stepwise)
+rows = page.side_by_side(groups["stepwise"], inferred)
+run.table("verdicts_stepwise", rows, source=stepwise)
 
 # %% [markdown] tags=["aside"]
 # The paper does not say how it scales or resizes its images. That alone moves the random features' accuracies by as much as our gaps, so it is a possible cause, though not a confirmed one. In the first
@@ -148,25 +190,6 @@ run.table("verdicts_stepwise", page.table_rows(groups["stepwise"]), source=stepw
 
 # %% tags=["remove-input", "aside"]
 run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two_layer)
-
-# %% [markdown]
-# ## The paper's set-up, and ours
-#
-# We follow every size, optimiser and rate that the paper states. The verdicts all use the choices in the last column, and none of the variations that we tried after seeing a miss.
-#
-# | Setting | The paper states | Our choice |
-# |---|---|---|
-# | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation |
-# | The ResNet-18 | torchvision's | torchvision's, with its first weights; the random body in eval mode |
-# | The pretrained body | trained on all of CIFAR-10 | ImageNet weights, fine-tuned on all of CIFAR-10 |
-# | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
-# | The inverse Hessian | nothing | exact, in float64, with no further damping, even where it is indefinite |
-# | The axis of the mean in $B$ | two notations | test points; the chapters give both |
-# | Two layers: the weights | in $[-1, 1]$ | drawn uniformly, and clipped after each step |
-# | Stepwise: SGD | the rates | no momentum and no penalty |
-# | Stepwise: the ResNet's steps | exact | first-order, checked against exact steps |
-# | Stepwise: the random features' rate | cut at thirds | thirds of 500 epochs |
-# | Table 2: the training | from scratch, then the last layer | Adam, then the pretrained model's recipe |
 
 # %% [markdown]
 # ## So, do we get the paper's results?

@@ -87,7 +87,8 @@ def _influence(record: Record) -> Iterator[Claim]:
         yield figure._replace(cause=cause)
 
         own = seeds["signed_diagonal"]
-        yield _picture(f"Figure 5, {title}", "own class helps", f"mean {spread(own)}", holds=max(own) < 0)
+        figure = _picture(f"Figure 5, {title}", "own class helps", f"mean {spread(own)}", holds=max(own) < 0)
+        yield figure._replace(cause=cause)
 
         for key, printed in paper.CLASS_MAXIMA.get(name, {}).items():
             if key == "largest_column_mean":  # the paper prints one such mean; B averages over test points
@@ -181,9 +182,10 @@ def tally_rows(stated: Sequence[Claim], inferred: Mapping[str, Claim]) -> list[d
     return [{"": title, **tally(found)} for title, found in lines.items()]
 
 
-def misses(found: Iterable[Claim], cause: Cause | None) -> list[Claim]:
-    """The claims that are inconclusive or not reproduced, and have this cause."""
-    return [claim for claim in found if claim.verdict in (INCONCLUSIVE, NOT_REPRODUCED) and claim.cause is cause]
+def misses(stated: Sequence[Claim], inferred: Mapping[str, Claim], cause: Cause | None) -> list[Claim]:
+    """The claims that are missed in either set-up, and have this cause."""
+    missed = {claim.item for claim in (*stated, *inferred.values()) if claim.verdict in (INCONCLUSIVE, NOT_REPRODUCED)}
+    return [claim for claim in stated if claim.item in missed and claim.cause is cause]
 
 
 def _marked(verdict: str) -> str:
