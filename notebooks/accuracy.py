@@ -189,7 +189,8 @@ run.frame("refits.", pd.DataFrame(refits))
 
 # %% [markdown] tags=["aside"]
 # Each map is divided by its own mean, which its title gives. Compare the patterns first, and then those means. In the table, $M_\beta$ is the [worst case](../book/glossary.md#worst-case) and $B$ the
-# [worst average](../book/glossary.md#worst-average); where only some rows are measured, both are lower estimates. [The influence experiment](influence.ipynb) explains the last three columns.
+# [worst average](../book/glossary.md#worst-average); where only some rows are measured, both are lower estimates. [The influence experiment](influence.ipynb) explains the last three columns. A minimiser does not depend on the
+# seed, so there one training is enough for a verdict on resemblance.
 
 
 # %% tags=["remove-input", "aside"]
@@ -198,7 +199,7 @@ def show_refits(source):
         "refits",
         accuracy.refit_maps(source),
         alt="Class-level maps from the influence estimate and from true refits, side by side.",
-        caption="Influence beside true refits, each divided by its own mean.",
+        caption="Influence where Adam stopped, beside true refits, each divided by its own mean.",
         source=source,
     )
     run.table("refits", accuracy.comparison_rows(source, "refits"), source=source)
@@ -267,7 +268,7 @@ show_reruns(record)
 # %% [markdown] tags=["aside", "recorded"]
 # In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. The true worst case is
 # 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and 0.61<!-- reruns_linear_B --> times. The random features'
-# training is chaotic<!-- features_are_chaotic -->. Their true constants are 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only
+# training is chaotic<!-- features_are_chaotic -->. So running it again gives constants that say little about any one image. They are 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only
 # 1.1<!-- chaotic_ratio -->.
 
 # %% tags=["remove-input", "aside", "this-run"]
@@ -324,8 +325,8 @@ def show_scaling(source):
 show_scaling(record)
 
 # %% [markdown] tags=["aside", "recorded"]
-# With the strong penalty, the mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->. With the paper's penalty, the slopes are only −0.63<!-- weak_mean --> and
-# −0.10<!-- weak_M_beta -->. That head gets every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. While it can do that, it has enough freedom to fit each image separately, so nothing
+# With the strong penalty, the mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->. With the paper's penalty, neither follows a power of $m$. That head gets
+# every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. Until then the mean stays about level and the worst case rises<!-- rises_while_fitting -->, and after that both drop<!-- drops_after -->. While a head can fit every image, it has enough freedom to fit each image separately, so nothing
 # forces an image's effect to shrink as others are added.
 
 # %% tags=["remove-input", "aside", "this-run"]
@@ -377,10 +378,11 @@ run.say(
 # ## So, can it be trusted?
 
 # %% [markdown] tags=["recorded"]
-# Its patterns can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
-# 14<!-- refits_random_features_M_beta --> times the estimate. By running Adam again, it is anywhere from 0.52<!-- reruns_linear_M_beta --> to 165<!-- reruns_random_features_M_beta --> times the estimate. Refits and reruns are
-# different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change hardly falls as $m$
-# grows<!-- hardly_falls -->, although the theorem assumes that it falls as $1/m$.
+# Its patterns mostly can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
+# 14<!-- refits_random_features_M_beta --> times the estimate where Adam stopped. By running Adam again, it is 0.52<!-- reruns_linear_M_beta --> to 0.95<!-- reruns_pretrained_M_beta --> times that estimate where training is smooth. The random
+# features' training is chaotic, and running it again bears out neither the sizes nor the pattern<!-- chaos_has_no_pattern -->. Refits and reruns are
+# different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change rises with $m$
+# for as long as the head fits every image<!-- rises_while_fitting -->, although the theorem assumes that it falls as $1/m$.
 
 # %% tags=["remove-input", "this-run"]
 for title, key in keys.items():

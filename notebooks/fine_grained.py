@@ -123,7 +123,7 @@ all_seeds = range(seed, seed + seeds)
 features = [{s: learnt_features(pool, s) for s in all_seeds} for pool in pools]
 
 # %% [markdown]
-# Then we train the new last layer from fresh weights, and estimate $v$ for every pair. As a check, we also take the more accurate [Newton step](../book/glossary.md#newton-step) for the first
+# Then we train the new last layer from fresh weights, and estimate $v$ for every pair. As a check, we also train it to its minimiser and take a [Newton step](../book/glossary.md#newton-step), for the first
 # seed, at the paper's penalty and at a larger one.
 
 
@@ -181,7 +181,8 @@ show_differences(record)
 
 # %% [markdown] tags=["recorded"]
 # **The direction is the paper's.** In the first seed, the help is greater within a fine class in all 5<!-- signed_stronger --> compositions, and so is the absolute change in all
-# 5<!-- absolute_stronger -->. Over the three seeds, 29<!-- in_direction --> of the 30<!-- estimates --> differences point that way.
+# 5<!-- absolute_stronger -->. Over the three seeds, 29<!-- in_direction --> of the 30<!-- estimates --> differences point that way. Their sizes agree less well: the paper's mark lies outside
+# our interval in 4<!-- outside_interval --> of the ten rows.
 #
 # **Significance is a separate question**, which the paper does not ask. In the first seed, the absolute difference is beyond noise in 5<!-- absolute_beyond_noise --> compositions, and the
 # signed one in 0<!-- signed_beyond_noise -->.
@@ -230,7 +231,8 @@ show_numbers(here, beside_paper=False)
 
 # %% [markdown]
 # **The estimate.** With so small a penalty, influence can be [far from a true refit](accuracy.ipynb). The table counts the compositions in which the paper's claim holds
-# beyond noise, by each estimate. Where the counts change from row to row, the finding depends on the estimate and the penalty, and not on the network alone.
+# beyond noise, by each estimate. Influence is taken where Adam stopped, and Newton's step at the minimiser, so the rows differ in the last layer's weights too. No refit checks them here.
+# Where the counts change from row to row, the finding depends on those choices, and not on the network alone.
 
 
 # %% tags=["remove-input"]
@@ -272,7 +274,7 @@ with seeded(seed, "exercise"):
 run.say(f"""
     It should vanish, since a shuffled class says nothing of the image. Over 1,000 shuffles its mean is {controls.mean():.1e}, and it scatters by
     {controls.std():.1e}. With the true classes it is {difference(fine):.1e}, which {int((controls >= difference(fine)).sum())} of the shuffles reach. The fewer reach it,
-    the surer we are that the fine class matters.
+    the surer we are that the fine class matters. This test is one-sided and holds the test images fixed, so it passes more easily than our intervals do.
 """)
 
 # %% [markdown]
@@ -292,8 +294,8 @@ run.say(f"""
 # ## So, does a cat matter more to a cat?
 
 # %% [markdown] tags=["recorded"]
-# Yes, slightly, by the paper's estimate: the absolute change is 2<!-- least_excess --> to 10%<!-- most_excess --> larger within a fine class. But the finding is fragile. By the more accurate Newton
-# step at the same penalty, that difference is beyond noise in only 1<!-- by_newton --> of the five compositions.
+# On average over the four fine classes, yes, slightly. By the paper's estimate, in the first seed, the absolute change is 2<!-- least_excess --> to 10%<!-- most_excess --> larger within a fine class. But the finding is fragile. By a Newton
+# step from the minimiser, at the same penalty, that difference is beyond noise in only 1<!-- by_newton --> of the five compositions.
 
 # %% tags=["remove-input", "this-run"]
 for kind, what in {"signed": "help", "absolute": "absolute change"}.items():

@@ -244,7 +244,7 @@ show_maps(here)
 # The [diagonal ratio](../book/glossary.md#diagonal-ratio) sums a map up. It is the mean change within a class, divided by the mean change between different classes.
 #
 # A bright diagonal need not mean that a model has learnt which images are alike. Two images with the same label push the same output up, whatever they show. With
-# $C$ classes, the [labels alone](../book/glossary.md#labels-alone) give a ratio of $C - 1$.
+# $C$ equally common classes, the [labels alone](../book/glossary.md#labels-alone) give a ratio of $C - 1$.
 #
 # What labels cannot give is a pattern *off* the diagonal, such as cats and dogs moving each other more than cats and trucks do. So we add a test of our own. We drop
 # the diagonal, and take out how sensitive each class is as a whole. The [resemblance](../book/glossary.md#resemblance) is the correlation between what is left in two trainings, on
@@ -261,8 +261,9 @@ show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
 # The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is above what labels alone give<!-- labels_suffice -->, so the
-# diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. Airplanes and ships stand out in
-# each, and so do automobiles and trucks<!-- vehicles_stand_out -->.
+# diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. The maps do not show
+# each class's overall sensitivity taken out. Once it is, airplanes and ships stand out in each model, and so do automobiles and trucks<!-- vehicles_stand_out -->. The test shows only that a pattern
+# recurs: that those classes look alike is our judgement. The pretrained model is the weakest case, since its seeds share one body, which has seen all their training images.
 #
 # **Our linear panel differs from the paper's.** Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the numbers that the
 # paper prints for that model show no diagonal at all. Rounding errors may be the cause: with the Hessian solved in float32, our ratio falls to 1.1<!-- float32_ratio -->.
@@ -344,8 +345,9 @@ show_signs(here)
 # %% [markdown]
 # ## The largest changes
 #
-# A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? For each model of this run, here is the training image
-# with the largest single effect. The number over a test image is the change in its loss.
+# A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? Here is the training image with the largest single
+# effect in each model. The number over a test image is the estimated change in its loss. Records hold no images, so these are this run's own models. In `quick`, the pretrained one has
+# ImageNet's weights as they are, and is less accurate than the recorded one.
 
 # %% tags=["remove-input"]
 run.figure(
@@ -474,11 +476,11 @@ run.say(f"""
 # ## So, which images move which?
 
 # %% [markdown] tags=["recorded"]
-# An image moves its own class most, but its label is enough to explain that. Among the other classes it moves those that look like it, and it does so in the linear
+# On average an image moves its own class most, but its label is enough to explain that. Among the other classes it favours those that look like it, and it does so in the linear
 # model too. So elasticity is not peculiar to deep networks.
 #
-# The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By that measure the pretrained network is
-# the most elastic<!-- pretrained_leads -->.** On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
+# The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By the estimate, the pretrained network is
+# the most elastic<!-- pretrained_leads -->**, although the estimate's sizes are unsafe. On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
 # 25<!-- linear_gain --> for the linear model and 13<!-- random_features_gain --> for the random features.
 
 # %% tags=["remove-input", "this-run"]

@@ -59,7 +59,7 @@ run.figure(
 # follow from others. Nor do we count the formula for the largest loss, or the accuracies before training.
 #
 # We had the text of the paper's appendices, but neither its main text nor its pictures. So **the pattern that a figure shows is our inference**. We take it to be a diagonal, except for the linear
-# model in Figure 4, whose printed maxima have none. For a signed figure, it is that classes help themselves on average. Getting the paper's picture does not show that a model is locally elastic, since
+# model in Figure 4, whose printed maxima have none; so that verdict is not independent of theirs. For a signed figure, it is that classes help themselves on average. Getting the paper's picture does not show that a model is locally elastic, since
 # the [labels alone](../book/glossary.md#labels-alone) also give a diagonal.
 #
 # <div class="warning">
@@ -134,12 +134,17 @@ misses = page.misses(claims, inferred, Cause.RESNET_VARIANT)
 run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# RESNET_TEXT
+# **The kind of ResNet explains most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest gap from 62<!-- stated_gap --> points down to
+# 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50. The variant also reproduces the random features' final
+# accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
+#
+# It is not the whole answer. The ResNet has one seed, and stops before epoch 100, where torchvision's agrees with the paper. And at epoch 50 the random features' median training accuracy moves away from
+# the paper's 63.1, from 56.7<!-- stated_features_50 --> to 37.4<!-- inferred_features_50 -->. We know of no cause for the gaps that are left.
 #
 # ## Table 2: sizes and significance
 #
 # In [this experiment](fine_grained.ipynb), *within* is the effect on a test image of the same fine class, and *between* is that on the other fine class with the same label. As printed, the paper's values are
-# hundreds of times ours, or more<!-- far_as_printed -->. They agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Signed values are shown as help.
+# over a thousand times ours<!-- far_as_printed -->. They agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Signed values are shown as help.
 
 # %% tags=["remove-input"]
 run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grained)
@@ -194,8 +199,9 @@ run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two
 # %% [markdown]
 # ## So, do we get the paper's results?
 #
-# Mostly. Of the 45<!-- counted --> claims that count, 15<!-- reproduced --> are reproduced, 22<!-- in_kind --> are reproduced in kind, 5<!-- inconclusive --> are inconclusive and 3<!-- not_reproduced --> are not reproduced. This page only reads
-# the records, so it is the same in every profile.
+# Mostly. In the stated set-up, of the 45<!-- counted --> claims that count, 15<!-- reproduced --> are reproduced, 22<!-- in_kind --> are reproduced in kind, 5<!-- inconclusive --> are inconclusive and 3<!-- not_reproduced --> are not reproduced. Of those in
+# kind, 11<!-- unseen_figures --> are figures that we never saw, and that is weak agreement. In the inferred set-up the ResNet's two misses go<!-- resnet_misses_go -->, and 6<!-- inferred_misses --> remain, all on the linear model's
+# influence<!-- only_linear_is_missed -->. This page only reads the records, so it is the same in every profile.
 
 # %% tags=["remove-input"]
 run.finish()

@@ -47,7 +47,7 @@ per_class: Count = 100  # training images a class for the two linear models, and
 models: list[Literal["resnet", "linear", "random_features"]] = ["resnet", "linear", "random_features"]  # which to run
 resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18, for the network and for the random features
 probe_lr: Positive = 1e-6  # the learning rate of the step that is measured
-resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper, at some ten minutes each on two cores
+resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper
 resnet_per_class: Count | None = None  # images a class for the ResNet: 20 in quick, 100 in paper, at most per_class
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
@@ -125,8 +125,8 @@ torch.testing.assert_close(step.values, by_hand, rtol=0, atol=1e-9)
 # read it. Before training, each of the $C$ classes gets a probability near $1/C$. So $r_i \cdot r$ is about $1 - 1/C$ if the labels agree, and $-1/C$ if they do not.
 # **An untrained model therefore has a ratio near $C - 1$, from the [labels alone](../book/glossary.md#labels-alone).**
 #
-# So beside each ratio we give a [control](../book/glossary.md#control): the ratio of $|r_i \cdot r|$, which uses only the labels and the predictions. Only a ratio above its control shows
-# that images of one class also have more similar features.
+# So beside each ratio we give a [control](../book/glossary.md#control): the ratio of $|r_i \cdot r|$, which uses only the labels and the predictions. For a linear layer, a ratio above its control shows
+# that images of one class also have more similar features. A ResNet's step moves every layer, so there the control is only a rough guide.
 #
 # ## The models
 #
@@ -267,7 +267,8 @@ record = run.paper_record()
 show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
-# A step does move its own class most. But the labels and predictions are enough to explain that: at its last probe, no model is above its control<!-- none_above -->.
+# A step does move its own class most. But the labels and predictions explain most of that. In the first seed, no model ends above its control<!-- none_above -->, although the linear model is above it
+# for most of its training.
 #
 # - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at 0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
 # - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at 6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
@@ -308,8 +309,10 @@ show_maps(record, page.paper.STEPWISE_ACCURACY)
 # %% [markdown] tags=["recorded"]
 # Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of another class in 46%<!-- other_class_harmed -->.
 #
-# What the labels cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
-# trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Airplanes and ships stand out in each<!-- airplane_ship -->.
+# What the labels alone cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
+# trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Once each class's overall sensitivity is taken out, which these maps do not show,
+# airplanes and ships stand out in each<!-- airplane_ship -->, and a step on one *harms* the other<!-- airplane_harms_ship -->. The predictions may explain this, since $r_i \cdot r$ is large and negative for two classes that a
+# model confuses. We have not run this test on the control.
 #
 # The slider runs through every probe. Each model shows its latest one, divided by its largest entry.
 
@@ -335,7 +338,8 @@ run.say(f"""
 #
 # With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes from resampling images. It is undefined if
 # every training point is fitted so well that its step changes no loss. The first table says where we approximate a step, and what that costs.
-# [The page on computing](computing.ipynb) explains both methods.
+# [The page on computing](computing.ipynb) explains both methods. With a single seed, the resemblance compares two halves of one training's images. They share their weights, so it can be
+# high by accident, even before training.
 
 
 # %% tags=["remove-input", "aside"]
@@ -391,14 +395,36 @@ show_variations(record)
 
 # %% [markdown] tags=["aside", "recorded"]
 # For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper<!-- preparation_suffices -->. We keep the standardised 32-pixel
-# images throughout, rather than choose the row that fits best. Our ResNet ends near the paper's accuracies, but gets there much sooner.
-# [The replication page](replication.ipynb) says how much of that we can explain.
+# images throughout, rather than choose the row that fits best. Our ResNet ends near the paper's accuracies, but gets there much sooner, which led us to try another.
 
 # %% tags=["remove-input", "aside", "this-run"]
 if variations:
     show_variations(here)
 else:
     run.say("This run tried no variations.")
+
+# %% [markdown] tags=["aside"]
+# ### The same with the CIFAR variant of ResNet-18
+#
+# The paper names torchvision's ResNet-18. With `-p resnet cifar`, both ResNets are the variant that is common on CIFAR-10. Its first layer is 3 × 3 with stride 1, no max-pooling follows, and its
+# convolutions start from smaller weights. We recorded it after we had seen the gaps above. It costs far more, so the ResNet has one seed and stops at epoch 50. Its step is measured on
+# 150<!-- cifar_rows --> training images, and checked exactly on one<!-- cifar_exact_rows -->. The random features have three seeds.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_cifar = run.committed("stepwise.cifar")
+accuracies = page.probe_table(page.probes(in_cifar), beside_paper=True)
+run.table("cifar_accuracies", accuracies, source=in_cifar)
+run.figure(
+    "cifar_ratio",
+    ratio_curves(in_cifar),
+    alt="The same-class to different-class ratio against the epoch, for the two models in the CIFAR variant.",
+    caption="The ratios and their controls, with the CIFAR variant.",
+    source=in_cifar,
+)
+
+# %% [markdown] tags=["aside", "recorded"]
+# This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: a step moves its own
+# class most at every probe, and neither model ends above its control<!-- cifar_agrees -->.
 
 # %% [markdown]
 # ## Exercises
@@ -439,8 +465,8 @@ run.say(
 # ## So, what does a step move?
 
 # %% [markdown] tags=["recorded"]
-# It moves its own class most, as the paper shows, but it does so before the model has learnt anything. The evidence of elasticity is that, after training, it also moves the
-# classes that look like its own. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
+# It moves its own class most, but it does so before the model has learnt anything. After training it also moves some classes that look like its own, mostly to their harm<!-- alike_are_harmed -->. That is
+# weak evidence of elasticity, since the model's confusions may be enough to explain it. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
 
 # %% tags=["remove-input", "this-run"]
 for last in page.last_probes(page.probes(here)).itertuples():

@@ -30,14 +30,32 @@ def vehicles_stand_out(found):
     return stand_out(found, ("airplane", "ship"), ("automobile", "truck"))
 
 
+def in_the_cifar_variant():
+    record = records.load("stepwise.cifar")
+    table = stepwise.probes(record)
+    last, resnet = stepwise.last_probes(table), table[table.model == "resnet"]
+    gaps = [abs(line.train - paper.STEPWISE_ACCURACY["resnet"][line.epoch][0]) for line in resnet.itertuples()]
+    assert table.groupby("model").seed.nunique().to_dict() == {"resnet": 1, "random_features": 3}
+    return {
+        "cifar_rows": record.parameters["resnet_rows"],
+        "cifar_exact_rows": record.metrics["resnet_exact_rows"],
+        "cifar_keeps_pace": resnet.epoch.max() == 50 and max(gaps) < 5,
+        "cifar_agrees": (table.low > 1).all() and (last.low <= last.control).all(),
+    }
+
+
 def test_stepwise():
     record = records.load("stepwise")
     last, signs = stepwise.last_probes(stepwise.probes(record)), stepwise.signs(record)
     columns = {"ratio": "ratio", "control": "control", "above": "probes_above", "probes": "probes"}
     is_level = last.control.between(last.low, last.high)
+    alike = [
+        effect for name in last.index for pair in last.found[name].pairs for effect in last_effects(record, name, pair)
+    ]
     check_claims(
         "stepwise",
         **{f"{model}_{name}": last.loc[model, column] for model in last.index for name, column in columns.items()},
+        **in_the_cifar_variant(),
         none_above=(last.low <= last.control).all(),
         resnet_is_below=last.high["resnet"] < last.control["resnet"],
         linear_is_level=is_level["linear"],
@@ -45,10 +63,19 @@ def test_stepwise():
         all_resemble=all(map(resembles, last.found)),
         largest_p=max(found.p_value for found in last.found),
         airplane_ship=all(stand_out(found, ("airplane", "ship")) for found in last.found),
+        airplane_harms_ship=all(min(last_effects(record, name, ("airplane", "ship"))) > 0 for name in last.index),
+        alike_are_harmed=np.mean(np.array(alike) > 0) > 0.75,
         own_class_helped=100 * signs.own_class_helped,
         other_class_harmed=100 * signs.other_class_harmed,
         preparation_suffices=all(preparation_moves_as_much(record, name) for name in ("linear", "random_features")),
     )
+
+
+def last_effects(record, model, pair):
+    """The mean signed effect of each of two classes on the other, at the last probe."""
+    one, other = map(record.arrays["class_names"].index, pair)
+    signed = record.floats(f"{model}_signed")[-1]
+    return signed[one, other], signed[other, one]
 
 
 def preparation_moves_as_much(record, model):
@@ -171,8 +198,12 @@ def test_fine_grained():
     every_seed = table.query("estimate == 'influence'")
     newton = table.query("estimate == 'Newton' and kind == 'absolute' and l2 == 1e-7")
     excess = 100 * first.difference / first.between
+    lines, scale = every_seed.query("seed == 0"), first.set_index("place")
+    papers = lines.sign * (lines.paper_within - lines.paper_between) / lines.place.map(scale.paper_between)
+    is_inside = (papers * lines.place.map(scale.between)).between(lines.difference_low, lines.difference_high)
     check_claims(
         "fine_grained",
+        outside_interval=(~is_inside).sum(),
         in_direction=(every_seed.sign * every_seed.difference > 0).sum(),
         estimates=len(every_seed),
         least_excess=excess.min(),
@@ -193,7 +224,8 @@ def test_fine_grained():
 
 def test_accuracy():
     record = records.load("accuracy")
-    sizes = record.frame("scaling.")
+    weak = record.frame("scaling.").query("l2 == 1e-7")
+    fitting = weak.query("train_accuracy == 1")
     reruns = record.frame("reruns.").groupby("model").last()
     response = record.frame("controls.").set_index("model").response
     slopes = accuracy.scaling_slopes(record)
@@ -207,15 +239,16 @@ def test_accuracy():
         "accuracy",
         **ratios,
         **against_refits(record),
-        hardly_falls=slopes[1e-7]["M_beta"] > -0.2,
+        rises_while_fitting=fitting.M_beta.is_monotonic_increasing
+        and fitting["mean"].max() < 2 * fitting["mean"].min(),
+        drops_after=all(weak[key].iloc[-1] < fitting[key].min() for key in ("mean", "M_beta")),
+        chaos_has_no_pattern=reruns.p_value["random_features"] > 0.05,
         two_are_smooth=response[["pretrained", "linear"]].max() < 0.1,
         features_are_chaotic=response["random_features"] > 0.1,
         chaotic_ratio=reruns.ratio["random_features"],
         strong_mean=slopes[0.1]["mean"],
         strong_M_beta=slopes[0.1]["M_beta"],
-        weak_mean=slopes[1e-7]["mean"],
-        weak_M_beta=slopes[1e-7]["M_beta"],
-        largest_perfect_fit=sizes.query("l2 == 1e-7 and train_accuracy == 1").m.max(),
+        largest_perfect_fit=fitting.m.max(),
     )
 
 

@@ -1,6 +1,6 @@
 """What the replication page concludes must hold in the committed records."""
 
-from collections import Counter
+from dataclasses import replace
 from statistics import median
 
 import pandas as pd
@@ -13,6 +13,7 @@ from lesutil.chapters.influence import page as influence
 from lesutil.chapters.influence.page import IN_FLOAT32, STATISTICS
 from lesutil.chapters.replication import page as replication
 from lesutil.chapters.replication import verdicts
+from lesutil.chapters.replication.page import Cause
 from lesutil.chapters.stepwise import page as stepwise
 from lesutil.chapters.stepwise.page import SMALL_WEIGHTS
 from lesutil.report import records
@@ -58,7 +59,8 @@ def influence_notes(record):
     settings = influence.variations(record).set_index(["model", "setting"])
     linear = influence.by_seed(record).query("model == 'linear'")
     exact = pd.concat([settings.loc["linear"].drop(IN_FLOAT32), linear])
-    rounded, largest = settings.loc["linear"].loc[IN_FLOAT32], settings.loc["pretrained"]["max"]
+    blurred, largest = settings.loc["pretrained"].loc[IN_FLOAT32], settings.loc["pretrained"]["max"]
+    rounded = influence.by_seed(records.load("influence.float32")).query("model == 'linear'")
     return {
         "body_whole_accuracy": median(record.arrays["pretrained_whole_test_accuracy"]),
         "body_lowest": min(record.arrays["pretrained_test_accuracy"]),
@@ -66,10 +68,10 @@ def influence_notes(record):
         "shorter": largest["a fifth of the epochs"],
         "as_long": largest["ours"],
         "longer": largest["four times the epochs"],
-        "linear_lowest": linear["max"].min(),
-        "linear_highest": linear["max"].max(),
+        "faint_diagonals": (rounded.ratio_low > 1).sum(),
+        "one_wild_seed": list(linear["max"] > 1000) == list(rounded["max"] > 1000) and sum(linear["max"] > 1000) == 1,
         "linear_diagonal": (exact.diagonal_mean / exact.off_diagonal_mean).min(),
-        **{f"float32_{key}": rounded[key] for key in ("max", "diagonal_mean", "off_diagonal_mean")},
+        "blurs_pretrained": blurred.diagonal_mean < 1.25 * blurred.off_diagonal_mean,
     }
 
 
@@ -80,7 +82,7 @@ def stepwise_notes(record):
     return {
         "features_at_224": found["random_features", "standardised, enlarged to 224", 250],
         "features_at_32": found["random_features", "ours", 250],
-        **{f"small_weights_{epoch}": found["resnet", SMALL_WEIGHTS, epoch] for epoch in (10, 50)},
+        "small_weights_50": found["resnet", SMALL_WEIGHTS, 50],
     }
 
 
@@ -90,25 +92,69 @@ def table_2_notes(record):
     assert (table.kind.value_counts() == 15).all()
     factors = [(table[f"paper_{part}"] / table[part].abs()).min() for part in ("between", "within")]
     return {
-        "far_as_printed": min(factors) > 200,
+        "far_as_printed": min(factors) > 1000,
         "in_direction": (table.sign * table.difference > 0).sum(),
         "estimates": len(table),
+        "same_test_images": record.parameters["test_per_class"] == 1000,  # which is all that CIFAR-10 has
         "failed_first_rule": (~is_beyond_noise.groupby([table.place, table.kind]).all()).sum(),
         **{f"{kind}_beyond_noise": count for kind, count in is_beyond_noise.groupby(table.kind).sum().items()},
     }
 
 
+def numbers_of(claims, start):
+    """For the counted claims whose item starts so: each of the paper's numbers, with our median."""
+    counted = [claim for claim in claims if claim.item.startswith(start) and claim.verdict != verdicts.NOT_COUNTED]
+    return [(printed, median(ours)) for claim in counted for printed, ours in claim.numbers]
+
+
+def setup_notes(claims, inferred):
+    """What the page says of the inferred set-up, beside the stated one."""
+    notes, stated = {}, {claim.item: claim for claim in claims}
+    for setup, precision, found in (("stated", "float64", claims), ("inferred", "float32", list(inferred.values()))):
+        maxima = numbers_of(found, "class maxima, linear")
+        notes[f"{precision}_factor"] = max(max(printed / ours, ours / printed) for printed, ours in maxima)
+        notes[f"{setup}_gap"] = max(abs(printed - ours) for printed, ours in numbers_of(found, "stepwise ResNet"))
+        notes[f"{setup}_features_50"] = numbers_of(found, "stepwise random features, epoch 50")[0][1]
+    finals = ["random features: train / test, %", "stepwise random features, epoch 250: train / test, %"]
+    moves = {(stated[item].verdict, inferred[item].verdict) for item in finals}
+    latest = list((stated | inferred).values())
+    left = {cause: replication.misses(latest, {}, cause) for cause in (*Cause, None)}
+    return notes | {
+        "features_reproduced": moves == {(verdicts.IN_KIND, verdicts.REPRODUCED)},
+        "resnet_misses_go": len(replication.misses(claims, {}, Cause.RESNET_VARIANT)) == 2
+        and not left[Cause.RESNET_VARIANT],
+        "inferred_misses": sum(map(len, left.values())),
+        "only_linear_is_missed": all("linear model" in claim.item for each in left.values() for claim in each),
+        "cifar_rows": records.load("stepwise.cifar").parameters["resnet_rows"],
+        "no_gpu_records": not any(item.startswith("Table 2") or "pretrained" in item for item in inferred),
+    }
+
+
+def test_every_setup_is_judged_and_each_of_its_claims_stands_beside_a_stated_one(recorded):
+    assert set(replication.INFERRED) == set(records.setup_files())
+    assert set(replication.inferred_claims()) < {claim.item for claim in replication.claims(recorded)}
+
+
+@pytest.mark.parametrize(("lows", "holds"), [([0.9, 0.9, 1.0], True), ([0.9, 0.9, 1.1], False)])
+def test_the_linear_model_must_lack_a_diagonal_in_every_seed(recorded, lows, holds):
+    changed = replace(recorded["influence"], arrays=recorded["influence"].arrays | {"linear_ratio_low": lows})
+    found = {claim.item: claim.verdict for claim in replication.claims(recorded | {"influence": changed})}
+    assert found["Figure 4, linear model"] == verdicts.judge_pattern(holds)
+
+
 def test_the_tally_and_the_notes_on_causes(recorded):
     claims = replication.claims(recorded)
-    counts = Counter(claim.verdict for claim in claims)
+    counts, inferred = replication.tally(claims), replication.inferred_claims()
     table_2 = replication.claims_by_experiment(recorded)["fine_grained"]
     check_claims(
         "replication",
         **dict(zip(("near_points", "far_points"), verdicts.ACCURACY_POINTS, strict=True)),
         **dict(zip(("near", "far"), verdicts.SIZE_FACTORS, strict=True)),
-        no_other_misses=not replication.misses(claims, None),
+        no_other_misses=not replication.misses(claims, inferred, None),
+        unseen_figures=sum(claim.item.startswith("Figure") and claim.verdict == verdicts.IN_KIND for claim in claims),
+        **setup_notes(claims, inferred),
         sizes_agree={claim.verdict for claim in table_2} <= {verdicts.REPRODUCED, verdicts.IN_KIND},
-        counted=counts.total() - counts[verdicts.NOT_COUNTED],
+        counted=sum(counts.values()),
         reproduced=counts[verdicts.REPRODUCED],
         in_kind=counts[verdicts.IN_KIND],
         inconclusive=counts[verdicts.INCONCLUSIVE],
