@@ -272,12 +272,12 @@ show_ratios(record)
 show_ratios(here)
 
 # %% [markdown] tags=["aside"]
-# ### The same maps in float32, and with the CIFAR variant of ResNet-18
+# ### The same in float32, and with the CIFAR variant of ResNet-18
 #
 # The paper does not state its precision, and its accuracies suggest another ResNet-18 than the one that it names. So we recorded two further runs, after we had seen
 # the first. [The replication page](replication.ipynb) judges them beside the paper's numbers.
 #
-# With `-p precision float32`, the same trained heads get their Hessian written out in float32 and solved by LU, in the span of the training features. The figures show the first
+# With `-p precision float32`, the same trained heads get their Hessian written out in float32 and solved by LU, in the span of the training features. The figure shows the first
 # seed, and the tables all three, with 95% intervals.
 
 # %% tags=["remove-input", "aside", "recorded"]
@@ -301,15 +301,7 @@ run.table("precision", page.compared_rows(by_precision, "linear"), source=in_flo
 
 # %% tags=["remove-input", "aside", "recorded"]
 in_cifar = run.committed("influence.cifar")
-by_resnet = {"torchvision": record, "CIFAR variant": in_cifar}
-run.figure(
-    "resnet",
-    page.compared(by_resnet, "random_features"),
-    alt="The random features' class map with torchvision's ResNet-18 and with the CIFAR variant.",
-    caption="Random features from the two kinds of ResNet-18.",
-    source=in_cifar,
-)
-by_resnet["CIFAR variant, float32"] = in_float32
+by_resnet = {"torchvision": record, "CIFAR": in_cifar, "CIFAR, float32": in_float32}
 run.table("resnet", page.compared_rows(by_resnet, "random_features"), source=in_cifar)
 
 # %% [markdown] tags=["aside", "recorded"]

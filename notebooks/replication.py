@@ -82,6 +82,8 @@ run.figure(
 # | The linear model's Hessian | solved in float64; the paper names no precision | solved in float32 |
 # | The stepwise ResNet | three seeds, to epoch 100 | one seed, to epoch 50, with steps on 150<!-- cifar_rows --> of the training images |
 # | The pretrained body, and Table 2 | torchvision's ResNet-18 | **not run**<!-- no_gpu_records -->: training the variant from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale) |
+#
+# The last two lines below compare their verdicts, on the claims that were run in both.
 
 # %% tags=["remove-input"]
 run.table("tally", page.tally_rows(claims, inferred), source=influence)
@@ -108,7 +110,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # %% [markdown]
 # ## What we missed, and why
 #
-# A *miss* is a claim that is inconclusive or not reproduced, in either set-up. Each stands below, under the cause that we tested for it<!-- no_other_misses -->.
+# A *miss* is a claim that is inconclusive or not reproduced, in either set-up. Each stands below, under the cause that we tested for it<!-- no_other_misses -->. In the tables, *ours* is the stated set-up.
 #
 # ### The linear model has a diagonal
 
@@ -120,11 +122,11 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # The paper's maxima are no larger on the diagonal than off it. In float64 ours are at least 2.0<!-- linear_diagonal --> times larger there on average, in every seed and under every scaling, damping and
 # length of training that we tried.
 #
-# **Rounding explains most of this.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
-# all but vanishes. The median of each of the five maxima then comes within a factor of 1.6<!-- float32_factor --> of the paper's, from a factor of up to 18<!-- float64_factor -->.
+# **Rounding can produce this difference.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
+# all but vanishes. The worst of our five medians is then off by a factor of 1.5<!-- float32_factor -->, against 18<!-- float64_factor --> in float64.
 #
 # The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. One seed has changes in the thousands in both
-# precisions<!-- one_wild_seed -->, so the ranges stay too wide to confirm a size. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
+# precisions<!-- one_wild_seed -->, for a reason that we have not tested, so most ranges stay too wide to confirm a size. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
 # seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # ### The ResNet learns sooner

@@ -414,13 +414,8 @@ else:
 in_cifar = run.committed("stepwise.cifar")
 accuracies = page.probe_table(page.probes(in_cifar), beside_paper=True)
 run.table("cifar_accuracies", accuracies, source=in_cifar)
-run.figure(
-    "cifar_ratio",
-    ratio_curves(in_cifar),
-    alt="The same-class to different-class ratio against the epoch, for the two models in the CIFAR variant.",
-    caption="The ratios and their controls, with the CIFAR variant.",
-    source=in_cifar,
-)
+rows = page.probe_table(page.probes(in_cifar), beside_paper=False)
+run.table("cifar_probes", rows, source=in_cifar)
 
 # %% [markdown] tags=["aside", "recorded"]
 # This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: a step moves its own

@@ -22,7 +22,7 @@ def pretrained(run: Run, source: ImageData) -> nn.Module | None:
     if given["resnet"] == "cifar":
         run.say("""
             **The pretrained body is torchvision's ResNet-18**, since ImageNet's weights do not fit the CIFAR variant.
-            `-p body from_scratch` trains that variant on every training image, which takes about a day on a CPU.
+            `-p body from_scratch` trains that variant on every training image, which takes many hours on a CPU.
         """)
     body = pretrained_body(given["body"], source, given["body_epochs"], run.device, run.cache)
     if body is None:
