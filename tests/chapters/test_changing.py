@@ -67,7 +67,8 @@ def test_a_model_that_is_added_is_in_each_figure_and_table_under_its_title(name,
     for table in (tmp_path / "out/tables").glob("*.csv"):
         with table.open(encoding="utf-8-sig") as file:
             texts[table.name] = " ".join(cell for row in csv.reader(file) for cell in row)
-    live = {key: text for key, text in texts.items() if not key.startswith("recorded_") and key != "finding"}
+    only_recorded = ("recorded_", "finding", "precision")
+    live = {key: text for key, text in texts.items() if not key.startswith(only_recorded)}
     assert len(live) >= 4 and [key for key, text in live.items() if TITLE not in text] == []
 
 

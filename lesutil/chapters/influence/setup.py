@@ -59,7 +59,8 @@ def vary(run: Run, heads: Mapping[str, Sequence[TrainedHead]], drawn: ImageData)
             tried[str(way)] = (ours.again(run.cache, train=train, test=test), l2)
         for label, (t, damping) in tried.items():
             varied[name, label] = (t, run.bind(leave_one_out)(t.head, t.train, t.test, l2=damping, method="influence"))
-        if is_quick_in_float32(*ours.train[0].shape, len(drawn.class_names)):
+        m, features = ours.train[0].shape
+        if is_quick_in_float32(m, features, len(drawn.class_names)):
             varied[name, IN_FLOAT32] = (ours, influence_in_float32(ours.head, ours.train, ours.test, l2))
     run.array("variation_labels", list(varied))
     run.array("variation_accuracy", [trained.accuracies() for trained, _ in varied.values()])
