@@ -15,9 +15,10 @@
 # Table 2 of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) says yes. Several of its differences are only 1 to 2%, so we also ask which are more than noise.
 
 # %% tags=["hide-input"]
+from typing import Literal
+
 import torch
 from torch import nn
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -44,6 +45,7 @@ compositions: list[Count] | None = None  # columns of Table 2, from 1 to 5: the 
 classes: list[str] | None = None  # your own composition instead: two positive classes, then two negative ones
 per_class: Count | None = None  # training images a fine class: 150 in quick, 500 in paper
 test_per_class: Count | None = None  # test images a fine class: 250 in quick, 1000 in paper
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18 to train; cifar needs a GPU at the paper's size
 epochs: Count | None = None  # for the whole network: 3 in quick, 10 in paper
 lr: Positive = 1e-3  # Adam's largest learning rate for the whole network
 batch_size: Count = 50  # examples in each of its steps
@@ -88,14 +90,13 @@ train, extract = map(run.bind, (train, extract))  # with the run's cache
 # ## Training
 #
 # We train a ResNet-18 from scratch on the two superclasses, freeze it, and train a new last layer. The paper gives no recipe for either, so these are **our choices**. The
-# network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network.
+# network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network. The ResNet is
+# torchvision's. `-p resnet cifar` takes [the variant that the authors may have used](replication.ipynb), which needs a GPU at the paper's size, and is not recorded.
 
 
 # %%
 def network(s):
-    with seeded(s, "resnet"):
-        body = resnet18()
-    body.fc = nn.Identity()
+    body = page.random_body(s, resnet)
     return nn.Sequential(body, head(s)).to(memory_format=torch.channels_last)
 
 
@@ -122,7 +123,7 @@ all_seeds = range(seed, seed + seeds)
 features = [{s: learnt_features(pool, s) for s in all_seeds} for pool in pools]
 
 # %% [markdown]
-# Then we train the new last layer from fresh weights, and estimate $v$ for every pair. As a check, we also take the more accurate [Newton step](../book/glossary.md#newton-step) for the first
+# Then we train the new last layer from fresh weights, and estimate $v$ for every pair. As a check, we also train it to its minimiser and take a [Newton step](../book/glossary.md#newton-step), for the first
 # seed, at the paper's penalty and at a larger one.
 
 
@@ -160,7 +161,7 @@ here = run.snapshot()
 #
 # There are many pairs, but they are not independent, since one unusual image enters a whole row or column of the matrix. So our 95% intervals resample *images*. The figure
 # divides each difference by the mean absolute value between fine classes, so that our scale and the paper's drop out. An interval that crosses the dotted line cannot be told
-# from noise.
+# from noise. Each seed's interval is its own. At the paper's size every seed has the same test images, so we do not pool the seeds, or count them as independent checks.
 
 
 # %% tags=["remove-input"]
@@ -180,7 +181,8 @@ show_differences(record)
 
 # %% [markdown] tags=["recorded"]
 # **The direction is the paper's.** In the first seed, the help is greater within a fine class in all 5<!-- signed_stronger --> compositions, and so is the absolute change in all
-# 5<!-- absolute_stronger -->. Over the three seeds, 29<!-- in_direction --> of the 30<!-- estimates --> differences point that way.
+# 5<!-- absolute_stronger -->. Over the three seeds, 29<!-- in_direction --> of the 30<!-- estimates --> differences point that way. Their sizes agree less well: the paper's mark lies outside
+# our interval in 4<!-- outside_interval --> of the ten rows.
 #
 # **Significance is a separate question**, which the paper does not ask. In the first seed, the absolute difference is beyond noise in 5<!-- absolute_beyond_noise --> compositions, and the
 # signed one in 0<!-- signed_beyond_noise -->.
@@ -229,7 +231,8 @@ show_numbers(here, beside_paper=False)
 
 # %% [markdown]
 # **The estimate.** With so small a penalty, influence can be [far from a true refit](accuracy.ipynb). The table counts the compositions in which the paper's claim holds
-# beyond noise, by each estimate. Where the counts change from row to row, the finding depends on the estimate and the penalty, and not on the network alone.
+# beyond noise, by each estimate. Influence is taken where Adam stopped, and Newton's step at the minimiser, so the rows differ in the last layer's weights too. No refit checks them here.
+# Where the counts change from row to row, the finding depends on those choices, and not on the network alone.
 
 
 # %% tags=["remove-input"]
@@ -271,7 +274,7 @@ with seeded(seed, "exercise"):
 run.say(f"""
     It should vanish, since a shuffled class says nothing of the image. Over 1,000 shuffles its mean is {controls.mean():.1e}, and it scatters by
     {controls.std():.1e}. With the true classes it is {difference(fine):.1e}, which {int((controls >= difference(fine)).sum())} of the shuffles reach. The fewer reach it,
-    the surer we are that the fine class matters.
+    the surer we are that the fine class matters. This test is one-sided and holds the test images fixed, so it passes more easily than our intervals do.
 """)
 
 # %% [markdown]
@@ -291,8 +294,8 @@ run.say(f"""
 # ## So, does a cat matter more to a cat?
 
 # %% [markdown] tags=["recorded"]
-# Yes, slightly, by the paper's estimate: the absolute change is 2<!-- least_excess --> to 10%<!-- most_excess --> larger within a fine class. But the finding is fragile. By the more accurate Newton
-# step at the same penalty, that difference is beyond noise in only 1<!-- by_newton --> of the five compositions.
+# On average over the four fine classes, yes, slightly. By the paper's estimate, in the first seed, the absolute change is 2<!-- least_excess --> to 10%<!-- most_excess --> larger within a fine class. But the finding is fragile. By a Newton
+# step from the minimiser, at the same penalty, that difference is beyond noise in only 1<!-- by_newton --> of the five compositions.
 
 # %% tags=["remove-input", "this-run"]
 for kind, what in {"signed": "help", "absolute": "absolute change"}.items():

@@ -21,7 +21,6 @@ from typing import Literal
 import torch
 from torch import nn
 from torch.func import grad, jacrev
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -51,8 +50,10 @@ data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 l2: NonNegative = 1e-7  # the penalty's weight, lambda
 per_class: Count = 100  # images of each class, for training and for test
 models: list[Literal["pretrained", "random_features", "linear"]] = ["pretrained", "random_features", "linear"]  # which to run
-body: Literal["imagenet", "fine_tuned"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18 gives the random features, and is trained from scratch
+body: Literal["imagenet", "fine_tuned", "from_scratch"] | None = None  # the pretrained body; by default imagenet in quick, fine_tuned in paper, and from_scratch in paper with the cifar ResNet on a GPU
 body_epochs: Count = 3  # epochs of fine-tuning on the whole training set
+scratch_epochs: Count = 50  # epochs of training from scratch on it
 pretrained_lr: Positive = 3e-4  # Adam's rate for the head on the pretrained body
 pretrained_epochs: Count = 50  # its epochs
 pretrained_batch_size: Count = 50  # its batch size
@@ -62,16 +63,16 @@ random_features_batch_size: Count = 20  # its batch size
 linear_lr: Positive = 3e-4  # Adam's rate for the linear model
 linear_epochs: Count = 60  # its epochs
 linear_batch_size: Count = 50  # its batch size
+precision: Literal["float64", "float32"] = "float64"  # in which the Hessian is solved; float32 shows what rounding does
 variations: bool | None = None  # also try other values of the settings that the paper leaves open; by default only in paper
 # fmt: on
 
 # %% tags=["hide-input"]
-quick = {"seeds": 1, "body": "imagenet", "variations": False}
 run = start(
     "influence",
     globals(),
-    quick=quick,
-    paper={"seeds": 3, "body": "fine_tuned", "variations": True},
+    quick={"seeds": 1, "variations": False},
+    paper={"seeds": 3, "variations": True},
 )
 source = run.images()
 names = source.class_names
@@ -137,17 +138,10 @@ torch.testing.assert_close(result.values[0, 0], by_hand)
 # %% tags=["remove-input"]
 pretrained = setup.pretrained(run, source)
 
-
 # %%
-def random_resnet():
-    network = resnet18()
-    network.fc = nn.Identity()
-    return network.eval()
-
-
 bodies = {
     "pretrained ResNet-18": lambda: pretrained,
-    "random features": random_resnet,
+    "random features": lambda: setup.resnet_body(resnet),
     "linear model": nn.Flatten,
 }
 
@@ -191,7 +185,7 @@ heads = {
 # ImageNet ResNet-18 (microsoft/resnet-18): all but its first layer, at 96 pixels, for three epochs of SGD with flips, small shifts and label smoothing. That takes
 # about half an hour on two cores, and all the seeds share the one body. It has already seen the head's training images. Removing an image from the head does not
 # remove it from the body, so these are sensitivities of the last layer alone. The `quick` profile (`body` is `imagenet`) takes ImageNet weights as they are
-# (timm/resnet18.a1_in1k), on images enlarged to 128 pixels.
+# (timm/resnet18.a1_in1k), on images enlarged to 128 pixels. With `body` set to `from_scratch`, the ResNet that `resnet` names is trained from its first weights, at 32 pixels.
 #
 # **To add a model**, add a line to `bodies`: a title, and a function that builds the body. A body takes a batch of images, of 3 × 32 × 32 numbers each, and returns
 # one row of features for each. Its head is trained by `usual`, unless you also add a line to `recipes`. A recipe lists the optimiser, the learning rate, the epochs,
@@ -205,6 +199,8 @@ heads = {
 # %%
 def estimate(t, l2=None):
     l2 = t.recipe.l2 if l2 is None else l2  # the penalty that the head was trained with
+    if precision == "float32":
+        return setup.influence_in_float32(t.head, t.train, t.test, l2, names)
     return leave_one_out(
         t.head, t.train, t.test, l2=l2, method="influence", class_names=names
     )
@@ -248,7 +244,7 @@ show_maps(here)
 # The [diagonal ratio](../book/glossary.md#diagonal-ratio) sums a map up. It is the mean change within a class, divided by the mean change between different classes.
 #
 # A bright diagonal need not mean that a model has learnt which images are alike. Two images with the same label push the same output up, whatever they show. With
-# $C$ classes, the [labels alone](../book/glossary.md#labels-alone) give a ratio of $C - 1$.
+# $C$ equally common classes, the [labels alone](../book/glossary.md#labels-alone) give a ratio of $C - 1$.
 #
 # What labels cannot give is a pattern *off* the diagonal, such as cats and dogs moving each other more than cats and trucks do. So we add a test of our own. We drop
 # the diagonal, and take out how sensitive each class is as a whole. The [resemblance](../book/glossary.md#resemblance) is the correlation between what is left in two trainings, on
@@ -265,14 +261,53 @@ show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
 # The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is above what labels alone give<!-- labels_suffice -->, so the
-# diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. Airplanes and ships stand out in
-# each, and so do automobiles and trucks<!-- vehicles_stand_out -->.
+# diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. The maps do not show
+# each class's overall sensitivity taken out. Once it is, airplanes and ships stand out in each model, and so do automobiles and trucks<!-- vehicles_stand_out -->. The test shows only that a pattern
+# recurs: that those classes look alike is our judgement. The pretrained model is the weakest case, since its seeds share one body, which has seen all their training images.
 #
 # **Our linear panel differs from the paper's.** Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the numbers that the
-# paper prints for that model show no diagonal at all. [Rounding errors may be the cause](replication.ipynb).
+# paper prints for that model show no diagonal at all. Rounding errors may be the cause: with the Hessian solved in float32, our ratio falls to 1.1<!-- float32_ratio -->.
 
 # %% tags=["remove-input", "this-run"]
 show_ratios(here)
+
+# %% [markdown] tags=["aside"]
+# ### The same in float32, and with the CIFAR variant of ResNet-18
+#
+# The paper does not state its precision, and its accuracies suggest another ResNet-18 than the one that it names. So we recorded two further runs, after we had seen
+# the first. [The replication page](replication.ipynb) judges them beside the paper's numbers.
+#
+# With `-p precision float32`, the same trained heads get their Hessian written out in float32 and solved by LU, in the span of the training features. The figure shows the first
+# seed, and the tables all three, with 95% intervals.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_float32 = run.committed("influence.float32")
+by_precision = {"float64": record, "float32": in_float32}
+run.figure(
+    "precision",
+    page.compared(by_precision, "linear"),
+    alt="The linear model's class map in float64, with a bright diagonal, and in float32, without one.",
+    caption="One trained linear model, with its Hessian solved in two precisions.",
+    source=in_float32,
+)
+run.table("precision", page.compared_rows(by_precision, "linear"), source=in_float32)
+
+# %% [markdown] tags=["aside", "recorded"]
+# In float32 the diagonal all but vanishes, resemblance is lost, and the largest change grows, in every seed<!-- rounding_swamps -->. These values are mostly rounding error, so another machine
+# will give others.
+#
+# With `-p resnet cifar`, the random body is the variant that is common on CIFAR-10. Its first layer is 3 × 3 with stride 1, no max-pooling follows, and its convolutions start from the
+# smaller weights of a plain `nn.Conv2d`.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_cifar = run.committed("influence.cifar")
+by_resnet = {"torchvision": record, "CIFAR": in_cifar, "CIFAR, float32": in_float32}
+run.table("resnet", page.compared_rows(by_resnet, "random_features"), source=in_cifar)
+
+# %% [markdown] tags=["aside", "recorded"]
+# The variant's accuracies are nearer<!-- cifar_is_nearer --> the paper's 94.7 / 29.8. Its diagonal is brighter, but still below what labels alone give, and its sensitivity still follows
+# resemblance<!-- cifar_agrees -->. Float32 moves its ratio by less than 1%<!-- features_survive -->. **The pretrained body is not recorded in this variant.** ImageNet's weights do not fit it, and
+# training it from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale).
 
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it.
@@ -302,8 +337,9 @@ show_signs(here)
 # %% [markdown]
 # ## The largest changes
 #
-# A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? For each model of this run, here is the training image
-# with the largest single effect. The number over a test image is the change in its loss.
+# A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? Here is the training image with the largest single
+# effect in each model. The number over a test image is the estimated change in its loss. Records hold no images, so these are this run's own models. In `quick`, the pretrained one has
+# ImageNet's weights as they are, and is less accurate than the recorded one.
 
 # %% tags=["remove-input"]
 run.figure(
@@ -432,11 +468,11 @@ run.say(f"""
 # ## So, which images move which?
 
 # %% [markdown] tags=["recorded"]
-# An image moves its own class most, but its label is enough to explain that. Among the other classes it moves those that look like it, and it does so in the linear
+# On average an image moves its own class most, but its label is enough to explain that. Among the other classes it favours those that look like it, and it does so in the linear
 # model too. So elasticity is not peculiar to deep networks.
 #
-# The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By that measure the pretrained network is
-# the most elastic<!-- pretrained_leads -->.** On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
+# The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By the estimate, the pretrained network is
+# the most elastic<!-- pretrained_leads -->**, although the estimate's sizes are unsafe. On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
 # 25<!-- linear_gain --> for the linear model and 13<!-- random_features_gain --> for the random features.
 
 # %% tags=["remove-input", "this-run"]

@@ -19,7 +19,6 @@ from typing import Literal
 
 import torch
 from torch import nn
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil import Recipe
@@ -45,12 +44,15 @@ seeds: Count | None = None  # seeds for the two linear models: 1 in quick, 3 in 
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; the default is LESUTIL_DATA, then CIFAR-10
 per_class: Count = 100  # training images a class for the two linear models, and as many test images
+models: list[Literal["resnet", "linear", "random_features"]] = ["resnet", "linear", "random_features"]  # which to run
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18, for the network and for the random features
 probe_lr: Positive = 1e-6  # the learning rate of the step that is measured
-resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper, at some ten minutes each on two cores
+resnet_seeds: Count | None = None  # seeds for the ResNet: 1 in quick, 3 in paper
 resnet_per_class: Count | None = None  # images a class for the ResNet: 20 in quick, 100 in paper, at most per_class
 resnet_epochs: list[Index] | None = None  # when to probe: 0, 10 in quick; 0, 10, 25, 50, 75, 100 in paper
 resnet_lr: Positive = 0.05  # SGD's learning rate
 resnet_batch_size: Count = 50  # examples in each training step
+resnet_rows: Count | None = None  # measure the ResNet's step on only this many training images; by default on all
 resnet_method: Literal["exact", "first-order"] | None = None  # exact in paper on a GPU fast at float64
 exact_rows: Count | None = None  # rows on which first-order values are checked: 5 in quick, 50 in paper
 linear_epochs: list[Index] = [0, 1, 5, 10, 25, 50, 100]  # when to probe the linear model
@@ -106,16 +108,16 @@ sgd_step = run.bind(lesutil.sgd_step)  # on the run's device, with its cache
 # v(z_i, z) \approx -\gamma\, (x_i \cdot x + 1)\, (r_i \cdot r).
 # $$
 #
-# Here is that formula from scratch, for five random points. `lesutil.sgd_step` takes the real step, and agrees.
+# Here is that formula from scratch, for five random training points and five test points. `lesutil.sgd_step` takes the real step, and agrees.
 
 # %%
 with seeded(seed, "example"):
-    x, y = torch.randn(5, 4).double(), torch.arange(5) % 3
+    x, y = torch.randn(10, 4).double(), torch.arange(10) % 3
     layer = nn.Linear(4, 3).double()
 r = layer(x).softmax(1).detach() - nn.functional.one_hot(y)
-by_hand = -1e-6 * (x @ x.T + 1) * (r @ r.T)
+by_hand = -1e-6 * (x[:5] @ x[5:].T + 1) * (r[:5] @ r[5:].T)
 
-step = sgd_step(layer, (x, y), (x, y), lr=1e-6, method="exact")
+step = sgd_step(layer, (x[:5], y[:5]), (x[5:], y[5:]), lr=1e-6, method="exact")
 torch.testing.assert_close(step.values, by_hand, rtol=0, atol=1e-9)
 
 # %% [markdown]
@@ -123,8 +125,8 @@ torch.testing.assert_close(step.values, by_hand, rtol=0, atol=1e-9)
 # read it. Before training, each of the $C$ classes gets a probability near $1/C$. So $r_i \cdot r$ is about $1 - 1/C$ if the labels agree, and $-1/C$ if they do not.
 # **An untrained model therefore has a ratio near $C - 1$, from the [labels alone](../book/glossary.md#labels-alone).**
 #
-# So beside each ratio we give a [control](../book/glossary.md#control): the ratio of $|r_i \cdot r|$, which uses only the labels and the predictions. Only a ratio above its control shows
-# that images of one class also have more similar features.
+# So beside each ratio we give a [control](../book/glossary.md#control): the ratio of $|r_i \cdot r|$, which uses only the labels and the predictions. For a linear layer, a ratio above its control shows
+# that images of one class also have more similar features. A ResNet's step moves every layer, so there the control is only a rough guide.
 #
 # ## The models
 #
@@ -138,26 +140,21 @@ def head(width, s):
         return nn.Linear(width, len(names))
 
 
-def body(s, norm=nn.BatchNorm2d):
-    with seeded(s, "resnet"):
-        network = resnet18(norm_layer=norm)
-    network.fc = nn.Identity()
-    return network.eval()
-
-
-def resnet(s):
-    return nn.Sequential(body(s, norm=nn.Identity), head(512, s))
+def plain_resnet(s):
+    body = setup.random_body(s, resnet, batch_norm=False)
+    return nn.Sequential(body, head(512, s))
 
 
 # %%
-models = {
+known = {
     "ResNet-18": Model(
-        resnet,
+        plain_resnet,
         Recipe("sgd", resnet_lr, max(resnet_epochs), resnet_batch_size),
         resnet_epochs,
         per_class=min(resnet_per_class, per_class),
         seeds=resnet_seeds,
         method=resnet_method,
+        rows=resnet_rows,
     ),
     "linear": Model(
         partial(head, 3 * 32 * 32),
@@ -179,9 +176,10 @@ models = {
         features_epochs,
         per_class=per_class,
         seeds=seeds,
-        body=body,
+        body=lambda s: setup.random_body(s, resnet),
     ),
 }
+chosen = setup.chosen(known, models)
 
 # %% [markdown] tags=["aside"]
 # ### Our choices, and how to add a model
@@ -190,22 +188,23 @@ models = {
 #
 # - Images keep their 32 pixels, each channel is standardised, and there is no augmentation.
 # - SGD has no momentum, and no model has a penalty.
-# - The ResNets start from torchvision's initialisation.
+# - The ResNets are torchvision's, with its first weights, unless `resnet` is `cifar`.
 # - The random ResNet runs in eval mode. Its head follows the 500-epoch schedule of [the influence experiment](influence.ipynb), and stops at the last probe.
 # - We probe at some more epochs than the paper lists, to draw a curve.
 #
 # A `Model` has the network to train, its recipe, and the epochs of its probes. A recipe lists the optimiser, the learning rate, the epochs and the batch size. A `body`
 # is fixed, and turns the images into features first.
 #
-# **To add a model**, write a function like `resnet` for images of 3 × 32 × 32, and add a line such as
+# **To add a model**, write a function like `plain_resnet` for images of 3 × 32 × 32, and add a line such as
 # `"my CNN": Model(cnn, Recipe("sgd", 0.05, 10, 50), [0, 10], per_class=20, seeds=2, method="first-order")`.
 #
 # - `per_class` is its number of images of each class, 20 by default.
 # - `seeds` is 1 by default, and the test of resemblance needs 2.
 # - Without `method`, every step is exact, which is slow for a whole network.
+# - With `rows`, the step is measured on only that many training images, spread over the classes.
 # - Training runs to the last probe. The recipe's epochs only set the schedule of its rate.
 #
-# To leave a model out, delete its entry.
+# Your model always runs, since the parameter `models` chooses only among the paper's three.
 
 # %% [markdown]
 # We train each model, keep a copy of it at each probe, and measure $v$ for every pair of images. The paper takes the real step each time. That is slow for a ResNet, so by
@@ -213,7 +212,7 @@ models = {
 
 
 # %%
-def probed(trained, method, rows=None):
+def probed(trained, method, rows):
     step = partial(sgd_step, lr=probe_lr, method=method, rows=rows, class_names=names)
     return {
         epoch: step(network, trained.train, trained.test)
@@ -221,25 +220,29 @@ def probed(trained, method, rows=None):
     }
 
 
-setup.require_sizes(run, models, images)
-trainings, steps = {}, {}
-for title, model in models.items():
+setup.require_sizes(run, chosen, images)
+trainings, measured, steps = {}, {}, {}
+for title, model in chosen.items():
     its_seeds = range(seed, seed + model.seeds)
     trainings[title] = {s: setup.trained(run, model, images, s) for s in its_seeds}
-    steps[title] = {s: probed(t, model.method) for s, t in trainings[title].items()}
+    m = len(trainings[title][seed].train[1])
+    measured[title] = rows = page.spread_rows(model.rows or m, m)
+    steps[title] = {
+        s: probed(t, model.method, rows) for s, t in trainings[title].items()
+    }
 
 # %% tags=["hide-input"]
 errors = {}
-for title, model in models.items():
+for title, model in chosen.items():
     if model.method == "first-order":
-        first = trainings[title][seed]
-        rows = page.spread_rows(exact_rows, len(first.train[1]))
+        places = page.spread_rows(exact_rows, len(measured[title]))
+        rows = [measured[title][place] for place in places]
         errors[title] = [
-            page.relative_error(steps[title][seed][epoch].values[rows], exact.values)
-            for epoch, exact in probed(first, "exact", rows).items()
+            page.relative_error(steps[title][seed][epoch].values[places], exact.values)
+            for epoch, exact in probed(trainings[title][seed], "exact", rows).items()
         ]
-page.keep(run, trainings, steps, errors)
-setup.vary(run, models, images)
+page.keep(run, trainings, steps, measured, errors)
+setup.vary(run, chosen, images)
 here = run.snapshot()
 
 # %% [markdown]
@@ -264,7 +267,8 @@ record = run.paper_record()
 show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
-# A step does move its own class most. But the labels and predictions are enough to explain that: at its last probe, no model is above its control<!-- none_above -->.
+# A step does move its own class most. But the labels and predictions explain most of that. In the first seed, no model ends above its control<!-- none_above -->, although the linear model is above it
+# for most of its training.
 #
 # - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at 0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
 # - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at 6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
@@ -305,8 +309,10 @@ show_maps(record, page.paper.STEPWISE_ACCURACY)
 # %% [markdown] tags=["recorded"]
 # Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of another class in 46%<!-- other_class_harmed -->.
 #
-# What the labels cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
-# trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Airplanes and ships stand out in each<!-- airplane_ship -->.
+# What the labels alone cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
+# trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Once each class's overall sensitivity is taken out, which these maps do not show,
+# airplanes and ships stand out in each<!-- airplane_ship -->, and a step on one *harms* the other<!-- airplane_harms_ship -->. The predictions may explain this, since $r_i \cdot r$ is large and negative for two classes that a
+# model confuses. We have not run this test on the control.
 #
 # The slider runs through every probe. Each model shows its latest one, divided by its largest entry.
 
@@ -332,7 +338,8 @@ run.say(f"""
 #
 # With several seeds, an accuracy is the median, with the range in brackets. The ratio is the first seed's, and its interval comes from resampling images. It is undefined if
 # every training point is fitted so well that its step changes no loss. The first table says where we approximate a step, and what that costs.
-# [The page on computing](computing.ipynb) explains both methods.
+# [The page on computing](computing.ipynb) explains both methods. With a single seed, the resemblance compares two halves of one training's images. They share their weights, so it can be
+# high by accident, even before training.
 
 
 # %% tags=["remove-input", "aside"]
@@ -357,7 +364,7 @@ show_probes(here)
 # machine and on the number of threads.
 
 # %% tags=["hide-input", "aside"]
-if linear := models.get("linear"):
+if linear := chosen.get("linear"):
     nudged = replace(
         linear, recipe=replace(linear.recipe, lr=linear.recipe.lr * (1 + 1e-6))
     )
@@ -388,14 +395,31 @@ show_variations(record)
 
 # %% [markdown] tags=["aside", "recorded"]
 # For the two linear models, the preparation alone moves the training accuracy by as much as our gaps from the paper<!-- preparation_suffices -->. We keep the standardised 32-pixel
-# images throughout, rather than choose the row that fits best. Our ResNet ends near the paper's accuracies, but gets there much sooner.
-# [The replication page](replication.ipynb) says how much of that we can explain.
+# images throughout, rather than choose the row that fits best. Our ResNet ends near the paper's accuracies, but gets there much sooner, which led us to try another.
 
 # %% tags=["remove-input", "aside", "this-run"]
 if variations:
     show_variations(here)
 else:
     run.say("This run tried no variations.")
+
+# %% [markdown] tags=["aside"]
+# ### The same with the CIFAR variant of ResNet-18
+#
+# The paper names torchvision's ResNet-18. With `-p resnet cifar`, both ResNets are the variant that is common on CIFAR-10. Its first layer is 3 × 3 with stride 1, no max-pooling follows, and its
+# convolutions start from smaller weights. We recorded it after we had seen the gaps above. It costs far more, so the ResNet has one seed and stops at epoch 50. Its step is measured on
+# 150<!-- cifar_rows --> training images, and checked exactly on one<!-- cifar_exact_rows -->. The random features have three seeds.
+
+# %% tags=["remove-input", "aside", "recorded"]
+in_cifar = run.committed("stepwise.cifar")
+accuracies = page.probe_table(page.probes(in_cifar), beside_paper=True)
+run.table("cifar_accuracies", accuracies, source=in_cifar)
+rows = page.probe_table(page.probes(in_cifar), beside_paper=False)
+run.table("cifar_probes", rows, source=in_cifar)
+
+# %% [markdown] tags=["aside", "recorded"]
+# This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: a step moves its own
+# class most at every probe, and neither model ends above its control<!-- cifar_agrees -->.
 
 # %% [markdown]
 # ## Exercises
@@ -436,8 +460,8 @@ run.say(
 # ## So, what does a step move?
 
 # %% [markdown] tags=["recorded"]
-# It moves its own class most, as the paper shows, but it does so before the model has learnt anything. The evidence of elasticity is that, after training, it also moves the
-# classes that look like its own. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
+# It moves its own class most, but it does so before the model has learnt anything. After training it also moves some classes that look like its own, mostly to their harm<!-- alike_are_harmed -->. That is
+# weak evidence of elasticity, since the model's confusions may be enough to explain it. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
 
 # %% tags=["remove-input", "this-run"]
 for last in page.last_probes(page.probes(here)).itertuples():
