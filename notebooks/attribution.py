@@ -20,7 +20,6 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
 from torch.utils.data import DataLoader, Subset
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil.chapters.attribution import experiment, page
@@ -41,6 +40,7 @@ seed: Index = 0  # draws the images, and shuffles the control's labels
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 network: Literal["cnn", "resnet18"] | None = None  # by default the CNN, and ResNet-18 in paper on a GPU
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18, if that is the network
 pixels: Count | None = None  # the side of the images: 8 in quick, 32 in paper
 width: Count | None = None  # the CNN's first channels: 6 in quick, 24 in paper
 epochs: Count | None = None  # passes over the training set: 5 in quick, 8 in paper
@@ -208,7 +208,7 @@ def cnn():
 
 def fit(dataset, seed):
     torch.manual_seed(seed)
-    model = cnn() if network == "cnn" else resnet18(num_classes=classes)
+    model = cnn() if network == "cnn" else experiment.resnet_classifier(classes, resnet)
     model.to(gpu_or_cpu, memory_format=torch.channels_last)
     loader = DataLoader(
         dataset, batch_size, shuffle=True, drop_last=len(dataset) > batch_size

@@ -22,7 +22,6 @@ from dataclasses import replace
 from typing import Literal
 
 from torch import nn
-from torchvision.models import resnet18
 
 import lesutil
 from lesutil.chapters import stability
@@ -47,6 +46,7 @@ seed: Index = 0  # draws the images and the first weights, and is the first seed
 device: str = "auto"  # auto, cpu, cuda or cuda:N
 data: str | None = None  # cifar10, digits or a path; by default LESUTIL_DATA
 architecture: Literal["mlp", "cnn", "resnet18"] | None = None  # one network alone; by default the MLP, the CNN and the ordinary network
+resnet: Literal["torchvision", "cifar"] = "torchvision"  # which ResNet-18, if that is the network
 optimizer: Literal["sgd", "adam", "adamw"] = "sgd"  # how a step is taken
 schedule: Literal["constant", "cosine", "thirds", "triangle"] = "constant"  # how the rate changes
 label_noise: Share = 0.0  # the share of training labels that are made wrong
@@ -99,11 +99,11 @@ def cnn():
     return nn.Sequential(*first, *second, nn.Flatten(), last)
 
 
-def resnet():
-    return resnet18(num_classes=len(names))
+def resnet18():
+    return stability.resnet_classifier(len(names), resnet)
 
 
-known = {"mlp": ("MLP", mlp), "cnn": ("CNN", cnn), "resnet18": ("ResNet-18", resnet)}
+known = {"mlp": ("MLP", mlp), "cnn": ("CNN", cnn), "resnet18": ("ResNet-18", resnet18)}
 builders = dict(map(known.get, [architecture] if architecture else ["mlp", "cnn"]))
 # To add a model, write a function like `cnn`, and then:
 # builders["my network"] = my_network

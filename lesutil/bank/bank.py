@@ -67,15 +67,15 @@ class Bank:
         return self._workers.count * self.algorithm.width(one_seed=True)
 
     @contextmanager
-    def open(self, fewest: int, most: int, seconds: float = math.inf, *, side_by_side: bool = True) -> Iterator[None]:
+    def open(self, fewest: int, most: int, seconds: float = math.inf, *, are_watched: bool = False) -> Iterator[None]:
         """Find the cached runs. If the block succeeds, end with the last sentinel.
 
         The block will ask for from `fewest` to `most` runs, within so many `seconds`. The arguments are only for the
         forecast.
         """
         self.bar.total = fewest
-        width = self.algorithm.width(one_seed=True) if side_by_side else 1
-        sizes = {"at_once": self._workers.count, "width": width}
+        width = 1 if are_watched else self.algorithm.width(one_seed=True)
+        sizes = {"at_once": self._workers.count, "width": width, "are_watched": are_watched}
         self._forecast = partial(forecast_runs, fewest=fewest, most=most, limit=seconds, **sizes)
         if self.seconds_a_run > _SLOW_SECONDS:  # else it waits for a second run, since the first is mostly imports
             self._give_forecast()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _MARK = "lesutil: "
 _WIDTH = 79
 _PATIENCE = 3  # seconds
-_FORECAST = re.compile(rf"{_MARK}one (run|prediction) takes .*\n")
+_FORECAST = re.compile(rf"{_MARK}one run takes .*\n")
 # A bar, or the blanks that wipe one. A bar has no line end, so its width tells it from a warning that follows.
 _BAR = re.compile(rf"\r{_MARK}[^\r\n]{{0,{_WIDTH - len(_MARK)}}}|\r *\r(?!{_MARK})|\r *(?=\r|$)")
 
@@ -31,22 +31,22 @@ def _bar(label: str, **options: Any) -> tqdm:
     return tqdm(desc=_MARK + label, file=sys.stderr, **look, **options)
 
 
-def forecast_runs(seconds: float, fewest: int, most: int, at_once: int, limit: float, width: int = 1) -> None:
+def forecast_runs(
+    seconds: float, fewest: int, most: int, at_once: int, limit: float, width: int = 1, *, are_watched: bool = False
+) -> None:
     """One line on how long a job will take, unless it will be over before a bar would appear."""
     low, high = (describe_seconds(max(1, min(limit, seconds * runs / at_once))) for runs in (fewest, most))
     if seconds * most / at_once > _PATIENCE:
         if seconds * fewest / at_once > limit:
             fewest = most = max(1, int(limit * at_once / seconds))
-        more = f", or up to {most:,} runs and {high} if seeds matter" * (most > fewest)
-        more += f". Up to {width} run side by side, which can be many times quicker" * (width > 1)
+        more = ""
+        if most > fewest:
+            more += f", or up to {most:,} runs and {high} if seeds matter"
+        if width > 1:
+            more += f". Up to {width} run side by side, which can be many times quicker"
+        if are_watched:
+            more += ". On top of that, each network is watched and then predicts, which costs as much as 5 to 30 epochs"
         print(f"{_MARK}one run takes {seconds:.2g} s, so {fewest:,} runs take up to {low}{more}.", file=sys.stderr)
-
-
-def forecast_predictions(seconds: float, fewest: int, most: int) -> None:
-    """The same for the work that follows the runs."""
-    if seconds * most > _PATIENCE:
-        low, high = (describe_seconds(max(1, seconds * count)) for count in (fewest, most))
-        print(f"{_MARK}one prediction takes {seconds:.2g} s, so the rest take {low} to {high}.", file=sys.stderr)
 
 
 def without_bars(text: str) -> str:

@@ -19,6 +19,7 @@ from lesutil.base.seeds import generator
 from lesutil.data.images import ImageData, Split
 from lesutil.data.planting import plant_wrong_labels
 from lesutil.models.plans import require_small_networks
+from lesutil.models.resnet import resnet_classifier as resnet_classifier
 from lesutil.report.class_maps import class_map_panels
 from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
 from lesutil.report.model_titles import slug

@@ -23,21 +23,27 @@ class Resize(nn.Upsample):
         return super().forward(images.contiguous(memory_format=torch.channels_last))
 
 
-def resnet_body(variant: Variant = "torchvision", *, batch_norm: bool = True) -> nn.Module:
-    """An untrained ResNet-18 without its last layer, in eval mode. Its weights come from torch's global generator.
+def resnet_classifier(classes: int, variant: Variant = "torchvision", *, batch_norm: bool = True) -> nn.Module:
+    """An untrained ResNet-18. Its weights come from torch's global generator.
 
     "cifar" is the variant that is common for small images. Its first layer is 3 x 3 with stride 1, no max-pool
     follows, and its convolutions start from `nn.Conv2d`'s own weights, which are smaller than torchvision's.
     """
     if variant not in get_args(Variant):
         raise unknown_name("ResNet", variant, get_args(Variant))
-    body = resnet18(norm_layer=None if batch_norm else nn.Identity)
-    body.fc = nn.Identity()
+    network = resnet18(num_classes=classes, norm_layer=None if batch_norm else nn.Identity)
     if variant == "cifar":
-        body.conv1 = nn.Conv2d(3, 64, kernel_size=3, padding=1, bias=False)
-        body.maxpool = nn.Identity()
-        reset_convolutions(body)
-        body.to(memory_format=torch.channels_last)  # which trains it a fifth faster on a CPU
+        network.conv1 = nn.Conv2d(3, 64, kernel_size=3, padding=1, bias=False)
+        network.maxpool = nn.Identity()
+        reset_convolutions(network)
+        network.to(memory_format=torch.channels_last)  # which trains it a fifth faster on a CPU
+    return network
+
+
+def resnet_body(variant: Variant = "torchvision", *, batch_norm: bool = True) -> nn.Module:
+    """The same without its last layer, in eval mode."""
+    body = resnet_classifier(1000, variant, batch_norm=batch_norm)  # torchvision's default, so that it draws alike
+    body.fc = nn.Identity()
     return body.eval()
 
 

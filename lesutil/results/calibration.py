@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 LEVEL = 0.05
 NOT_CLEAR = (
-    "The prediction is not clear of chance: it foretold the runs no better than from the wrong rows. So its values "
-    "say nothing, and no rows are named. Give more runs or more test points, or measure some rows with lesutil.rerun."
+    "The predicted effects are not clear of chance: in the runs that checked them, the luck of the seed hid what the "
+    "rows do. So no rows are named. Try several hundred test points or more, a training that has settled, or runs=30."
 )
 
 

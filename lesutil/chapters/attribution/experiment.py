@@ -14,6 +14,7 @@ from lesutil.base.device import resolve_device
 from lesutil.base.errors import InputError
 from lesutil.base.seeds import generator
 from lesutil.data.images import ImageData, Split, standardise
+from lesutil.models.resnet import resnet_classifier as resnet_classifier
 from lesutil.report.findings import keep_elasticity
 from lesutil.report.run import Run
 from lesutil.results.attribution import Attribution

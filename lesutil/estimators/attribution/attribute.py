@@ -109,7 +109,7 @@ def attribute(
 
         folds = torch.stack([_folds_of_round(number, len(setup.train)) for number in range(runs // FOLDS)])
         planned, count = _runs_without(folds), runs + 1 + runs_for_checks(given.algorithm)
-        with bank.open(count, count, side_by_side=False):
+        with bank.open(count, count, are_watched=True):
             by_run = {made.run: made for made in bank.get(planned)}
         made = [by_run[run] for run in planned]
 

@@ -1,17 +1,17 @@
 """The networks of all the runs together: the damping that foretells the runs best, and their mean prediction."""
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
 
-from lesutil.base.progress import forecast_predictions, row_bar
+from lesutil.base.progress import row_bar
 from lesutil.estimators.attribution.calibration import agreement, calibrate, fold_sums
 from lesutil.results.calibration import Calibration
 
 DAMPINGS = (0.1, 1.0, 10.0, 100.0, 1000.0)  # times the mean eigenvalue of the bulk of the curvature
 _FIRST_TRIED = 1  # its place among them
+_FEWEST_TRIED = 3
 _CLEAR_GAIN = 0.02  # in agreement. Less than this is within the noise of one network's choice
 
 Changes = Callable[[int, float], Tensor]  # from a run's number and a damping to its network's changes in the margins
@@ -33,18 +33,17 @@ class _Trial(NamedTuple):
 
 def predict(changes_of: Changes, folds: Tensor, margins: Tensor) -> Predicted:
     """`folds` is rounds x rows, and `margins` is runs x test points. The first network chooses the damping."""
+    with row_bar("predictions", len(margins) - 1 + _FEWEST_TRIED) as bar:
 
-    def tried(place: int) -> _Trial:
-        started = time.perf_counter()
-        changes = changes_of(0, DAMPINGS[place])
-        if place == _FIRST_TRIED:  # two or three more dampings follow, and the other networks
-            forecast_predictions(time.perf_counter() - started, len(margins) + 1, len(margins) + 2)
-        return _Trial(DAMPINGS[place], changes, agreement({0: fold_sums(changes, folds)}, margins))
+        def tried(place: int) -> _Trial:
+            if bar.n >= _FEWEST_TRIED:
+                bar.total += 1
+            changes = changes_of(0, DAMPINGS[place])
+            bar.update()
+            return _Trial(DAMPINGS[place], changes, agreement({0: fold_sums(changes, folds)}, margins))
 
-    with row_bar("predicting, by network", len(margins)) as bar:
         damping, total, _ = _climb(tried)
         sums = {0: fold_sums(total, folds)}
-        bar.update()
         for run in range(1, len(margins)):
             changes = changes_of(run, damping)
             total = total + changes

@@ -134,7 +134,7 @@ def test_a_training_that_ignores_its_data_names_no_rows(tmp_path):
         found = lesutil.attribute(lesutil.Loop(ignoring), *sides())
     found.report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    assert repr(found).startswith("Warning: The prediction is not clear") and found.top() == []
+    assert repr(found).startswith("Warning: The predicted effects are not clear") and found.top() == []
     assert "not clear of chance" in found.elasticity().why_not_tested
     assert "not clear of chance" in page.partition("<h2")[0] and "Look first" not in page and "help most" not in page
 
