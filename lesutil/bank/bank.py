@@ -75,8 +75,10 @@ class Bank:
         """
         self.bar.total = fewest
         width = 1 if are_watched else self.algorithm.width(one_seed=True)
-        sizes = {"at_once": self._workers.count, "width": width, "are_watched": are_watched}
-        self._forecast = partial(forecast_runs, fewest=fewest, most=most, limit=seconds, **sizes)
+        sizes = {"at_once": self._workers.count, "width": width}
+        self._forecast = partial(
+            forecast_runs, fewest=fewest, most=most, limit=seconds, are_watched=are_watched, **sizes
+        )
         if self.seconds_a_run > _SLOW_SECONDS:  # else it waits for a second run, since the first is mostly imports
             self._give_forecast()
         self._store = Store(self._data.cache, self._key())

@@ -88,5 +88,5 @@ class Sampler:
             hint = "" if self.has_groups else " For each row's held-out loss alone, give only_folds=True."
             warn_the_caller(
                 f"This budget covers at most about {int(covered):,} of the {self.count:,} {units}, drawn at random, "
-                f"and will say nothing of the others. All of them take about {self.count * runs_a_unit:,.0f} runs.{hint}"
+                f"and will say nothing of the others. All take about {self.count * runs_a_unit:,.0f} runs.{hint}"
             )
