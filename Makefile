@@ -11,7 +11,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib >/dev/null 2>&1 || true
 # Two workers of one thread each: most tests are too small to gain from a second thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
 
-.PHONY: book pdf test test-slow check-book bench bench-attribution calibrate proofs pins
+.PHONY: book pdf test test-slow check-book bench bench-survey bench-attribution calibrate proofs pins
 
 book: .venv/.book
 	@$(BIN)/lesutil book $(ARGS)
@@ -36,8 +36,12 @@ check-book: .venv/.all
 	$(BIN)/lesutil pdf --out "$(BOOK)/.."
 	LESUTIL_BOOK="$(BOOK)" $(BIN)/pytest -m browser tests/browser $(ARGS)
 
-bench: .venv/.all .venv/pydvl $(if $(ARGS),,bench-attribution)
+bench: .venv/.all .venv/pydvl $(if $(ARGS),,bench-survey bench-attribution)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# About ten minutes on two idle cores.
+bench-survey: .venv/.all
+	$(BIN)/python -m benchmarks.survey $(ARGS)
 
 # About an hour on one core. Needs Debian's dataset-fashion-mnist and fortunes: see benchmarks/attribution/problems.py.
 bench-attribution: .venv/.all

@@ -10,7 +10,7 @@
 # # Speed and memory
 #
 # How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on two CPU cores, and this page shows its
-# [record](../book/glossary.md#record). GPU times are not measured.
+# [records](../book/glossary.md#record). GPU times are not measured.
 
 # %% tags=["remove-input"]
 from lesutil.chapters import computing
@@ -25,34 +25,36 @@ run = start("computing", globals())
 # %% [markdown]
 # ## Times
 #
-# Each contender runs alone in a new process, on the same inputs. Compare times only within a case: the cases come from several runs on shared machines, where a time can vary by a third.
-# A slow contender is timed on part of the work, and scaled to the whole. The *error* is the largest difference from a reference, over the reference's largest value.
-# *Memory* is the peak of the whole process.
+# A survey times each feature at a small size, and then with one thing at a time ten times as large. The *seconds* are for the small size, the ratio spans all the
+# sizes, and the note says how each makes our time grow. The last rows are large cases, beside the best peer, with the peak memory of the process.
 
 # %% tags=["remove-input"]
-record = run.committed("benchmarks")
-run.table("benchmarks", computing.benchmark_rows(record), source=record)
+survey, record = run.committed("survey"), run.committed("benchmarks")
+lines = computing.survey_lines(survey)
+run.table("benchmarks", computing.table_rows(lines, record), source=record)
+run.table("survey", lines, source=survey, shown=False)
+short = computing.shortfalls(lines)
+run.say(f"""
+    Of {short["compared"]} comparisons with the plain way, `lesutil` is slower in {short["slower"]}, and by over {computing.NOTICEABLE} s in
+    {short["noticeably"]}. It misses {short["missed"]} of its {short["targets"]} targets for a ratio.
+""")
 
 # %% [markdown] tags=["aside"]
 # ### The method in full
 #
-# - **Times** are the median of five calls or more, or in some cases the best of up to three. `book/records/benchmarks.json` has each median's range, and each case's commit.
-# - **Inputs.** Ten classes and 512 features in float64, unless said. The 1,000 x 1,000 cases use the images named below, through
-#   the ImageNet ResNet-18 or as pixels, with $\lambda = 10^{-7}$. The cases with 100 classes and with 10,000 test points use Gaussian
-#   features, and the SGD step uses Gaussian images in float32.
-# - **Reruns** of the two-layer network have the paper's sizes, and those of the CNN are as in [its chapter](stability.ipynb). The MLP
-#   and the SVM train on 2,000 Gaussian points with 20 features; the MLP takes 20 epochs of batches of 50. The plain torch loop
-#   indexes tensors and has no DataLoader. Our times include the probe and the sentinels, and starting any processes.
-# - **The reference** is dattri's dense Hessian; where that cannot
-#   be held, conjugate gradients on autograd's products, for one row or one training class (for pixels, where they do not
-#   converge, our Cholesky route); for refits, scikit-learn at a
-#   tight tolerance; and for reruns and the SGD step, the plain loop.
-# - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, at the
-#   loosest tolerance that comes within $10^{-4}$ (or the tightest, if none does), and only its `fit` is timed; our time includes the factorisation and the
-#   test losses. Its `newton-cholesky` solver is left out, since it factors the dense Hessian at every step of every row. A
-#   peer that is timed on part of the work is scaled to the whole. Captum and dattri hold 200 gradients at a time, and use no
-#   random projection; Captum's run needs 19 GB.
-# - **The book's** times leave out installing packages and downloading weights.
+# - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
+#   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
+#   for a `Training`, and `certify` has 5,000. *Runs* are seeds, or `attribute`'s trainings. A `Loop` is rerun for ten rows.
+# - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
+#   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
+# - **The commands** run `your_network` on digits from a cold cache, with 50 images, or 500 where a core is busy.
+# - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. They have ten
+#   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
+#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
+# - **The error** is the largest difference from a reference, over the reference's largest value. That is dattri's dense Hessian, or else conjugate gradients for one training class;
+#   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
+# - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+#   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
 made = record.provenance
@@ -61,7 +63,8 @@ peers = ", ".join(
     for peer in ("dattri", "captum", "scikit-learn", "torch")
 )
 run.say(f"""
-    Each machine is a {made["device"]}, with {peers} and pyDVL 0.10.0. The images are {made["data"]}.
+    The survey has {len(lines)} lines, each the median of at least {lines.repeats.min()} calls, on a {" or a ".join(lines.device.unique())}.
+    The large cases ran on another {made["device"]}, with {peers} and pyDVL 0.10.0. Their images are {made["data"]}.
 """)
 
 # %% [markdown]

@@ -1,7 +1,7 @@
 (* What is claimed. This is the only file that a reader has to audit.
    Each claim follows a comment "book: ANCHOR", which names the book's statement, and any narrowing of it.
    A claim called Name counts as proved if the other files hold a theorem called name, of just that type. *)
-Require Import Reals List. Import ListNotations. Open Scope R_scope.
+From Coq Require Import Reals List. Import ListNotations. Open Scope R_scope.
 
 Definition sum {T} (xs : list T) (f : T -> R) : R := fold_right (fun x r => f x + r) 0 xs.
 

@@ -1,4 +1,4 @@
-"""The table and the figure of the benchmarks, from the record that `make bench` writes."""
+"""The table and the figure of the benchmarks, from the records that `make bench` writes."""
 
 from typing import Any
 
@@ -10,31 +10,77 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from lesutil.report.records import Record
 from lesutil.report.style import WIDTH
 
-_SHOWN_ELSEWHERE = ("widths", "attribution")  # by the start of a case's name: in the figure, and in that chapter
+# The large cases that the table shows. The record's others only guard against a slowing.
+_LARGE_CASES = ("default_method", "influence", "scale", "step", "rerun_two_layer", "rerun_cnn", "rerun_pydvl", "book")
+_SMALL = "small"
+NOTICEABLE = 0.1  # seconds
+
+Row = dict[str, Any]
 
 
-def benchmark_rows(record: Record) -> list[dict[str, Any]]:
-    """One row for each contender. A case is named in its first row."""
-    cases = [case for name, case in record.arrays.items() if not name.startswith(_SHOWN_ELSEWHERE)]
-    shown, last_case = [], None
-    for row in (row for case in cases for row in case["rows"]):
-        shown.append(
-            {
-                "case": "" if row["case"] == last_case else row["case"],
-                "contender": f"{row['contender']} (timed on {row['timed']})" if "timed" in row else row["contender"],
-                "seconds": row["seconds"],
-                "error": _error_text(row.get("error")),
-                "memory, GB": f"{row['peak_gb']:.1f}" if "peak_gb" in row else "",
-            }
-        )
-        last_case = row["case"]
-    return shown
+def survey_lines(survey: Record) -> pd.DataFrame:
+    """With `ratio`, our time over the other way's, and `growth`, our time over that of the small size."""
+    lines = pd.DataFrame(survey.arrays.values()).astype({"its_seconds": float, "most": float, "error": float})
+    small = lines[lines["size"] == _SMALL].set_index("work").seconds
+    return lines.assign(ratio=lines.seconds / lines.its_seconds, growth=lines.seconds / lines.work.map(small))
 
 
-def _error_text(error: float | None) -> str:
-    if error is None:
-        return ""
-    return f"{error:.0e}".replace("-", "−") if error else "0"
+def table_rows(lines: pd.DataFrame, benchmarks: Record) -> list[Row]:
+    """The calls, the slowest method of a result, the commands, the targets, and then the large cases."""
+    methods = lines[lines.part == "method"]
+    slowest = methods[methods.work == methods.work[methods.seconds.idxmax()]]
+    slowest = slowest.assign(work="the slowest method: " + slowest.work)
+    parts = [lines[lines.part == "call"], slowest, lines[lines.part == "command"], lines[lines.part == "target"]]
+    rows = [_survey_row(same) for _, same in pd.concat(parts).groupby("work", sort=False)]
+    for name in _LARGE_CASES:
+        contenders = pd.DataFrame(benchmarks.arrays[name]["rows"])
+        is_by_itself = contenders.contender.str.endswith(" rows")  # ours at another size
+        rows += [_large_row(same) for _, same in contenders[~is_by_itself].groupby("case", sort=False)]
+    return rows
+
+
+def _survey_row(lines: pd.DataFrame) -> Row:
+    small, *larger = lines.to_dict("records")
+    note = ", ".join(f"{line['size']} {_times(line['growth'])}" for line in larger)
+    if pd.notna(small["most"]):
+        note = f"target {_times(small['most'])}"
+    ends = dict.fromkeys(_times(ratio) for ratio in lines.ratio.agg(["min", "max"]).dropna())
+    return _row(small["work"], small["seconds"], small["beside"] if ends else "", " to ".join(ends), note)
+
+
+def _large_row(contenders: pd.DataFrame) -> Row:
+    ours, *peers = contenders.to_dict("records")
+    notes = []
+    if "peak_gb" in ours:
+        notes.append(f"{ours['peak_gb']:.1f} GB")
+    if pd.notna(ours.get("error")):
+        notes.append(f"error {ours['error']:.0e}".replace("-", "−") if ours["error"] else "error 0")
+    if not peers:
+        return _row(ours["case"], ours["seconds"], "", "", ", ".join(notes))
+    best = min(peers, key=lambda peer: peer["seconds"])
+    ratio = _times(ours["seconds"] / best["seconds"])
+    return _row(ours["case"], ours["seconds"], best["contender"], ratio, ", ".join(notes))
+
+
+def _row(work: str, seconds: float, beside: str, ratio: str, note: str) -> Row:
+    return {"work": work, "seconds": seconds, "beside": beside, "our time over its": ratio, "note": note}
+
+
+def _times(ratio: float) -> str:
+    return f"×{float(f'{ratio:.2g}'):g}"
+
+
+def shortfalls(lines: pd.DataFrame) -> Row:
+    """Counts of lines: those that are noticeably slower than the plain way, and the targets that are missed."""
+    compared = lines[(lines.part != "target") & lines.ratio.notna()]
+    targets = lines[lines.most.notna()]
+    return {
+        "compared": len(compared),
+        "slower": int((compared.ratio > 1).sum()),
+        "noticeably": int((compared.seconds - compared.its_seconds > NOTICEABLE).sum()),
+        "targets": len(targets),
+        "missed": int((targets.ratio > targets.most).sum()),
+    }
 
 
 def width_against_seconds(record: Record) -> Figure:

@@ -38,6 +38,21 @@ class Claim(NamedTuple):
     scope: str  # how it is narrower than that, apart from finiteness
 
 
+class Prover(NamedTuple):
+    compiler: tuple[str, ...]
+    checker: tuple[str, ...]
+    library: str  # its name for the standard library
+
+
+# The files say "From Coq", as Coq 8 needs. Rocq 9 warns of that, so it is given a copy with its own name.
+_PROVERS = (Prover(("rocq", "compile"), ("rocq", "check"), "Stdlib"), Prover(("coqc",), ("coqchk",), "Coq"))
+
+
+def installed_prover() -> Prover | None:
+    """Rocq first, since the coqc that may come with it is only there for compatibility."""
+    return next((prover for prover in _PROVERS if shutil.which(prover.compiler[0])), None)
+
+
 def proofs_folder() -> Path:
     return source_root() / "book" / "proofs"
 
@@ -57,19 +72,21 @@ def claims(folder: Path) -> list[Claim]:
 
 def check(folder: Path, *, twice: bool = False) -> dict[str, Any]:
     """The record of a check. `twice` adds coqchk, which verifies the compiled files with the kernel alone."""
+    prover = installed_prover()
+    if prover is None:
+        raise NotProved("The check needs Coq 8.16 or later, or Rocq. On Debian and Ubuntu: apt-get install coq")
     with tempfile.TemporaryDirectory() as scratch:
 
-        def call(*command: str) -> str:
-            done = subprocess.run(
-                [command[0], "-Q", ".", "LES", *command[1:]], cwd=scratch, capture_output=True, text=True
-            )
+        def call(command: tuple[str, ...], *words: str) -> str:
+            done = subprocess.run([*command, "-Q", ".", "LES", *words], cwd=scratch, capture_output=True, text=True)
             if done.returncode:
                 raise NotProved(done.stderr.strip() or done.stdout.strip())
             return done.stdout
 
         for file in FILES:
-            shutil.copy(folder / f"{file}.v", scratch)
-            call("coqc", f"{file}.v")
+            text = _text(folder, file).replace("From Coq Require", f"From {prover.library} Require")
+            Path(scratch, f"{file}.v").write_text(text, encoding="utf-8")
+            call(prover.compiler, f"{file}.v")
         typed = {claim.name.lower(): f"Statement.{claim.name}" for claim in claims(folder)} | dict.fromkeys(
             _EXAMPLES, "_"
         )
@@ -77,7 +94,7 @@ def check(folder: Path, *, twice: bool = False) -> dict[str, Any]:
         Path(scratch, "Check.v").write_text("\n".join([f"From LES Require Import {' '.join(FILES)}.", *lines]))
         # coqc exits with 0 after Admitted, so only these lists show a gap.
         printed = re.split(
-            r"^(?:Axioms:|Closed under the global context)$", call("coqc", "Check.v"), flags=re.MULTILINE
+            r"^(?:Axioms:|Closed under the global context)$", call(prover.compiler, "Check.v"), flags=re.MULTILINE
         )
         listed = {name: _axioms(text) for name, text in zip(typed, printed[1:], strict=True)}
         allowed = {axiom.rpartition(".")[2]: axiom for axiom in AXIOMS}
@@ -89,8 +106,9 @@ def check(folder: Path, *, twice: bool = False) -> dict[str, Any]:
         ):
             raise NotProved(f"The files hold {words[0]}.")
         if twice:
-            call("coqchk", "-silent", "LES.Check")
-        return {"digest": digest(folder), "coq": call("coqc", "--print-version").split()[0], "assumptions": used}
+            call(prover.checker, "-silent", "LES.Check")
+        version = call(prover.compiler, "--print-version").split()[0]
+        return {"digest": digest(folder), "coq": version, "assumptions": used}
 
 
 def _axioms(printed: str) -> set[str]:
@@ -126,8 +144,6 @@ def formula(folder: Path, name: str) -> str:
 def main() -> None:
     try:
         record = check(folder := proofs_folder())
-    except FileNotFoundError:
-        sys.exit("The proofs need Coq 8.16 or later. On Debian and Ubuntu: apt-get install coq")
     except NotProved as error:
         sys.exit(f"Not proved: {error}")
     for name, axioms in record["assumptions"].items():

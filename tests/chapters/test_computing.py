@@ -6,19 +6,44 @@ from dataclasses import replace
 import pandas as pd
 from claims import check_claims
 
+from benchmarks.survey.__main__ import LINES
 from lesutil.chapters import computing
 from lesutil.report import records
 
 
-def test_the_table_has_every_contender_but_those_shown_elsewhere():
-    def case(name):
-        rows = [{"contender": "ours", "seconds": 1}, {"contender": "peer", "seconds": 9, "timed": "2 rows"}]
-        return {"rows": [{"case": name, **row} for row in rows]}
+def line(part, work, size, seconds, its_seconds=None, most=None):
+    found = {"part": part, "work": work, "size": size, "seconds": seconds, "its_seconds": its_seconds, "most": most}
+    return found | {"beside": its_seconds and "a loop", "error": None}
 
-    arrays = {name: case(name) for name in ("step", "widths", "attribution_cnn")}
-    rows = computing.benchmark_rows(replace(records.load("benchmarks"), arrays=arrays))
-    shown = [(row["case"], row["contender"], row["seconds"]) for row in rows]
-    assert shown == [("step", "ours", 1), ("", "peer (timed on 2 rows)", 9)]
+
+def test_the_table_and_the_counts_follow_the_lines():
+    measured = [
+        line("call", "fit", "small", 0.02, 0.01),
+        line("call", "fit", "rows", 0.3, 3.0),
+        line("method", "quick", "small", 0.5, 0.1),
+        line("method", "grows", "small", 0.1),
+        line("method", "grows", "rows", 0.9),
+        line("target", "missed", "small", 3.0, 1.0, most=2),
+        line("target", "met", "small", 1.5, 1.0, most=2),
+    ]
+    lines = computing.survey_lines(replace(records.load("survey"), arrays=dict(enumerate(measured))))
+    rows = [tuple(row.values()) for row in computing.table_rows(lines, records.load("benchmarks"))]
+    assert rows[:3] == [
+        ("fit", 0.02, "a loop", "×0.1 to ×2", "rows ×15"),
+        ("the slowest method: grows", 0.1, "", "", "rows ×9"),
+        ("missed", 3.0, "a loop", "×3", "target ×2"),
+    ]
+    assert [row[2] for row in rows if "SGD step" in row[0]] == ["Captum, TracInCP"]  # the best of three peers
+    assert computing.shortfalls(lines) == {"compared": 3, "slower": 2, "noticeably": 1, "targets": 2, "missed": 1}
+
+
+def test_the_survey_has_every_line_and_compares_equal_results():
+    measured = records.load("survey").arrays
+    assert list(measured) == list(LINES), "run make bench-survey"
+    estimates = ("leave_one_out, auto", "leave_one_out, newton")  # of the refits that they stand beside
+    errors = {name: each["error"] for name, each in measured.items() if each["work"] not in estimates}
+    assert sum(error is not None for error in errors.values()) > 30
+    assert not {name: error for name, error in errors.items() if error is not None and error > 1e-3}
 
 
 def test_what_the_page_says_of_the_limits():

@@ -1,5 +1,6 @@
 """The Coq proofs are current, fail when they should, and prove the formulas that we compute."""
 
+import re
 import shutil
 
 import pytest
@@ -16,7 +17,7 @@ from lesutil.theory.certificates import certificates
 from lesutil.theory.checks.catalogue import RESULTS
 
 FOLDER = coq.proofs_folder()
-needs_coq = pytest.mark.skipif(not shutil.which("coqc"), reason="needs Coq")
+needs_coq = pytest.mark.skipif(not coq.installed_prover(), reason="needs Coq")
 
 
 def value(name, **values):
@@ -76,6 +77,19 @@ def test_without_coq_the_page_says_that_it_was_not_checked(monkeypatch):
     monkeypatch.setenv("PATH", "")
     _, is_checked_now = chapter.check_or_recall()
     assert not is_checked_now
+
+
+def test_rocq_gets_its_own_command_and_its_own_name_for_the_library(tmp_path, monkeypatch):
+    """A stand-in, which shows what it was given. No real Rocq is run."""
+    for name, script in {"rocq": 'echo "$@" >&2; cat "$5" >&2; exit 1', "coqc": "exit 1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(coq.NotProved, match=r"(?s)^compile -Q \. LES Statement\.v.*From Stdlib Require Import Reals"):
+        coq.check(FOLDER)
+    assert not [
+        path for path in FOLDER.glob("*.v") if re.search(r"(?<!From Coq )(?<!From LES )Require", path.read_text())
+    ]
 
 
 @needs_coq

@@ -1,6 +1,5 @@
 """The chapter on the Coq proofs: their check, and their statements as they stand in the files."""
 
-import shutil
 import textwrap
 from typing import Any
 
@@ -10,7 +9,7 @@ from lesutil.theory import coq
 def check_or_recall() -> tuple[dict[str, Any], bool]:
     """The record of a check, and whether it was made just now. Without Coq, it is that of the last `make proofs`."""
     folder = coq.proofs_folder()
-    if shutil.which("coqc"):
+    if coq.installed_prover():
         return coq.check(folder), True
     if recalled := coq.recorded(folder):
         return recalled, False
