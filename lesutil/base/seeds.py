@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -52,11 +52,18 @@ def undoing_draws() -> Iterator[None]:
     """As `keeping_randomness`, for code that a run calls, perhaps from a thread of its own. So it takes no lock."""
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(np.random.set_state, _numpy_state())
         if torch := sys.modules.get("torch"):
             devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
             undo.enter_context(torch.random.fork_rng(devices=devices))
         yield
+
+
+def _numpy_state() -> dict[str, Any]:
+    state = np.random.get_state(legacy=False)
+    if state["bit_generator"] == "MT19937":  # NumPy puts a list back in a third of the time that an array takes
+        state["state"]["key"] = state["state"]["key"].tolist()  # type: ignore[typeddict-item]
+    return dict(state)
 
 
 def reseed(seed: int, device: "torch.device | None" = None) -> None:

@@ -114,12 +114,14 @@ def restoring_settings() -> AbstractContextManager[None]:
 
 
 def _change(current: TorchSettings, wanted: TorchSettings) -> None:
-    if wanted.items() <= current.items():
-        return
+    has_written = False
     for name, setting in SETTINGS.items():
-        # Each is read again, since writing one can change another.
-        if wanted.get(name) is not None and _read(setting) != wanted[name]:
+        if wanted.get(name) is None:
+            continue
+        now = _read(setting) if has_written else current[name]  # writing one can change another
+        if now != wanted[name]:
             setting.write(wanted[name])
+            has_written = True
 
 
 def _read(setting: _Setting) -> Any:

@@ -88,7 +88,7 @@ class _Server:
 
     def items(self, keys: list[Any], ours: Any) -> Any:
         """A loader's whole batch."""
-        if not all(isinstance(key, SupportsIndex) for key in keys):
+        if not all(map(_is_a_number, keys)):
             return [self.item(key, ours) for key in keys]
         if self._stage is _Stage.REWRITTEN:
             return self._read(keys)
@@ -191,7 +191,11 @@ class _Server:
 
 
 def _is_one_row(key: Any) -> bool:
-    return getattr(key, "ndim", 0) == 0 and isinstance(key, SupportsIndex)
+    return getattr(key, "ndim", 0) == 0 and _is_a_number(key)
+
+
+def _is_a_number(key: Any) -> bool:
+    return hasattr(key, "__index__")  # isinstance with SupportsIndex takes longer than reading a row of tensors
 
 
 def _served(server: _Server) -> Any:

@@ -40,13 +40,18 @@ class Auto(Refit):
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
-        values, own, distances, held_out = self.changes(rows, downdate.newton_steps())
-        is_doubtful = (distances > self._farthest) | (values.abs().amax(1) > self._largest)
-        doubtful = is_doubtful.nonzero()[:, 0]
-        if len(doubtful):
-            refitted = self.changes(rows[doubtful], refit_steps(downdate.only(doubtful), self._refit_tolerance))
-            values[doubtful], own[doubtful] = refitted.values, refitted.own
-            held_out[doubtful] = refitted.held_out
+        steps = downdate.newton_steps()
+        is_doubtful = self.own_moves(rows, steps).norm(dim=1) > self._farthest
+        if is_doubtful.all():  # so the Newton steps need no evaluating
+            values, own, _, held_out = self.changes(rows, refit_steps(downdate, self._refit_tolerance))
+        else:
+            values, own, _, held_out = self.changes(rows, steps)
+            is_doubtful |= values.abs().amax(1) > self._largest
+            doubtful = is_doubtful.nonzero()[:, 0]
+            if len(doubtful):
+                refitted = self.changes(rows[doubtful], refit_steps(downdate.only(doubtful), self._refit_tolerance))
+                values[doubtful], own[doubtful] = refitted.values, refitted.own
+                held_out[doubtful] = refitted.held_out
         return Block(values, own, self._extras(downdate.leverages, held_out) | {"is_refitted": is_doubtful})
 
     def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:

@@ -9,11 +9,12 @@ from torch import Tensor
 from lesutil.base.device import block_size, free_memory, require_memory
 from lesutil.base.progress import track
 from lesutil.estimators.last_layer.dense import DenseFactor
-from lesutil.estimators.last_layer.problem import Problem
+from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.woodbury import WoodburyFactor
 
 # Woodbury's S comes from a cancellation that costs digits as |x|^2 / l2 grows. Up to here, seven are left.
 _WOODBURY_CONDITION = 1e12
+_CORE_CACHE = 2e6  # bytes
 _MOST_ROWS = 16_384  # cuSOLVER is reported to fail on batches of over about 31,000 matrices
 
 
@@ -60,6 +61,14 @@ def block_rows(bytes_each: float, device: torch.device, cpu_budget: float = 64e6
     """How many rows to take at once: a power of two, which kernels prefer, and which free memory seldom changes."""
     most = min(block_size(bytes_each, device, cpu_budget, promised=promised), _MOST_ROWS)
     return 2 ** (most.bit_length() - 1)
+
+
+def steps_at_once(points: Points) -> int:
+    """For how many steps of the weights to hold these points' logits at a time.
+
+    On a CPU so few that they stay in a core's cache, unless the features, which each product reads, are larger still.
+    """
+    return block_size(points.logits.nbytes, points.logits.device, max(_CORE_CACHE, points.features.nbytes))
 
 
 def couplings(problem: Problem, factor: Factor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from lesutil.base.errors import InputError
 from lesutil.estimators.last_layer.downdate import Downdate
+from lesutil.estimators.last_layer.hessian import steps_at_once
 from lesutil.estimators.last_layer.problem import losses_and_residuals, outer_rows
 
 TOLERANCE = 1e-6  # a refit ends when its next step would move the logits by less than this share of their move so far
 _NOISE = 1e-12  # of the largest logit
 _MEMORY = 8
+_GLANCE = 16  # one training row in so many shows of most refits that they have not ended
 _MOST_ITERATIONS = 2000
 _MOST_HALVINGS = 60
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
@@ -30,6 +32,14 @@ class _Pair(NamedTuple):
     scale: Tensor
 
 
+class _Reached(NamedTuple):
+    """What is known of each refit at some step from the full problem's minimiser."""
+
+    objectives: Tensor
+    gradients: Tensor
+    distances: Tensor  # the largest move of a training logit
+
+
 def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
     """The change of the weights for each removed point, k x C x d."""
     direction = downdate.newton_steps().contiguous()
@@ -39,16 +49,15 @@ def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
     floor = _NOISE * (1 + train.logits.abs().max())
     result, refits = torch.empty_like(direction), _Refits(downdate)
     for _ in range(_MOST_ITERATIONS):
-        moves = direction @ train.features.T
-        done = _largest(moves) <= tolerance * _largest(refits.logits - refits.start) + floor
+        done = refits.move_less_than(tolerance * refits.distances + floor, direction)
         if done.any():
             result[refits.places[done]] = refits.steps[done] + direction[done]
             if done.all():
                 return result
             going = (~done).nonzero()[:, 0]
             refits.keep(going)
-            direction, moves = direction[going], moves[going]
-        refits.advance(direction, moves)
+            direction = direction[going]
+        refits.advance(direction)
         direction = refits.next_direction()
     raise InputError(
         f"Without training row {int(refits.rows[0])}, the fit reaches no minimiser at l2={downdate.problem.l2:g}: "
@@ -69,7 +78,7 @@ class _Refits:
     """The refits still running. Objectives and gradients are measured from the full problem's minimiser."""
 
     # The attributes that have an entry for each refit.
-    _EACH = ("places", "rows", "steps", "logits", "objectives", "gradients", "jacobians", "corrections")
+    _EACH = ("places", "rows", "steps", "distances", "objectives", "gradients", "jacobians", "corrections")
 
     def __init__(self, downdate: Downdate) -> None:
         problem = downdate.problem
@@ -79,7 +88,8 @@ class _Refits:
         self.start = problem.train.logits.T.contiguous()
         self.start_residuals = problem.residuals.T.contiguous()
         self.steps = problem.weights.new_zeros(len(self.rows), *problem.weights.shape)
-        self.logits = self.start.expand(len(self.rows), -1, -1)
+        self.distances = problem.weights.new_zeros(len(self.rows))
+        self._at_once = steps_at_once(problem.train)
         # At the start, a refit differs from the full problem only by its own row's term.
         train = problem.train
         losses = losses_and_residuals(problem.loss, self.start, train.labels).losses
@@ -93,28 +103,33 @@ class _Refits:
             setattr(self, name, getattr(self, name)[going])
         self.history = [_Pair(step[going], change[going], scale[going]) for step, change, scale in self.history]
 
-    def advance(self, direction: Tensor, moves: Tensor) -> None:
-        """Take each step, halved until it lowers its objective. `moves` is what the step does to the logits."""
+    def move_less_than(self, limits: Tensor, direction: Tensor) -> Tensor:
+        """For each refit, whether this step would move no training logit by more than its limit."""
+        features = self.problem.train.features
+        is_less = _largest(direction @ features[::_GLANCE].T) <= limits
+        for some in is_less.nonzero()[:, 0].split(self._at_once):
+            is_less[some] = _largest(direction[some] @ features.T) <= limits[some]
+        return is_less
+
+    def advance(self, direction: Tensor) -> None:
+        """Take each step, halved until it lowers its objective."""
         slopes = _dots(self.gradients, direction)[:, 0, 0]
-        logits = self.logits + moves
-        objectives, residuals = self._evaluate(self.rows, self.steps + direction, logits)
+        objectives, gradients, distances = self._evaluate(self.rows, self.steps + direction)
         for _ in range(_MOST_HALVINGS):
             allowed = self.objectives + _SUFFICIENT_DECREASE * slopes + _ROUNDING * (1 + self.objectives.abs())
             long = (objectives > allowed).nonzero()[:, 0]
             if not len(long):
                 break
-            for values in (direction, moves, slopes):
-                values[long] /= 2
-            logits[long] = self.logits[long] + moves[long]
-            trial = self.steps[long] + direction[long]
-            objectives[long], residuals[long] = self._evaluate(self.rows[long], trial, logits[long])
+            direction[long] /= 2
+            slopes[long] /= 2
+            shorter = self._evaluate(self.rows[long], self.steps[long] + direction[long])
+            objectives[long], gradients[long], distances[long] = shorter
         self.steps += direction
-        gradients = self._gradients(residuals)
         change = gradients - self.gradients
         curvature = _dots(direction, change)
         pair = _Pair(direction, change, torch.where(curvature > 0, 1 / curvature, 0))
         self.history = [*self.history, pair][-_MEMORY:]
-        self.logits, self.objectives, self.gradients = logits, objectives, gradients
+        self.objectives, self.gradients, self.distances = objectives, gradients, distances
 
     def next_direction(self) -> Tensor:
         """The next step of each refit, by L-BFGS's two loops."""
@@ -133,19 +148,20 @@ class _Refits:
             direction.addcmul_(step, share - scale * _dots(change, direction))
         return direction
 
-    def _evaluate(self, rows: Tensor, steps: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Each refit's objective, and its residuals, with its own row left out of both."""
-        problem, each = self.problem, torch.arange(len(rows), device=rows.device)
-        losses, residuals = losses_and_residuals(problem.loss, logits, problem.train.labels)
+    def _evaluate(self, rows: Tensor, steps: Tensor) -> _Reached:
+        """With each refit's own row left out."""
+        parts = map(self._evaluate_a_few, rows.split(self._at_once), steps.split(self._at_once))
+        return _Reached(*(torch.cat(same) for same in zip(*parts, strict=True)))
+
+    def _evaluate_a_few(self, rows: Tensor, steps: Tensor) -> _Reached:
+        problem, features = self.problem, self.problem.train.features
+        moves = steps @ features.T
+        distances = _largest(moves)
+        losses, residuals = losses_and_residuals(problem.loss, moves.add_(self.start), problem.train.labels)
+        each = torch.arange(len(rows), device=rows.device)
         losses[each, rows] = 0
         residuals[each, :, rows] = 0
         penalty = problem.l2 * _dots(steps, problem.weights + steps / 2)[:, 0, 0]
-        return losses.mean(1) + penalty, residuals
-
-    def _gradients(self, residuals: Tensor) -> Tensor:
-        features = self.problem.train.features
         changes = residuals.sub_(self.start_residuals).flatten(0, 1)
-        gradients = torch.addmm(
-            self.steps.flatten(0, 1), changes, features, beta=self.problem.l2, alpha=1 / len(features)
-        )
-        return gradients.view_as(self.steps)
+        slopes = (features.T @ changes.T).T.reshape(steps.shape)  # with few features, twice as fast this way round
+        return _Reached(losses.mean(1) + penalty, problem.l2 * steps + slopes / len(features), distances)

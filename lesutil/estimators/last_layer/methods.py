@@ -13,7 +13,15 @@ from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.estimators.core import Estimator, blocks
 from lesutil.estimators.last_layer.downdate import Downdate
-from lesutil.estimators.last_layer.hessian import Factor, block_rows, choose_route, couplings, factorise, leverages
+from lesutil.estimators.last_layer.hessian import (
+    Factor,
+    block_rows,
+    choose_route,
+    couplings,
+    factorise,
+    leverages,
+    steps_at_once,
+)
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
 from lesutil.estimators.last_layer.minimise import minimise
 from lesutil.estimators.last_layer.problem import Problem
@@ -206,14 +214,21 @@ class Refit(Method):
 
     def changes(self, rows: Tensor, steps: Tensor) -> Changes:
         """Evaluate the losses after each row's step."""
-        test, own = self.problem.test, self.problem.train[rows]
-        moves = (steps.flatten(0, 1) @ test.features.T).view(len(rows), -1, len(test))
-        own_moves = (steps @ own.features[:, :, None])[:, :, 0]
-        distances = own_moves.norm(dim=1)
+        own, own_moves = self.problem.train[rows], self.own_moves(rows, steps)
         held_out = example_losses(self.problem.loss, own.logits + own_moves, own.labels)
-        own_changes = self._changes(own.logits, own_moves, self.evaluation.train_targets[rows])
-        return Changes(self._changes(test.logits, moves.mT, test.labels), own_changes, distances, held_out)
+        losses, targets = self.evaluation.loss.checked, self.evaluation.train_targets[rows]
+        own_changes = losses(own.logits, targets) - losses(own.logits + own_moves, targets)
+        return Changes(self._test_changes(steps), own_changes, own_moves.norm(dim=1), held_out)
 
-    def _changes(self, logits: Tensor, moves: Tensor, targets: Tensor) -> Tensor:
-        losses = self.evaluation.loss.checked
-        return losses(logits, targets) - losses(moves.add_(logits), targets)
+    def own_moves(self, rows: Tensor, steps: Tensor) -> Tensor:
+        """What each row's step does to its own logits."""
+        return (steps @ self.problem.train.features[rows, :, None])[:, :, 0]
+
+    def _test_changes(self, steps: Tensor) -> Tensor:
+        test, losses = self.problem.test, self.evaluation.loss.checked
+        logits = test.logits.T.contiguous()
+        after = []
+        for some in steps.split(steps_at_once(test)):
+            moves = (some.flatten(0, 1) @ test.features.T).view(len(some), -1, len(test))
+            after.append(losses(moves.add_(logits).mT, test.labels))
+        return losses(test.logits, test.labels) - torch.cat(after)

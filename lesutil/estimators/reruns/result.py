@@ -1,14 +1,16 @@
 """From a plan's findings to the result that the caller gets."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lesutil.bank.scoring import Scoring
+from lesutil.base.device import workspace
 from lesutil.estimators.core import facts_of, with_setup
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.stages import MOSTLY_NOISE
@@ -19,7 +21,7 @@ from lesutil.results.contents import ByRow, Contents, Details
 from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Reruns, Sample
 from lesutil.results.groups import LeaveGroupsOut
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.matrix import Block, Matrix, is_small
+from lesutil.results.matrix import Block, Matrix, is_small, require_room
 from lesutil.results.names import Names
 
 _LARGELY_NOISE, _SOME_NOISE = 2, 20  # of a pair's signal over its noise, as mean squares
@@ -44,7 +46,7 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     is_uniform = scoring.setup.uniform_rows and units.groups is None
     setup = replace(scoring.setup, rows=units.rows[lines], uniform_rows=is_uniform)
     algorithm, fit = scoring.bank.algorithm, scoring.fit(findings.seeds)
-    gathered = _gathered(_blocks(findings, measured, tests))
+    gathered, values, errors = _in_one_pass(findings, measured, tests)
     details = Details(
         train_variance=fit.pop("train_variance"),
         mean_square=_mean_square(gathered, findings),
@@ -62,8 +64,8 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
         **facts_of(setup),
     )
     contents = Contents(
-        matrix=_matrix(findings, measured, tests, lambda block: block.means),
-        errors=_matrix(findings, measured, tests, lambda block: block.errors) if findings.has_errors else None,
+        matrix=values,
+        errors=errors,
         rows=setup.rows,
         facts=facts,
         known_by_row=_by_row(gathered.estimates, findings),
@@ -86,16 +88,33 @@ def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates
     return map(findings.estimates_of, units.split(max(1, NUMBERS_AT_ONCE // tests)))
 
 
-def _matrix(findings: Findings, units: Tensor, tests: int, part: Callable[[Estimates], Tensor]) -> Matrix:
-    """Values from subsets are far more numbers than their runs gave. If they are many, each use makes them anew."""
+def _in_one_pass(findings: Findings, units: Tensor, tests: int) -> tuple[_Gathered, Matrix, Matrix | None]:
+    """What is gathered for each line, the values, and their errors.
 
-    def blocks() -> Iterator[Block]:
-        return (Block(part(block)[:, TESTS]) for block in _blocks(findings, units, tests))
+    Values from subsets are far more numbers than their runs gave. If they are many, each use makes them anew.
+    """
+    shape, parts = (len(units), tests), ("means", "errors") if findings.has_errors else ("means",)
 
-    matrix = Matrix((len(units), tests), blocks)
-    if findings.design is Design.REMOVALS or is_small(len(units), tests):
-        matrix.whole()
-    return matrix
+    def anew(part: str) -> Iterator[Block]:
+        return (Block(getattr(block, part)[:, TESTS]) for block in _blocks(findings, units, tests))
+
+    def filling(wholes: dict[str, Tensor]) -> Iterator[Estimates]:
+        done = 0
+        for block in _blocks(findings, units, tests):
+            for part, whole in wholes.items():
+                whole[done : done + len(block.units)] = getattr(block, part)[:, TESTS]
+            done += len(block.units)
+            yield block
+
+    if findings.design is Design.REMOVALS or is_small(*shape):
+        require_room(shape)
+        wholes = {part: workspace(*shape, device=torch.device("cpu")) for part in parts}
+        gathered = _gathered(filling(wholes))
+        matrices = {part: Matrix.of(whole) for part, whole in wholes.items()}
+    else:
+        gathered = _gathered(_blocks(findings, units, tests))
+        matrices = {part: Matrix(shape, partial(anew, part)) for part in parts}
+    return gathered, matrices["means"], matrices.get("errors")
 
 
 def _gathered(blocks: Iterator[Estimates]) -> _Gathered:

@@ -44,6 +44,7 @@ class WholeModelSteps:
         self._targets = setup.train.targets(setup.loss)
         self._test_targets = setup.test.targets(setup.measured)
         self._test_inputs = setup.test.inputs.map(setup.network.prepared)
+        self._batch_size = self._moved.batch_size(self._test_inputs)
         if is_slow_at_float64(setup.device):
             each = forward_operations(setup.network, setup.network.samples)
             forecast("sgd_step", (len(setup.rows) + 1) * len(setup.test) * each, setup.device)
@@ -63,7 +64,7 @@ class WholeModelSteps:
         return torch.stack(changes)
 
     def _test_losses(self) -> Tensor:
-        return self._setup.measured(self._moved.outputs(self._test_inputs), self._test_targets)
+        return self._setup.measured(self._test_inputs.apply(self._moved, self._batch_size), self._test_targets)
 
 
 class LastLayerSteps:
