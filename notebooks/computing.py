@@ -44,10 +44,10 @@ run.say(f"""
 #
 # - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
 #   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
-#   for a `Training`, and `certify` has 5,000. *Runs* are seeds, or `attribute`'s trainings. A `Loop` is rerun for ten rows.
+#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds, or `attribute`'s trainings. A `Loop` is rerun for ten rows.
 # - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
-# - **The commands** run `your_network` on digits from a cold cache, with 50 images, or 500 where a core is busy.
+# - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. They have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.

@@ -90,11 +90,13 @@ def _training(sizes: Sizes) -> tuple[Any, ...]:
 
 
 def _reruns(sizes: Sizes) -> Any:
-    return lesutil.rerun(*_training(sizes), **_BOUNDED)
+    return lesutil.rerun(*_training(sizes), seeds=2, **_BOUNDED)
 
 
 def _attribution(sizes: Sizes) -> Any:
-    return lesutil.attribute(*_training(sizes), **_BOUNDED)
+    result = lesutil.attribute(*_training(sizes), **_BOUNDED)
+    assert result.calibration.is_clear, "or its methods would have little to do"
+    return result
 
 
 def _groups(sizes: Sizes) -> Any:
@@ -123,8 +125,8 @@ def _contest(make: Callable[[Sizes], Any], method: Method, sizes: Sizes) -> Cont
 def lines() -> Iterator[Line]:
     kinds = (
         ("leave_one_out", _last_layer, OF_ANY | OF_ROWS | OF_A_LAST_LAYER, Sizes(), ("rows", "tests", "classes")),
-        ("rerun", _reruns, OF_ANY | OF_ROWS | OF_NOISE, Sizes(rows=100), ("rows", "tests")),
-        ("attribute", _attribution, OF_ANY | OF_ROWS, Sizes(), ("rows",)),
+        ("rerun", _reruns, OF_ANY | OF_ROWS | OF_NOISE, Sizes(rows=100), ("tests",)),
+        ("attribute", _attribution, OF_ANY | OF_ROWS, Sizes(), ("tests",)),
         ("groups", _groups, OF_ANY, Sizes(), ("groups",)),
         ("what_if", _what_if, OF_WHAT_IF, Sizes(), ("tests",)),
         ("certify", _certificate, OF_A_CERTIFICATE, Sizes(rows=5000), ("rows",)),

@@ -40,7 +40,7 @@ def ranking(estimator: Any, only_folds: bool) -> Contest:
 
 
 def two_jobs() -> Contest:
-    sizes = Sizes(rows=10_000, tests=100, features=5_000)
+    sizes = Sizes(rows=2_000, tests=100, features=25_000)
     train, test = (TensorDataset(x.float(), y) for x, y in examples(sizes))
     with seeded(0, "survey"):
         script = plain.script(nn.Linear(sizes.features, sizes.classes), epochs=1, batch_size=50)

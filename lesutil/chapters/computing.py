@@ -44,6 +44,8 @@ def _survey_row(lines: pd.DataFrame) -> Row:
     note = ", ".join(f"{line['size']} {_times(line['growth'])}" for line in larger)
     if pd.notna(small["most"]):
         note = f"target {_times(small['most'])}"
+    if small["part"] == "command":
+        note += f"; alone, {small['its_seconds']:.1f} s"
     ends = dict.fromkeys(_times(ratio) for ratio in lines.ratio.agg(["min", "max"]).dropna())
     return _row(small["work"], small["seconds"], small["beside"] if ends else "", " to ".join(ends), note)
 
@@ -72,7 +74,7 @@ def _times(ratio: float) -> str:
 
 def shortfalls(lines: pd.DataFrame) -> Row:
     """Counts of lines: those that are noticeably slower than the plain way, and the targets that are missed."""
-    compared = lines[(lines.part != "target") & lines.ratio.notna()]
+    compared = lines[lines.most.isna() & lines.ratio.notna()]
     targets = lines[lines.most.notna()]
     return {
         "compared": len(compared),

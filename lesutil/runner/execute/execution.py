@@ -10,7 +10,6 @@ import nbformat
 from nbformat import NotebookNode
 from papermill.parameterize import parameterize_notebook
 
-from lesutil.base.device import resolve_device
 from lesutil.base.errors import InputError, is_disk_full
 from lesutil.report import records
 from lesutil.report.folder import RESULTS, RunFolder
@@ -37,7 +36,10 @@ def execute(
     Section headings, progress bars and warnings go to `terminal` as they come. A run that is refused or interrupted
     leaves `out` as it was.
     """
-    resolve_device(parameters.get("device", "cpu"))
+    if parameters.get("device", "cpu") not in ("cpu", "auto"):
+        from lesutil.base.device import resolve_device  # it imports torch, which the kernel will do again
+
+        resolve_device(parameters["device"])
     folder, copy = RunFolder(out), f"{notebook.name}.ipynb"
     if (out / copy).exists() and notebook.path.exists() and (out / copy).samefile(notebook.path):
         raise InputError(f"The executed notebook would overwrite {out / copy}. Choose another --out folder.")
