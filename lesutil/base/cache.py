@@ -8,20 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import platformdirs
 import torch
 
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError, raise_if_out_of_memory
 from lesutil.base.files import atomic_path
+from lesutil.base.files import default_cache_folder as default_cache_folder
 from lesutil.base.fingerprint import NoFingerprint, fingerprint
 
 T = TypeVar("T")
 _LAYOUT = 2  # of a file. It is part of every key, so an older file is never taken for a damaged one
-
-
-def default_cache_folder() -> Path:
-    return Path(os.environ.get("LESUTIL_CACHE") or platformdirs.user_cache_dir("lesutil")).expanduser()
 
 
 class Cache:

@@ -1,10 +1,13 @@
 """Writing a file so that a reader sees all of it or none."""
 
+import os
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import platformdirs
 
 
 @contextmanager
@@ -41,3 +44,7 @@ def is_writable(folder: Path) -> bool:
             return True
     except OSError:
         return False
+
+
+def default_cache_folder() -> Path:
+    return Path(os.environ.get("LESUTIL_CACHE") or platformdirs.user_cache_dir("lesutil")).expanduser()

@@ -40,7 +40,7 @@ class Auto(Refit):
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
-        steps = downdate.newton_steps()
+        steps = downdate.newton_steps
         is_doubtful = self.own_moves(rows, steps).norm(dim=1) > self._farthest
         if is_doubtful.all():  # so the Newton steps need no evaluating
             values, own, _, held_out = self.changes(rows, refit_steps(downdate, self._refit_tolerance))
@@ -96,7 +96,7 @@ class Auto(Refit):
         newton, true = [], []
         for rows in sample.split(self.block_rows):
             downdate = Downdate(self.problem, self.factor, rows)
-            newton.append(self.changes(rows, downdate.newton_steps()))
+            newton.append(self.changes(rows, downdate.newton_steps))
             true.append(self.changes(rows, refit_steps(downdate, _FINE)))
         return Changes.join(newton), Changes.join(true)
 

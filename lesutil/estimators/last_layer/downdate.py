@@ -33,15 +33,13 @@ class Downdate:
         kept = torch.eye(outputs, dtype=coupling.dtype, device=coupling.device) - curvature @ coupling
         # One solve gives N_i and, from the last column, the Newton step's weights on the rows of W_i.
         solved = torch.linalg.solve(kept, torch.cat([curvature, problem.residuals[rows, :, None]], 2)) / m
-        self.corrections, self._pushes = solved[..., :-1], solved[..., -1:]
+        self.corrections, pushes = solved[..., :-1], solved[..., -1:]
+        # The change of the weights for each removed point, k x C x d.
+        self.newton_steps = factor.unwhiten((pushes.mT @ self.jacobians)[:, 0])
 
     def only(self, places: Tensor) -> "Downdate":
         """The same for some of the block's rows."""
         some = copy.copy(self)
-        for name in ("rows", "jacobians", "leverages", "corrections", "_pushes"):
+        for name in ("rows", "jacobians", "leverages", "corrections", "newton_steps"):
             setattr(some, name, getattr(self, name)[places])
         return some
-
-    def newton_steps(self) -> Tensor:
-        """The change of the weights for each removed point, k x C x d."""
-        return self.factor.unwhiten((self._pushes.mT @ self.jacobians)[:, 0])

@@ -42,7 +42,7 @@ class _Reached(NamedTuple):
 
 def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
     """The change of the weights for each removed point, k x C x d."""
-    direction = downdate.newton_steps().contiguous()
+    direction = downdate.newton_steps.clone(memory_format=torch.contiguous_format)
     if downdate.problem.loss == "squared":
         return direction
     train = downdate.problem.train

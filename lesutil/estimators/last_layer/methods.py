@@ -208,7 +208,7 @@ class Refit(Method):
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
-        steps = downdate.newton_steps() if self._tolerance is None else refit_steps(downdate, self._tolerance)
+        steps = downdate.newton_steps if self._tolerance is None else refit_steps(downdate, self._tolerance)
         changes = self.changes(rows, steps)
         return Block(changes.values, changes.own, self._extras(downdate.leverages, changes.held_out))
 

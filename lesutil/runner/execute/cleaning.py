@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_output
 
 import lesutil
-from lesutil.base.cache import default_cache_folder
+from lesutil.base.files import default_cache_folder
 from lesutil.base.progress import without_bars
 from lesutil.report.records import DOUBT
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lesutil
-from lesutil.estimators.last_layer import hessian, methods
+from lesutil.estimators.last_layer import hessian, lbfgs, methods
 from lesutil.estimators.last_layer.leave_one_out import METHODS
 from lesutil.estimators.last_layer.linalg import add_lower_product, mirror
 
@@ -135,6 +135,17 @@ def test_influence_on_many_strips_with_an_empty_class_and_repeated_rows(make_cas
         result = lesutil.leave_one_out(**case.arguments, method="influence", rows=rows, device=device)
         assert_within(result.values, expected[rows])
         assert_within(result.self_values, expected_self[rows])
+
+
+@pytest.mark.parametrize("method", ["auto", "retrain"])
+def test_refits_in_pieces_and_at_a_glance_equal_those_made_at_once(make_case, assert_within, monkeypatch, method):
+    arguments = make_case(m=40, d=6, outputs=20, l2=1e-4).arguments
+    monkeypatch.setattr(lbfgs, "_GLANCE", 1)
+    at_once = lesutil.leave_one_out(**arguments, method=method)
+    monkeypatch.undo()
+    for module in (lbfgs, methods):
+        monkeypatch.setattr(module, "steps_at_once", lambda points: 3)
+    assert_within(lesutil.leave_one_out(**arguments, method=method).values, at_once.values)
 
 
 def test_each_row_keeps_its_digits_however_sure_the_model_is(make_case, monkeypatch):

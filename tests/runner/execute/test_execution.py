@@ -65,6 +65,12 @@ def test_idle_threads_sleep_unless_the_user_says_otherwise(given, seen, lesutil,
     assert (tmp_path / "seen").read_text() == seen
 
 
+def test_lesutil_run_leaves_importing_torch_to_the_kernel(write_pair, tmp_path):
+    code = "import sys; from lesutil.runner.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    notebook = write_pair(tmp_path / "empty.py", "# %%\npass\n")
+    subprocess.run([sys.executable, "-c", code, "run", notebook, "--out", tmp_path / "out"], check=True)
+
+
 def test_progress_is_live_and_only_warnings_reach_the_page(write_pair, tmp_path, capfd):
     seen = tmp_path / "seen"
     script = f"""\
