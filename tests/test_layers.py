@@ -14,7 +14,7 @@ from lesutil.base.checkout import source_root
 PACKAGE = Path(lesutil.__file__).parent
 # Each part may use those after it.
 LAYERS = [
-    *("runner", "chapters", "notebook", "report", "models", "data"),
+    *("runner", "chapters", "passive_threads", "notebook", "report", "models", "data"),
     *("estimators", "bank", "algorithms", "results", "bounds", "theory", "training", "gradients", "inputs", "base"),
 ]
 WAYS_TO_MEASURE = {"last_layer", "step", "reruns", "attribution", "what_if"}

@@ -65,6 +65,22 @@ def test_idle_threads_sleep_unless_the_user_says_otherwise(given, seen, lesutil,
     assert (tmp_path / "seen").read_text() == seen
 
 
+@pytest.mark.parametrize(
+    ("code", "given", "seen"),
+    [
+        ("import lesutil.passive_threads", None, "PASSIVE"),
+        ("import lesutil.passive_threads", "ACTIVE", "ACTIVE"),
+        ("import lesutil", None, None),
+    ],
+)
+def test_a_chapters_first_import_does_the_same_before_torch_is_loaded(code, given, seen, monkeypatch):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    if given:
+        monkeypatch.setenv("OMP_WAIT_POLICY", given)
+    code += "; import os, sys; print(os.environ.get('OMP_WAIT_POLICY'), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [str(seen), "False"]
+
+
 def test_lesutil_run_leaves_importing_torch_to_the_kernel(write_pair, tmp_path):
     code = "import sys; from lesutil.runner.cli import main; sys.exit(main() or 'torch' in sys.modules)"
     notebook = write_pair(tmp_path / "empty.py", "# %%\npass\n")
