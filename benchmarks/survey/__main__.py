@@ -17,8 +17,7 @@ from lesutil.base.device import describe_device
 from lesutil.report import records
 from lesutil.report.provenance import git_commit, versions
 
-# The targets come last of those in this process, since their workers stay alive.
-LINES = {line.name: line for part in (calls, methods, commands, targets) for line in part.lines()}
+LINES = {line.name: line for part in (calls, methods, targets, commands) for line in part.lines()}
 
 
 def main() -> None:

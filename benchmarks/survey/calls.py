@@ -128,6 +128,6 @@ def lines() -> Iterator[Line]:
     yield from call("rerun, groups", "a loop of fits", rerun_groups, small, ("rows", "groups"))
     yield from call("rerun, a Training", "a torch loop", rerun_training, Sizes(rows=100), (*SHAPE, "runs"))
     yield from call("rerun, a Loop", "the script in a loop", rerun_script, small, ("rows", "tests", "runs"))
-    yield from call("attribute", "a training a row", attribute, Sizes(rows=100, tests=100, runs=10), (*SHAPE, "runs"))
+    yield from call("attribute", "a training a row", attribute, Sizes(rows=100, tests=100, runs=10), SHAPE)
     yield from call("what_if", "a torch loop", what_if, Sizes(runs=10), (*SHAPE, "runs"))
     yield from call("certify", "a held-out limit", certify, Sizes(rows=5000), ("rows", "classes", "features"))

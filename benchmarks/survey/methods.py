@@ -126,7 +126,7 @@ def lines() -> Iterator[Line]:
     kinds = (
         ("leave_one_out", _last_layer, OF_ANY | OF_ROWS | OF_A_LAST_LAYER, Sizes(), ("rows", "tests", "classes")),
         ("rerun", _reruns, OF_ANY | OF_ROWS | OF_NOISE, Sizes(rows=100), ("tests",)),
-        ("attribute", _attribution, OF_ANY | OF_ROWS, Sizes(), ("tests",)),
+        ("attribute", _attribution, OF_ANY | OF_ROWS, Sizes(), ()),
         ("groups", _groups, OF_ANY, Sizes(), ("groups",)),
         ("what_if", _what_if, OF_WHAT_IF, Sizes(), ("tests",)),
         ("certify", _certificate, OF_A_CERTIFICATE, Sizes(rows=5000), ("rows",)),

@@ -46,7 +46,7 @@ def two_jobs() -> Contest:
         script = plain.script(nn.Linear(sizes.features, sizes.classes), epochs=1, batch_size=50)
 
     def values(n_jobs: int) -> Any:
-        return lesutil.rerun(lesutil.Loop(script), train, test, rows=60, seeds=1, n_jobs=n_jobs).values
+        return lesutil.rerun(lesutil.Loop(script), train, test, rows=24, seeds=1, n_jobs=n_jobs).values
 
     return Contest(partial(values, 2), partial(values, 1))
 
@@ -62,4 +62,4 @@ def lines() -> Iterator[Line]:
     ):
         contest = partial(ranking, estimator, only_folds)
         yield target(f"your_table's suspects, 5,000 rows, {way}", "cross_val_predict", contest, most=2.5)
-    yield target("rerun, 200 MB, n_jobs=2", "one process", two_jobs, most=1 / 1.7)
+    yield target("rerun, 24 rows of 200 MB, n_jobs=2", "one process", two_jobs, most=1 / 1.7)

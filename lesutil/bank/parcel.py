@@ -79,11 +79,16 @@ def _as_loose(value: Any) -> _Loose | None:
     return None
 
 
+class _Unpacker(pickle.Unpickler):
+    """At the top level: a class made for each job would keep that job's data until the next collection of cycles."""
+
+    def __init__(self, pickled: bytes, loose: dict[int, _Loose]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._parts = {key: part.as_it_was() for key, part in loose.items()}
+
+    def persistent_load(self, key: int) -> Any:
+        return self._parts[key]
+
+
 def _unpacked(pickled: bytes, loose: dict[int, _Loose]) -> Parcel[Any]:
-    parts = {key: part.as_it_was() for key, part in loose.items()}
-
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, key: int) -> Any:
-            return parts[key]
-
-    return Parcel(Unpacker(io.BytesIO(pickled)).load())
+    return Parcel(_Unpacker(pickled, loose).load())

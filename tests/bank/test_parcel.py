@@ -1,4 +1,6 @@
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -22,6 +24,16 @@ def test_a_tensor_arrives_as_it_was(tensor):
 
 
 @pytest.mark.slow
+def test_a_jobs_data_is_let_go_without_a_collection_of_cycles():
+    packed = pickle.dumps(Parcel(np.zeros(2**18)))
+    gc.disable()
+    try:
+        arrived = weakref.ref(pickle.loads(packed).contents)
+        assert arrived() is None
+    finally:
+        gc.enable()
+
+
 def test_workers_get_a_large_tensor_without_its_being_pickled(monkeypatch):
     def fit(inputs, labels, keep, seed):
         mean = inputs[keep].mean()
