@@ -53,8 +53,10 @@ def two_jobs() -> Contest:
 
 def lines() -> Iterator[Line]:
     target, work = partial(Line, "target"), "leave_one_out, 1,000 rows, 8 features"
-    yield target(f"{work}, 80 classes", "20", lambda: Contest(_default_method(80), _default_method(20)), most=12)
-    yield target(f"{work}, 100 classes", None, lambda: Contest(_default_method(100)))
+    yield target(
+        f"{work}, 80 classes", "20 classes", lambda: Contest(_default_method(80), _default_method(20)), most=12
+    )
+    yield target(f"{work}, 100 classes, target 3 s", None, lambda: Contest(_default_method(100)))
     for way, estimator, only_folds in (
         ("linear", _LINEAR, False),
         ("linear, folds", _LINEAR, True),
