@@ -44,7 +44,8 @@ run.say(f"""
 #
 # - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
 #   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
-#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds, or `attribute`'s trainings. A `Loop` is rerun for ten rows.
+#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
+#   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
 # - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
@@ -53,7 +54,7 @@ run.say(f"""
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
 # - **The error** is the largest difference from a reference, over the reference's largest value. That is dattri's dense Hessian, or else conjugate gradients for one training class;
 #   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
-# - **Peers** get one full batch in float64, where they are exact and fastest. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+# - **Peers** get one full batch in float64, where they are exact and fastest. A slow one is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
 #   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
