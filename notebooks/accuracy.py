@@ -13,6 +13,8 @@
 # trusted, and can its sizes?
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from typing import Literal
 
 import pandas as pd

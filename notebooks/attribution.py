@@ -14,6 +14,8 @@
 # a test image then depend on a few training images that look like it? First we build the prediction, and see how far to trust it.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from typing import Literal
 
 import torch

@@ -15,6 +15,8 @@
 # This chapter is our own; neither its theorems nor its experiment are in the paper. We certify a simple classifier, and compare the result with bounds that use no stability.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import math
 
 import torch

@@ -13,6 +13,8 @@
 # [records](../book/glossary.md#record). GPU times are not measured.
 
 # %% tags=["remove-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters import computing
 from lesutil.notebook import Profile, start
 

@@ -22,6 +22,8 @@
 # </div>
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.notebook import Profile, start
 
 # %% tags=["parameters", "remove-input"]

@@ -14,6 +14,8 @@
 # letting continuity do the rest. The paper sketches this; here every constant is worked out.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from fractions import Fraction
 
 from lesutil.chapters.proofs import figures

@@ -30,6 +30,8 @@
 # Each counterexample is computed, and stops with an error unless the actual value is above the supposed limit.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters import paper
 from lesutil.chapters.proofs.display import refute
 from lesutil.notebook import Profile, start

@@ -15,6 +15,8 @@
 # Table 2 of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) says yes. Several of its differences are only 1 to 2%, so we also ask which are more than noise.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import torch
 from torch import nn
 from torchvision.models import resnet18

@@ -13,6 +13,8 @@
 # With it we can ask when local elasticity helps, and what a measurement of it can promise.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import itertools
 
 import numpy as np

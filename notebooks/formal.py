@@ -14,6 +14,8 @@
 # axioms. What is left for you is to check that the statement is the right one. This chapter does that, line by line.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters.proofs import coq
 from lesutil.notebook import Profile, start
 

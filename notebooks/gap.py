@@ -13,6 +13,8 @@
 # chapter, which is not in the paper, tries that on twelve algorithms.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import warnings
 
 import numpy as np

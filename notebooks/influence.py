@@ -16,6 +16,8 @@
 # redraws the paper's pictures, shows which part of them is evidence of elasticity, and says how far the estimate behind them can be trusted.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from typing import Literal
 
 import torch

@@ -14,6 +14,8 @@
 # pairs if most points are short.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import math
 
 import numpy as np

@@ -13,6 +13,8 @@
 # bound holds the *worst* effect. This chapter states the theorem, breaks a step of its printed proof with a small example, and gives the repair.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters.proofs.display import check, refute
 from lesutil.notebook import Profile, start
 from lesutil.theory.checks import counterexamples, main_theorem

@@ -17,6 +17,8 @@
 # This chapter proves Lemmas A.2, A.3, A.5 and A.6 and Corollary A.1. It assumes [H1 and H2](definitions.ipynb#hypotheses); the corollary needs H3 too.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters.proofs import figures
 from lesutil.chapters.proofs.display import check
 from lesutil.notebook import Profile, start

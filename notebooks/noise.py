@@ -13,6 +13,8 @@
 # random, and amplifies any change, so the difference is mostly luck. This chapter shows the problem, and how to measure the row's effect all the same. Nothing here is in the paper.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import copy
 import warnings
 

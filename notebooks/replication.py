@@ -13,6 +13,8 @@
 # mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line agrees exactly.
 
 # %% tags=["remove-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters.replication import page, verdicts
 from lesutil.chapters.replication.figure import ours_against_the_papers
 from lesutil.chapters.replication.page import Cause

@@ -16,6 +16,8 @@
 # [reruns](../book/glossary.md#rerun) each time. All these sweeps are **our choice**.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import math
 from functools import cache
 

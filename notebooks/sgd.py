@@ -14,6 +14,8 @@
 # adapt it to removing a point, and keep track of each point's own Lipschitz constant.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import numpy as np
 
 import lesutil

@@ -14,6 +14,8 @@
 # we claim no novelty for them. As before, the loss is at most $M_l$, $D$ is the mean [own effect](../book/glossary.md#own-effect), and a bound may fail with the chance $\delta$.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import numpy as np
 
 from lesutil.bounds import compare

@@ -17,6 +17,8 @@
 # 2. Does an image matter most to images that resemble it? That is what the name claims. We test it between classes.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 import math
 from dataclasses import replace
 from typing import Literal

@@ -13,6 +13,8 @@
 # first for points in a plane and then for images. By the end you will have measured the two numbers that the book is about.
 
 # %% tags=["remove-input"]
+import lesutil.passive_threads
+
 import torch
 from sklearn.kernel_ridge import KernelRidge
 from torch.nn.functional import avg_pool2d

@@ -13,6 +13,8 @@
 # [the bounds for SGD](sgd.ipynb) are built one step at a time. [Deng et al. (2021)](../book/bibliography.md#deng2021toward) ask it of three models, and this chapter repeats their experiment.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from dataclasses import replace
 from functools import partial
 from typing import Literal

@@ -14,6 +14,8 @@
 # [the two ranges for the gap](martingale.ipynb#lemma-split), and $t = \log{\left(\frac{2}{\delta} \right)}$.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from lesutil.chapters.proofs.display import check, refute
 from lesutil.notebook import Profile, start
 from lesutil.theory.checks import counterexamples, finite_sample, main_theorem

@@ -17,6 +17,8 @@
 # full size, then measure the same constants by training again without each point, and last put them into the bounds.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from dataclasses import replace
 from functools import partial
 

@@ -18,6 +18,8 @@
 # Then open `runs/photos/report.html`, a page that you can send to a colleague. [The manual](../book/data.md) has the other sources and models.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from typing import Literal
 
 from torch import nn

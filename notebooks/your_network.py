@@ -17,6 +17,8 @@
 # ```
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from torch import nn
 from torch.nn.functional import adaptive_avg_pool2d
 

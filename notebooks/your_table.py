@@ -19,6 +19,8 @@
 # Then open `runs/your_table/report.html`, a page that you can send to a colleague. [The manual](../book/data.md#tables) says how the file is read.
 
 # %% tags=["hide-input"]
+import lesutil.passive_threads
+
 from typing import Literal
 
 import skrub
