@@ -39,14 +39,14 @@ def ranking(estimator: Any, only_folds: bool) -> Contest:
     return Contest(ours, partial(cross_val_predict, estimator, *train, cv=10, method="predict_proba"))
 
 
-def two_jobs() -> Contest:
+def two_jobs(rows: int) -> Contest:
     sizes = Sizes(rows=2_000, tests=100, features=25_000)
     train, test = (TensorDataset(x.float(), y) for x, y in examples(sizes))
     with seeded(0, "survey"):
         script = plain.script(nn.Linear(sizes.features, sizes.classes), epochs=1, batch_size=50)
 
     def values(n_jobs: int) -> Any:
-        return lesutil.rerun(lesutil.Loop(script), train, test, rows=24, seeds=1, n_jobs=n_jobs).values
+        return lesutil.rerun(lesutil.Loop(script), train, test, rows=rows, seeds=1, n_jobs=n_jobs).values
 
     return Contest(partial(values, 2), partial(values, 1))
 
@@ -64,4 +64,5 @@ def lines() -> Iterator[Line]:
     ):
         contest = partial(ranking, estimator, only_folds)
         yield target(f"your_table's suspects, 5,000 rows, {way}", "cross_val_predict", contest, most=2.5)
-    yield target("rerun, 24 rows of 200 MB, n_jobs=2", "one process", two_jobs, most=1 / 1.7)
+    for rows in (24, 120):  # about five runs are checks, which the workers do not share
+        yield target(f"rerun, {rows} rows of 200 MB, n_jobs=2", "one process", partial(two_jobs, rows), most=1 / 1.7)
