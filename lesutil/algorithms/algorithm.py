@@ -64,6 +64,7 @@ class Algorithm:
     gives_probabilities: bool | None = False  # in place of logits. None leaves it to be seen from the first run
     removes_at_random = False  # whether a removal draws from the seed, even if the run on all the rows does not
     wraps_the_data = False  # whether `run` trains on something else than `reference` does, which must be shown alike
+    seconds_already_trained = 0.0  # if the reference run's training was made before `reference` is called
     if_noisy = ""  # advice for when a pair of runs is mostly noise
     if_seedless = "make no difference"  # follows "seeds"
 

@@ -1,6 +1,7 @@
 """What a `fit` function and a `Loop` share: the caller's own code trains, and returns something to ask for outputs."""
 
 import inspect
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,12 +32,14 @@ class FirstRun(NamedTuple):
     state_before: State
     state_after: State
     settings: TorchSettings  # as `fit` left them. Every model is asked in those
+    seconds: float
 
     @staticmethod
     def of(fit: object, train: Callable[[], Any], seed: int, device: torch.device | None) -> "FirstRun":
-        before = state_of(fit)
+        before, started = state_of(fit), time.perf_counter()
         predict = trained(train, seed, device)
-        return FirstRun(predict, before, state_of(fit), current_settings())
+        seconds = time.perf_counter() - started
+        return FirstRun(predict, before, state_of(fit), current_settings(), seconds)
 
 
 class OwnCode(Algorithm):

@@ -36,7 +36,7 @@ class Sentinels:
     def __init__(self, algorithm: Algorithm, surroundings: Surroundings, check: OutputCheck, seed: int) -> None:
         self._algorithm, self._surroundings, self._check = algorithm, surroundings, check
         self.run = Run(WHOLE, seed)
-        started = time.perf_counter()
+        started = time.perf_counter() - algorithm.seconds_already_trained
         with surroundings.entered(), naming([self.run], algorithm):
             reference = algorithm.reference(seed, partial(check, self.run))
         self.seconds_a_run = time.perf_counter() - started  # of the latest that was made here

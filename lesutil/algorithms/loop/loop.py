@@ -75,6 +75,7 @@ class LoopRuns(OwnCode):
         super().__init__(loop.fit, read, device)
         self._dataset, self._train, self._test = dataset, read.train.inputs, read.test.inputs
         self._first: FirstRun | None = first
+        self.seconds_already_trained = first.seconds
         self._roles: np.ndarray | None = None
         self._knows_roles = False
         self._frozen: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """`attribute`, from the caller's side."""
 
 import copy
+import time
 import warnings
 
 import numpy as np
@@ -75,6 +76,18 @@ def test_a_loop_takes_twelve_runs_resumes_and_is_saved(tmp_path, monkeypatch):
     loaded = lesutil.load(tmp_path / "s")
     assert loaded.calibration == first.calibration and repr(loaded) == repr(first) and loaded.gap() == first.gap()
     assert "predicted" in repr(first.constants()) and first.bounds().status["B"] == "worst case"
+
+
+def test_the_forecast_counts_the_first_training(monkeypatch, capsys):
+    clock, pretended = time.perf_counter, []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(pretended))
+
+    def slow(dataset, seed):
+        pretended.append(3600)
+        return fit(dataset, seed)
+
+    lesutil.attribute(lesutil.Loop(slow), *sides())
+    assert "12 runs take up to 12." in capsys.readouterr().err  # hours
 
 
 def test_workers_give_the_same():
