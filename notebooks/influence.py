@@ -262,7 +262,7 @@ def show_ratios(source):
 show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
-# The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is above what labels alone give<!-- labels_suffice -->, so the
+# The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is clearly above what labels alone give<!-- labels_suffice -->, so the
 # diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. The maps do not show
 # each class's overall sensitivity taken out. Once it is, airplanes and ships stand out in each model, and so do automobiles and trucks<!-- vehicles_stand_out -->. The test shows only that a pattern
 # recurs: that those classes look alike is our judgement. The pretrained model is the weakest case, since its seeds share one body, which has seen all their training images.
@@ -340,7 +340,7 @@ show_signs(here)
 # ## The largest changes
 #
 # A classical stability bound pays for the worst pair of images, and not for a mean. Which images are those? Here is the training image with the largest single
-# effect in each model. The number over a test image is the estimated change in its loss. Records hold no images, so these are this run's own models. In `quick`, the pretrained one has
+# effect in each model. The number over a test image is the estimated change in its loss. The record holds no images, so these are this run's own models. In `quick`, the pretrained one has
 # ImageNet's weights as they are, and is less accurate than the recorded one.
 
 # %% tags=["remove-input"]
@@ -408,7 +408,7 @@ else:
 # penalty, as here. The formula also assumes a minimiser, and Adam stops short of one.
 
 # %% [markdown] tags=["recorded"]
-# [The chapter on accuracy](accuracy.ipynb) measures both errors by training again. **The patterns survive<!-- refits_resemble -->, but the sizes do not.** At the paper's penalty, influence
+# [The chapter on accuracy](accuracy.ipynb) measures both errors by training again. **The patterns mostly survive<!-- refits_resemble -->, but the sizes do not.** At the paper's penalty, influence
 # misses the change between exact minimisers by at least 91%<!-- least_influence_error --> of its size. A [Newton step](../book/glossary.md#newton-step), which accounts for the curvature, misses it by at
 # most 17%<!-- largest_newton_error -->.
 
@@ -470,7 +470,7 @@ run.say(f"""
 # ## So, which images move which?
 
 # %% [markdown] tags=["recorded"]
-# On average an image moves its own class most, but its label is enough to explain that. Among the other classes it favours those that look like it, and it does so in the linear
+# On average an image moves its own class most, but its label is enough to explain that. Once each class's overall sensitivity is taken out, it favours some other classes that look like it, and it does so in the linear
 # model too. So elasticity is not peculiar to deep networks.
 #
 # The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By the estimate, the pretrained network is

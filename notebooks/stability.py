@@ -13,7 +13,7 @@
 # something else: the change when the *whole training* runs without an image. Here we measure that change, by training small networks again and again. Local
 # elasticity is two claims, and we test them apart.
 #
-# 1. Is the [worst average](../book/glossary.md#worst-average) effect of an image, $B$, far below the [worst case](../book/glossary.md#worst-case), $M_\beta$? That is all that the bounds use.
+# 1. Is the [worst average](../book/glossary.md#worst-average) effect of an image, $B$, far below the [worst case](../book/glossary.md#worst-case), $M_\beta$? That is what the bounds gain from.
 # 2. Does an image matter most to images that resemble it? That is what the name claims. We test it between classes.
 
 # %% tags=["hide-input"]

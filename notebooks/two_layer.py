@@ -158,7 +158,7 @@ run.say(
 # $$
 #
 # where $H$ is the Hessian of the mean training loss. We compute it for every pair of points. The table also gives $D$, the mean [effect of a
-# point on its own loss](../book/glossary.md#own-effect), which the paper leaves out and the bounds need.
+# point on its own loss](../book/glossary.md#own-effect), which the paper leaves out and our bound needs.
 
 # %%
 measure_beta = run.bind(two_layer.measure_beta)
@@ -348,7 +348,7 @@ show_times(run.snapshot())
 # %% [markdown]
 # ## What the bounds are worth
 #
-# A bound limits the [gap](../book/glossary.md#gap), which is the loss on new data minus the training loss. We take each at $\delta = 0.05$, so that it holds for 95% of
+# A bound limits the [gap](../book/glossary.md#gap), which is the loss on new data minus the training loss. We take each at $\delta = 0.05$, so that with true constants it holds for 95% of
 # training sets. We compare four:
 #
 # - *Uniform stability* is the classical bound, which knows only the worst case.
@@ -501,7 +501,7 @@ run.say(
 
 # %% [markdown] tags=["recorded"]
 # Theorem 3 is, once the loss is bounded sensibly. On the paper's own network, in a loss clipped at 1, elasticity makes its estimate about four<!-- gain --> times
-# smaller than the worst case alone does. The paper's own formula is larger than both, and its conditions on $m$ fail<!-- theorem_3_1_fails -->. In the paper's unclipped loss no bound is useful, since $M_l$ swamps the constants.
+# smaller than the worst case alone does. The paper's own formula is larger than both, and its conditions on $m$ fail<!-- theorem_3_1_fails -->. In the paper's unclipped loss no bound is useful, since $M_l$ alone makes each too large.
 # [The next question](influence.ipynb) is whether networks on real images are elastic too.
 
 # %% tags=["remove-input", "this-run"]
