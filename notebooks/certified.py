@@ -67,7 +67,7 @@ run.array("class_names", images.class_names)
 #
 # One number says how alike two random images are: $\nu$, the largest eigenvalue of $\mathbb{E}\,\phi\phi^\top$. For every
 # vector $v$ we have $\mathbb{E}(v^\top\phi)^2 \le \nu\|v\|^2$. Always $\nu \le 1$, and features of length 1 that spread evenly over $k$
-# directions have $\nu = 1/k$. We do not know $\nu$, but the sample bounds it.
+# orthogonal directions have $\nu = 1/k$. We do not know $\nu$, but the sample bounds it.
 #
 # <div class="lemma" id="lemma-eigenvalue">
 #
@@ -510,7 +510,7 @@ run.figure(
 # %% [markdown]
 # ## Your own features
 #
-# `lesutil.certify` does all of this in one call. It sets a random tenth of the rows aside for the design, trains class means on the
+# `lesutil.certify` makes a certificate in one call. It sets a random tenth of the rows aside for the design, trains class means on the
 # rest, and returns the classifier with its limit by form (b). The rows must be i.i.d., and whatever made the features must not have
 # been trained on them. [The manual](../book/library.md) has the details.
 
@@ -545,7 +545,7 @@ run.say(f"""
 # Yes, a linear one. On CIFAR-10, with a ResNet's features and two classes, the error rate is at most 0.098<!-- two_best --> with 95% confidence, under
 # the three assumptions of the warning. Local elasticity helps: the worst case alone gives
 # 0.127<!-- two_plain -->. It makes a small $\omega$ cheaper. The two plans also choose different features, so these limits are for different classifiers.
-# But to certify one model, holding data out is still tighter<!-- held_out_wins -->.
+# But to certify one model on these tasks, holding data out is still tighter<!-- held_out_wins -->.
 
 # %% tags=["remove-input", "this-run"]
 run.say(f"""

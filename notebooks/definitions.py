@@ -213,7 +213,7 @@ run = start("definitions", globals())
 # | [Proposition A.1](sgd.ipynb#proposition-a1), [Proposition A.2](sgd.ipynb#proposition-a2), [Proposition A.3](sgd.ipynb#proposition-a3) | [the coupling](sgd.ipynb#lemma-coupling); each supplies a $\beta$ |
 
 # %% [markdown]
-# All twelve numbered statements of the paper stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out, but [not as our copy prints it](errata.ipynb).
+# All twelve numbered statements that the appendix proves stand, but three need care. Lemma A.4 and Corollary A.1 need a bounded space. Proposition A.2 holds in the two readings that we spell out, but [not as our copy prints it](errata.ipynb).
 #
 # ## Exercises
 #

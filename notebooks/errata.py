@@ -217,8 +217,8 @@ refute(counterexamples.integer_time())
 #
 # **Repair.** Put $L(z) + \mu r$ for $L(z)$. That costs at most a factor of 2: the gradients of a $\mu$-strongly convex loss at the
 # ends of a diameter differ by at least $2\mu r$, so $L(z) \ge \mu r$. [Proposition A.2](sgd.ipynb#proposition-a2) holds as printed if one loss is meant throughout, and the expectation
-# is over the coupled runs of its proof. If the steps follow $\nabla\tilde l$ instead, the limit $\gamma \le 1/\alpha$ must become
-# $\gamma \le 1/(\alpha + \mu)$. [The chapter on SGD](sgd.ipynb) has an example of that, and one for the coupling. We do not know whether
+# is over the coupled runs of its proof. If the steps follow $\nabla\tilde l$ instead, the limit $\gamma \le 1/\alpha$ is not always enough, but
+# $\gamma \le 1/(\alpha + \mu)$ is. [The chapter on SGD](sgd.ipynb) has an example of that failure, and one for the coupling. We do not know whether
 # the literal reading holds with the absolute value outside the expectation.
 
 # %% [markdown] tags=["aside"]

@@ -265,7 +265,7 @@ for title, (machine, loss, sigma) in machines.items():
     kernel_pairs[title] = (size * changes, size * bound)
 
 # %% [markdown]
-# Each mark is one removed point, at the test point where it comes nearest to its bound. The lemma says that no mark lies
+# Each mark is one removed point, at the test point where its change is largest relative to its bound. Where the lemma applies, no mark lies
 # above the dotted line.
 
 # %% tags=["hide-input"]

@@ -54,7 +54,7 @@ run = start("sgd", globals())
 # **Note**
 #
 # These results concern the loss *averaged over the algorithm's draws*. A generalisation bound built on them speaks of
-# that average, not of a single run. It also needs a bounded loss, which for a convex loss calls for a bounded $\Theta$.
+# that average, not of a single run. It also needs a bounded loss, which for a convex loss usually calls for a bounded $\Theta$.
 #
 # </div>
 #
