@@ -9,7 +9,7 @@
 # %% [markdown]
 # # How good is the influence estimate?
 #
-# Every number in [the influence experiment](influence.ipynb) is an estimate, which the paper's appendix does not compare with training again. We do. Can the estimate's patterns be
+# Every sensitivity in [the influence experiment](influence.ipynb) is an estimate, which the paper's appendix does not compare with training again. We do. Can the estimate's patterns be
 # trusted, and can its sizes?
 
 # %% tags=["hide-input"]
@@ -230,7 +230,7 @@ say_true_over_estimated("refits")
 # %% [markdown] tags=["aside"]
 # ### What happens if Adam runs again?
 #
-# The paper's heads never reach the minimiser. The learning algorithm is then Adam's run itself, and the only true way to leave an image out is to run it again: from the same
+# With the paper's recipes, our heads never reach the minimiser. The learning algorithm is then Adam's run itself, and the only true way to leave an image out is to run it again: from the same
 # start, with the same batches, and with that image given no weight.
 #
 # As a control, we also take away just a hundredth of one image's weight. If training responds smoothly, that has about a hundredth of the effect. We call a training *chaotic* if
@@ -268,7 +268,7 @@ def show_reruns(source):
 show_reruns(record)
 
 # %% [markdown] tags=["aside", "recorded"]
-# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. The true worst case is
+# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. Over the sampled images, the true worst case is
 # 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and 0.61<!-- reruns_linear_B --> times. The random features'
 # training is chaotic<!-- features_are_chaotic -->. So running it again gives constants that say little about any one image. They are 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only
 # 1.1<!-- chaotic_ratio -->.
@@ -381,7 +381,7 @@ run.say(
 
 # %% [markdown] tags=["recorded"]
 # Its patterns mostly can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
-# 14<!-- refits_random_features_M_beta --> times the estimate where Adam stopped. By running Adam again, it is 0.52<!-- reruns_linear_M_beta --> to 0.95<!-- reruns_pretrained_M_beta --> times that estimate where training is smooth. The random
+# 14<!-- refits_random_features_M_beta --> times the estimate where Adam stopped. By running Adam again, for the recorded run's sample of images, it is 0.52<!-- reruns_linear_M_beta --> to 0.95<!-- reruns_pretrained_M_beta --> times that estimate where training is smooth. The random
 # features' training is chaotic, and running it again bears out neither the sizes nor the pattern<!-- chaos_has_no_pattern -->. Refits and reruns are
 # different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change rises with $m$
 # for as long as the head fits every image<!-- rises_while_fitting -->, although the theorem assumes that it falls as $1/m$.

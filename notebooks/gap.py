@@ -185,7 +185,7 @@ run.figure(
     "predicted",
     gap.predicted_against_held_out(table),
     alt="Three panels: the gap predicted by reruns, by five-fold cross-validation and by the best bound, each against the gap on held-out data.",
-    caption="Each mark is one algorithm, with clean or noisy labels. The bars are 95% intervals. The bound is taken at the constants of the rerun rows, so the true bound is larger still.",
+    caption="Each mark is one algorithm, with clean or noisy labels. The bars are 95% intervals. The bound is taken at the constants of the rerun rows, so the true bound may be larger still.",
     data="scikit-learn's digits",
 )
 held_out = table["held out"]

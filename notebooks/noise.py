@@ -206,7 +206,7 @@ run.say(f"""
 # ### Do the limits hold in general?
 #
 # One example cannot show that. `make calibrate` repeats the call many times on problems whose constants are known, and counts how often the 95% limits hold them. For ridge regression with added
-# noise the truth is exact. For the others it comes from 600 true removals of each leading row, and for $D$ from ten of every row, so it has an error of its own. For $M_\beta$ and $B$ it is then a
+# noise, and for noise alone, the truth is exact. For the others it comes from 600 true removals of each leading row, and for $D$ from ten of every row, so it has an error of its own. For $M_\beta$ and $B$ it is then a
 # range, which counts as held only if all of it is. The table shows the recorded study, with the worst share over noise levels and budgets. Some problems have only five trials, so a single miss
 # gives 80%.
 

@@ -57,7 +57,7 @@ run.figure(
 # | The size of a sensitivity | our median is within a factor of 1.25<!-- near -->, or the value lies inside a narrow range | within a factor of 3<!-- far --> of a narrow range |
 # | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
 #
-# A wide range takes in almost any value, so a size that lies in or near one is *inconclusive*. Anything else is not reproduced. Each of the paper's numbers counts once, so we do not count those that
+# A wide range takes in almost any value, so any other size that lies in or near one is *inconclusive*. Anything else is not reproduced. Each of the paper's numbers counts once, so we do not count those that
 # follow from others. Nor do we count the formula for the largest loss, or the accuracies before training.
 #
 # We had the text of the paper's appendices, but neither its main text nor its pictures. So **the pattern that a figure shows is our inference**. We take it to be a diagonal, except for the linear
@@ -76,7 +76,7 @@ run.figure(
 #
 # ## The two set-ups
 #
-# Both follow every size, optimiser and rate that the paper states.
+# Both follow every size, optimiser and rate that the paper states, except for the inferred set-up's shorter run of the stepwise ResNet.
 #
 # | Setting | The stated set-up | The inferred set-up |
 # |---|---|---|
@@ -93,7 +93,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # %% [markdown] tags=["aside"]
 # ### The settings that the paper leaves open
 #
-# These choices are the same in both set-ups. No verdict uses the variations of them that the chapters try.
+# These choices are the same in both set-ups. The JPEG copy and the first-order steps depart from what the paper states. No verdict uses the variations of them that the chapters try.
 #
 # | Setting | The paper states | Our choice |
 # |---|---|---|
@@ -138,7 +138,7 @@ misses = page.misses(claims, inferred, Cause.RESNET_VARIANT)
 run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# **The kind of ResNet explains most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest gap from 62<!-- stated_gap --> points down to
+# **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest gap from 62<!-- stated_gap --> points down to
 # 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50. The variant also reproduces the random features' final
 # accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
 #
@@ -148,7 +148,7 @@ run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 # ## Table 2: sizes and significance
 #
 # In [this experiment](fine_grained.ipynb), *within* is the effect on a test image of the same fine class, and *between* is that on the other fine class with the same label. As printed, the paper's values are
-# over a thousand times ours<!-- far_as_printed -->. They agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Signed values are shown as help.
+# over a thousand times ours<!-- far_as_printed -->. They roughly agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Signed values are shown as help.
 
 # %% tags=["remove-input"]
 run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grained)
@@ -195,7 +195,7 @@ run.table("verdicts_stepwise", rows, source=stepwise)
 # ### The two-layer network
 #
 # These rows come from [the chapter on that network](two_layer.ipynb), and repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies from seed to seed.
-# Training again without a point gives an $M_\beta$ of only 81<!-- rerun_M_beta -->.
+# Training again without each of a sample of points gives an $M_\beta$ of only 81<!-- rerun_M_beta -->.
 
 # %% tags=["remove-input", "aside"]
 run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two_layer)

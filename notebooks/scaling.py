@@ -170,7 +170,7 @@ show_sweeps(record, ["m"])
 # 0.08<!-- steps_M_beta_slope --> and 0.03<!-- steps_B_slope -->, so the assumption holds for $B$, and is left open for $M_\beta$<!-- holds_at_fixed_steps -->.
 #
 # This matters for what elasticity gains. If the constants are fixed, [Theorem 3](finite_sample.ipynb#theorem-3) falls as $1/\sqrt m$ with elasticity or without, and elasticity improves only its
-# smaller terms. But the theorem has a term in $\sqrt{BM_\beta}/m$, which becomes $M_\beta/m$ if we know only the worst case. If the slopes at fixed epochs went on for ever, these terms would take
+# smaller terms. But the theorem has a term in $\sqrt{BM_\beta}/m$, which becomes $M_\beta/m$ if we know only the worst case. If the slopes at fixed epochs went on for ever, and the [own effect](../book/glossary.md#own-effect) $D$ grew as $B$ does, these terms would take
 # over. The bound would then fall with a slope of −0.38<!-- elastic_rate --> with elasticity, and only −0.19<!-- worst_case_rate --> without it. That is an extrapolation, and not a measurement.
 
 # %% tags=["remove-input", "this-run"]
@@ -249,7 +249,7 @@ show_bounds(here)
 # %% [markdown] tags=["aside"]
 # ### Did the sampled rows find the maximum?
 #
-# Every maximum above comes from a few dozen rows. To see what that misses, we rerun **every** row, for one seed. The dashed line in the figure is a control: what as many rows drawn at random would
+# Every maximum by reruns above comes from a few dozen rows. To see what that misses, we rerun **every** row, for one seed. The dashed line in the figure is a control: what as many rows drawn at random would
 # find. This checks one setting and one seed. A sample can miss by more at one size than at another, which can shift a slope, and our intervals leave that error out.
 
 # %% tags=["aside"]

@@ -250,7 +250,7 @@ here = run.snapshot()
 # %% [markdown]
 # ## The ratio through training
 #
-# In the figure, compare each solid line with the dashed line of its colour.
+# In the figure, compare each thick line with the dashed line of its colour.
 
 
 # %% tags=["remove-input"]
@@ -269,8 +269,8 @@ record = run.paper_record()
 show_ratios(record)
 
 # %% [markdown] tags=["recorded"]
-# A step does move its own class most. But the labels and predictions explain most of that. In the first seed, no model ends above its control<!-- none_above -->, although the linear model is above it
-# for most of its training.
+# On average, a step does move its own class most. But the labels and predictions explain most of that. In the first seed, no model ends above its control<!-- none_above --> by more than noise, although the linear model is above it
+# for most of its training. *Above* means beyond noise in these counts too.
 #
 # - The ResNet-18 ends at 2.51<!-- resnet_ratio -->, below<!-- resnet_is_below --> its control of 4.30<!-- resnet_control -->. It is above its control at 0<!-- resnet_above --> of the 6<!-- resnet_probes --> probes.
 # - The linear model ends at 3.83<!-- linear_ratio -->, within noise<!-- linear_is_level --> of its control of 3.83<!-- linear_control -->. It is above it at 6<!-- linear_above --> of the 7<!-- linear_probes --> probes.
@@ -309,11 +309,11 @@ def show_maps(source, epochs=None):
 show_maps(record, page.paper.STEPWISE_ACCURACY)
 
 # %% [markdown] tags=["recorded"]
-# Over all the recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of another class in 46%<!-- other_class_harmed -->.
+# Over all the first seed's recorded probes, a step lowers the mean loss of its own class in 98%<!-- own_class_helped --> of the cases. It raises that of another class in 46%<!-- other_class_harmed -->.
 #
 # What the labels alone cannot explain lies between *different* classes. Our test of [resemblance](../book/glossary.md#resemblance) asks whether the same pairs of classes stand out in two separate
 # trainings. At the last probe they do in all three models<!-- all_resemble -->, with p-values of at most 0.008<!-- largest_p -->. Once each class's overall sensitivity is taken out, which these maps do not show,
-# airplanes and ships stand out in each<!-- airplane_ship -->, and a step on one *harms* the other<!-- airplane_harms_ship -->. The predictions may explain this, since $r_i \cdot r$ is large and negative for two classes that a
+# airplanes and ships stand out in each<!-- airplane_ship -->, and in the first seed a step on one *harms* the other<!-- airplane_harms_ship -->. The predictions may explain this, since $r_i \cdot r$ is large and negative for two classes that a
 # model confuses. We have not run this test on the control.
 #
 # The slider runs through every probe. Each model shows its latest one, divided by its largest entry.
@@ -420,7 +420,7 @@ rows = page.probe_table(page.probes(in_cifar), beside_paper=False)
 run.table("cifar_probes", rows, source=in_cifar)
 
 # %% [markdown] tags=["aside", "recorded"]
-# This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: a step moves its own
+# This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: on average a step moves its own
 # class most at every probe, and neither model ends above its control<!-- cifar_agrees -->.
 
 # %% [markdown]
@@ -462,7 +462,7 @@ run.say(
 # ## So, what does a step move?
 
 # %% [markdown] tags=["recorded"]
-# It moves its own class most, but it does so before the model has learnt anything. After training it also moves some classes that look like its own, mostly to their harm<!-- alike_are_harmed -->. That is
+# On average it moves its own class most, but it does so before the model has learnt anything. After training it also moves some classes that look like its own, mostly to their harm<!-- alike_are_harmed -->. That is
 # weak evidence of elasticity, since the model's confusions may be enough to explain it. One step is not a learning algorithm, so it gives no constants for the bounds. [Reruns](stability.ipynb) measure those.
 
 # %% tags=["remove-input", "this-run"]
