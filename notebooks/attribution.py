@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Is a real network locally elastic?
 #
-# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images nobody can afford that, so the paper's image
+# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images nobody can afford that. The paper's image
 # experiments estimate the change in a last layer, or after one step. Here we train *every* layer on all of CIFAR-10, and **predict** each image's effect from ten trainings. Is
 # a test image then moved most by training images that look like it? First we build the prediction, and see how far to trust it.
 
@@ -167,20 +167,21 @@ run.say(f"""
 run.table("benchmark", page.benchmark_rows())
 
 # %% [markdown]
-# `attribute` has the best LDS on four<!-- wins --> of the five, though only just on the network with dropout<!-- dropout_is_close -->. kronfluence is ahead on the largest problem<!-- behind_on_largest -->. Our sizes are right to within a factor of two<!-- within_two -->.
+# `attribute` has the best LDS on all five<!-- wins -->, though only just on the network with dropout<!-- dropout_is_close -->. On these problems its sizes are right to within a factor of two<!-- within_two -->. They are
+# too small for both convolutional networks<!-- small_if_convolutional -->.
 
 # %% [markdown] tags=["aside"]
 # ### How these were measured, and what they cost
 #
-# `make bench-attribution` makes these tables. The last two problems were first tried after the method was fixed. Each library gets ten networks, and 500 test points (200 for the largest problem).
+# `make bench-attribution` makes these tables. The method's settings were chosen on the first three problems, and the last two had no say in them. Each library gets ten networks and 500 test points.
 # The truth is 40 halves with two seeds each, and its noise keeps every LDS well below 1. kronfluence (EK-FAC) has the better of the two dampings that did best among four on the smaller problems, and dattri's TRAK
 # (1,024 dimensions) the best of seven, both chosen on that truth. `attribute` chooses its own. kronfluence leaves out embeddings and normalisation layers.
 #
-# The sizes are summed over the six test points with the largest predicted rise, with three seeds for each removal. On a small ReLU network with 200 rows, the whole matrix from
-# 30<!-- matrix_runs --> trainings has an error of 84%<!-- matrix_error -->. `rerun`'s random subsets need about 7,000<!-- subsets_need --> runs for that.
+# The sizes are summed over the twelve test points with the largest predicted rise, with two seeds for each removal. On a small ReLU network with 200 rows, the whole matrix from
+# 30<!-- matrix_runs --> trainings has an error of 82%<!-- matrix_error -->. `rerun`'s random subsets need about 7,300<!-- subsets_need --> runs for that.
 #
 # Times are the processor's seconds beyond the trainings, from one run on one thread of a shared machine. Ours include the search for a damping, and the others' are for one damping.
-# `attribute` is far quicker than kronfluence where the weights are mostly in dense layers<!-- quicker_if_dense -->, and slower on the other two networks<!-- slower_otherwise -->. The second
+# `attribute` takes under half of kronfluence's time on each problem<!-- twice_as_quick -->. The second
 # table is for one damping, with a CNN of about 100,000 weights.
 
 # %% tags=["remove-input", "aside"]
@@ -302,7 +303,7 @@ def show_removal(source):
 show_removal(record)
 
 # %% [markdown] tags=["recorded"]
-# Without their 1,401<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images rises by 0.45<!-- true_rise --> on average, with a standard error of 0.15<!-- rise_error -->. The other images do not
+# Without their 1,401<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images is 0.45<!-- true_rise --> higher on average than without the random images, with a standard error of 0.15<!-- rise_error -->. The other images do not
 # move on average<!-- others_stay -->. So the predicted helpers do help, on average and in this one pair of trainings. A few images make most of that rise: the median is 0.04<!-- median_rise -->. Single dots scatter
 # widely in both groups, since one training is noisy. The predicted mean was 0.14<!-- predicted_rise -->, so here the sizes may be three<!-- too_small --> times too small.
 
@@ -312,7 +313,7 @@ show_removal(run.snapshot())
 # %% [markdown]
 # ## Which images move a test image?
 #
-# Each line shows a test image, and the training images that move it most. We show the test images that a single training image helps most, so these are the clearest cases.
+# Each line shows a test image, and the training images that are predicted to help and hurt it most. We show the test images that a single training image helps most, so these are the clearest cases.
 
 # %% tags=["remove-input"]
 ALT = "Lines of small images: a test image, five that help it, and two that hurt it."
@@ -326,7 +327,7 @@ for name, caption in CAPTIONS.items():
     run.picture(name, ALT, source=record, caption=caption)
 
 # %% [markdown] tags=["recorded"]
-# The helpers share a pose or a background with the test image, and the images that hurt are look-alikes with another label. We can count that. In the median, the best helper
+# Many helpers share a pose or a background with the test image, and some images that hurt are look-alikes with another label. We can count this for the best helper. In the median, it
 # is nearer to its test image, pixel by pixel, than 88%<!-- large_nearness --> of the images with its label. Chance would give half. At the smaller size it is 91%<!-- small_nearness -->, and 91%<!-- control_nearness --> for the control too.
 # So this is no sign of learning.
 

@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Speed and memory
 #
-# How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on two CPU cores, and this page shows its
+# How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on a CPU with two cores, and this page shows its
 # [records](../book/glossary.md#record). GPU times are not measured.
 
 # %% tags=["remove-input"]
@@ -27,8 +27,8 @@ run = start("computing", globals())
 # %% [markdown]
 # ## Times
 #
-# A survey times each feature at a small size, and then with one thing at a time ten times as large. The *seconds* are for the small size, the ratio spans all the
-# sizes, and the note says how each makes our time grow. The last rows are large cases, beside the best peer, with the peak memory of the process.
+# A survey times each feature at a small size, and then with one thing at a time ten times as large. For those rows the *seconds* are for the small size, the ratio spans all the
+# sizes, and the note says how each makes our time grow. Single cases follow, each at the size that it names, and beside the best peer if there is one.
 
 # %% tags=["remove-input"]
 survey, record = run.committed("survey"), run.committed("benchmarks")
@@ -38,7 +38,7 @@ run.table("survey", lines, source=survey, shown=False)
 short = computing.shortfalls(lines)
 run.say(f"""
     Of {short["compared"]} comparisons with the plain way, `lesutil` is slower in {short["slower"]}, and by over {computing.NOTICEABLE} s in
-    {short["noticeably"]}. It misses {short["missed"]} of its {short["targets"]} targets for a ratio.
+    {short["noticeably"]}. It misses {short["missed"]} of its {short["targets"]} targets for a ratio; the table also has one in seconds.
 """)
 
 # %% [markdown] tags=["aside"]
@@ -51,12 +51,12 @@ run.say(f"""
 # - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
-# - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. They have ten
+# - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
 # - **The error** is the largest difference from a reference, over the reference's largest value. That is dattri's dense Hessian, or else conjugate gradients for one training class;
 #   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
-# - **Peers** get one full batch in float64, where they are exact and fastest. A slow one is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+# - **Peers** for a last layer get one full batch in float64, where they are exact and fastest. A slow one is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
 #   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
@@ -86,12 +86,12 @@ run.figure(
 )
 
 # %% [markdown]
-# With the same number of runs, `rerun`'s limits are at least 5<!-- narrower --> times narrower, and they come at least 12<!-- sooner --> times sooner.
+# With the same number of runs, `rerun`'s limits on $B$ are at least 5<!-- narrower --> times narrower, and they come at least 12<!-- sooner --> times sooner.
 #
 # ## Where the speed comes from
 #
 # A last layer with $C$ classes and $d$ features has a Hessian with $(Cd)^2$ entries: 7.5 GB for CIFAR-10's pixels. `lesutil` inverts
-# it exactly, in float64, and seldom forms it. Small networks are rerun many at a time. The folds derive each method.
+# it exactly, in float64, and forms it only where that is the cheaper way. Small networks are rerun many at a time. The folds derive each method.
 
 # %% [markdown] tags=["aside"]
 # ### The Hessian of a softmax head
@@ -222,7 +222,7 @@ run.figure(
 #   so nothing is approximated.
 #
 # A model that `vmap` cannot follow runs one row at a time, and on a CPU so does any other with convolutions and BatchNorm, for which `vmap` is slower. So do scikit-learn's estimators and your own
-# functions, which gain from `n_jobs` instead.
+# functions, for which `n_jobs` pays if the runs are many and long.
 
 # %% tags=["remove-input"]
 run.finish()

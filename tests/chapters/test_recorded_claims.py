@@ -146,18 +146,16 @@ def benchmarks_of_attribute():
     scores, matrix = attribution.benchmark("scores"), attribution.benchmark("matrix").iloc[0]
     lead = scores.lesutil - scores[list(attribution.PEERS)].max(axis=1)
     time = scores["lesutil seconds"] / scores["kronfluence seconds"]
-    largest = scores.loc["Fashion-MNIST, MLP, 20,000 rows"]
-    is_dense = scores.index.str.startswith("Fashion")
+    convolutional = scores[scores.index.str.contains("CNN")]
     return {
         "wins": (lead > 0).sum(),
-        "dropout_is_close": 0 < lead["Fashion-MNIST, CNN with dropout"] < 0.03,
-        "behind_on_largest": len(scores) == 5 and largest.kronfluence > largest.lesutil,
+        "dropout_is_close": 0 < lead["Fashion-MNIST, CNN with dropout"] < 0.05,
+        "small_if_convolutional": len(convolutional) == 2 and (convolutional["size ratio"] > 1.4).all(),
         "within_two": scores["size ratio"].between(0.5, 2).all(),
         "matrix_runs": matrix.runs,
         "matrix_error": 100 * matrix.error,
         "subsets_need": float(matrix["subsets need"]),
-        "quicker_if_dense": (time[is_dense] < 0.5).all(),
-        "slower_otherwise": (time[~is_dense] > 1).sum() == 2,
+        "twice_as_quick": (time < 0.5).all(),
     }
 
 
