@@ -44,6 +44,8 @@ def private_copy(model: nn.Module) -> nn.Module:
                 setattr(new, name, nn.Parameter(clone.detach(), weight.requires_grad))
         if isinstance(new, nn.Embedding | nn.EmbeddingBag):  # the same gradients, in a form that every optimiser takes
             new.sparse = False
+        if isinstance(new, nn.RNNBase):  # or cuDNN would warn, and pack the weights again at every call
+            new.flatten_parameters()
         own = vars(new).get("forward")
         eager = inspect.unwrap(own) if own and hasattr(own, "_torchdynamo_orig_callable") else None
         if isinstance(eager, MethodType) and eager.__self__ is old:  # model.forward = torch.compile(model.forward)

@@ -12,6 +12,7 @@ from torch import Tensor
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import keeping_randomness
 from lesutil.inputs.digests import Digests, digest_parts
+from lesutil.inputs.modes import keeping_off
 from lesutil.inputs.objective import Loss
 
 _PROBES = 64
@@ -38,12 +39,15 @@ class Identity:
 
 
 def probe_loss(loss: Loss, labels: Tensor, device: torch.device) -> tuple[float | None, ...]:
-    """The loss at fixed outputs, for some of the test labels. They are chosen by value, not by order."""
+    """The loss at fixed outputs, for some of the test labels. They are chosen by value, not by order.
+
+    It is taken on the CPU. There a loss that refuses an output raises an error, but it would disable a GPU.
+    """
     _, distinct = np.unique(digest_parts([labels]).whole, return_index=True)
     chosen = labels[torch.from_numpy(np.resize(distinct, _PROBES))]
     if chosen.is_floating_point():
         chosen = chosen.float().double()
-    targets = loss.targets(chosen, "test").to(device)
+    targets = loss.targets(chosen, "test")
     flat, count = chosen.reshape(_PROBES, -1).double(), loss.shape.numel()
     are_logits = flat.shape[1] == 1 and count > 1
     free = count - 1 if are_logits else count
@@ -54,7 +58,8 @@ def probe_loss(loss: Loss, labels: Tensor, device: torch.device) -> tuple[float 
     for outputs in (scores, near_the_labels, noise.sigmoid()):  # the last, for a loss that takes only probabilities
         if are_logits:  # so that one logit and two, or logits and their log-softmax, give a cross-entropy alike
             outputs = torch.column_stack([outputs.new_zeros(_PROBES), outputs]).log_softmax(1)
-        values += _values(loss, outputs.reshape(_PROBES, *loss.shape).to(device), targets)
+        with keeping_off(device):
+            values += _values(loss, outputs.reshape(_PROBES, *loss.shape), targets)
     return tuple(value if math.isfinite(value) else None for value in values)
 
 

@@ -49,6 +49,11 @@ def fetching_strays(device: torch.device) -> AbstractContextManager[Any]:
     return _Fetch(device) if device.type == "cuda" else nullcontext()
 
 
+def keeping_off(device: torch.device) -> AbstractContextManager[Any]:
+    """For a call on the CPU to code that was written for this device: what it holds there is brought over."""
+    return _Fetch(torch.device("cpu")) if device.type == "cuda" else nullcontext()
+
+
 class _Fetch(Mode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -64,7 +69,13 @@ class _Fetch(Mode):
             return tensor.cpu() if name in _WITH_LENGTHS and not tensor.is_floating_point() else tensor.to(self._device)
 
         args, kwargs = tree_map_only(Tensor, fetch, (args, kwargs))
+        func = _weight_norm if func is torch._weight_norm else func
         return func(*args, **kwargs)
+
+
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    """CUDA's own kernel has float32's accuracy even in float64, and its rounding would hide a small change."""
+    return v * (g / torch.norm_except_dim(v, 2, dim))
 
 
 def _is_cuda(tensor: Tensor) -> bool:

@@ -3,12 +3,12 @@ from contextlib import closing
 
 import pytest
 import torch
-from pretend_gpu import pretend_gpu
+from pretend_gpu import any_gpu
 
 
 @pytest.fixture
 def gpu():
-    with pretend_gpu(8e9) as device:
+    with any_gpu(8e9) as device:
         yield device
 
 

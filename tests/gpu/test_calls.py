@@ -1,4 +1,4 @@
-"""Every public call on the pretend GPU gives what it gives on the CPU."""
+"""Every public call gives on a GPU what it gives on the CPU. Where there is no real GPU, the pretend one stands in."""
 
 import inspect
 from functools import partial
@@ -7,7 +7,7 @@ import pytest
 import torch
 from estimators.cases import CASES
 from matplotlib.figure import Figure
-from pretend_gpu import on_gpu, pretend_gpu, storage, tensors
+from pretend_gpu import any_gpu, on_gpu, pretend_gpu, storage, tensors
 from sklearn.naive_bayes import GaussianNB
 from torch import nn
 from torch.nn import functional
@@ -107,7 +107,7 @@ def small_blocks(monkeypatch):
 
 def compare(name, m, place, halve, tmp_path):
     expected = everything(CALLS[name](*problem(m), device="cpu"), tmp_path)
-    with pretend_gpu():
+    with any_gpu():
         for _ in ("cold", "half filled"):
             result = CALLS[name](*problem(m, place), cache=tmp_path / "cache")
             torch.testing.assert_close(everything(result, tmp_path), expected, rtol=1e-6, atol=1e-10)
@@ -128,7 +128,7 @@ def test_an_attribution(place, halve, tmp_path):
 
     expected = attribute(*problem(30), device="cpu")
     assert expected[0].any()
-    with pretend_gpu():
+    with any_gpu():
         for _ in ("cold", "half filled"):
             torch.testing.assert_close(attribute(*problem(30, place), cache=tmp_path), expected, rtol=1e-5, atol=1e-9)
             halve(tmp_path)
@@ -142,7 +142,7 @@ def test_a_what_if(change, place):
         return lesutil.what_if(training, *sides, **change, seeds=3, **options).to_frame().to_numpy()
 
     expected = what_if(*problem(9), device="cpu")
-    with pretend_gpu():
+    with any_gpu():
         assert what_if(*problem(9, place)) == pytest.approx(expected)
 
 
@@ -150,7 +150,7 @@ def test_a_what_if(change, place):
 def test_a_certificate(place):
     _, (x, y), _ = problem(300)
     expected = lesutil.certify(x, y, device="cpu")
-    with pretend_gpu():
+    with any_gpu():
         found = lesutil.certify(x.to(place), y.to(place))
         assert found.terms == pytest.approx(expected.terms)
         assert (found.predict(x.to(place)) == expected.predict(x)).all()
@@ -191,15 +191,44 @@ def test_the_lengths_of_sequences_stay_on_the_cpu(name):
     case = CASES[name]()
     step = partial(lesutil.sgd_step, case.plain, case.give(case.rows[:4]), case.give(case.rows[4:7]), lr=0.1)
     expected = step(device="cpu").values
-    with pretend_gpu():
+    with any_gpu():
         found = step(device="cuda").values
     torch.testing.assert_close(found, expected, rtol=1e-9, atol=0)
 
 
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_a_loss_that_takes_only_probabilities_is_given_nothing_else_on_the_gpu(place):
+    model, examples = nn.Sequential(nn.Linear(3, 1), nn.Sigmoid()), (torch.randn(9, 3), torch.arange(9) % 2)
+
+    def step(weight, device):
+        def loss(outputs, labels):
+            return weight * functional.binary_cross_entropy(outputs, labels)
+
+        return lesutil.sgd_step(model, examples, examples, loss=loss, device=device)
+
+    expected = step(torch.tensor([2.0]), "cpu")
+    with any_gpu():
+        found = step(torch.tensor([2.0], device=place), "cuda")
+    torch.testing.assert_close(found.values, expected.values)
+    assert found._contents.details.identity.has_the_loss_of(expected._contents.details.identity)
+
+
+def test_a_tiny_step_is_not_lost_in_the_rounding_of_weight_norm():
+    model, examples = nn.utils.parametrizations.weight_norm(nn.Linear(10, 3)), problem(9)[1:]
+    step = partial(lesutil.sgd_step, model, *examples, lr=1e-6, method="exact")
+    expected = step(device="cpu").values
+    with any_gpu():
+        found = step(device="cuda").values
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-13)
+
+
+def test_the_pretend_gpu_refuses_more_matrices_than_cusolver_takes_at_once():
+    with pretend_gpu() as gpu, pytest.raises(AssertionError, match="cuSOLVER"):
+        torch.linalg.eigvalsh(torch.ones(40_000, 1, 1).to(gpu))
+
+
 def test_leverages_of_more_rows_than_cusolver_takes_at_once(gpu):
     x, y = torch.randn(40_000, 1), torch.arange(40_000) % 2
-    with pytest.raises(AssertionError, match="cuSOLVER"):
-        torch.linalg.eigvalsh(x[:, :, None].to(gpu))
     for method in ("influence", "newton"):
         result = lesutil.leave_one_out(nn.Linear(1, 2), (x, y), (x[:2], y[:2]), l2=0.1, method=method)
         assert 0 < result.facts["largest_leverage"] < 0.01

@@ -1,4 +1,4 @@
-"""Every notebook that takes `device`, on the pretend GPU."""
+"""Every notebook that takes `device`, on a real GPU or the pretend one."""
 
 import re
 
@@ -38,7 +38,8 @@ CASES += [
 @pytest.mark.parametrize(("name", "parameters"), CASES)
 def test_from_a_cold_cache_and_from_a_half_filled_one(name, parameters, gpu, halve, stand_in_weights, tmp_path):
     cold = run_here(name, parameters, tmp_path / "cold")
-    assert cold["provenance"]["device"] == "Pretend GPU" and not cold["provenance"]["notices"] and cold["metrics"]
+    assert cold["provenance"]["device"] == torch.cuda.get_device_name()
+    assert not cold["provenance"]["notices"] and cold["metrics"]
     halve(default_cache_folder())
     assert run_here(name, parameters, tmp_path / "half")["metrics"] == pytest.approx(cold["metrics"], rel=1e-6)
 
