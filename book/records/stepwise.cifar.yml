@@ -1,9 +1,8 @@
 # The ResNet and the random features, in the CIFAR variant.
+device: cuda
 resnet: cifar
 models: [resnet, random_features]
 variations: false
-# This ResNet takes fifteen times the arithmetic of torchvision's. These settings bring the run to half an hour of one core.
-resnet_seeds: 1
-resnet_epochs: [0, 10, 50]
-resnet_rows: 150
-exact_rows: 1
+# This ResNet takes fifteen times the arithmetic of torchvision's, so exact steps on every row would take an hour.
+resnet_method: first-order
+exact_rows: 20

@@ -50,13 +50,13 @@ def test_a_setups_file_is_checked_and_a_wrong_name_gets_a_hint(tmp_path):
         Recording.named("stepwise.dep", tmp_path)
 
 
-def test_only_a_gpu_takes_the_setups_that_train_from_scratch(capsys):
+def test_only_a_gpu_takes_the_setups_that_train_the_cifar_variant(capsys):
     def names(device):
         return {each.name for each in affordable_setups(source_root(), device)}
 
     with pretend_gpu(16e9, (8, 0)):
         assert names(None) == set(records.setup_files())
-        assert names(None) - names("cpu") == {"influence.from_scratch", "fine_grained.cifar"}
+        assert names(None) - names("cpu") == {"influence.from_scratch", "fine_grained.cifar", "stepwise.cifar"}
     assert "influence.from_scratch needs a GPU" in capsys.readouterr().err
 
 
