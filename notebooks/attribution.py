@@ -191,7 +191,8 @@ run.table("benchmark_sizes", page.size_rows())
 # %% [markdown]
 # ## A real network
 #
-# Here is an ordinary training script, with BatchNorm, AdamW and random flips. The network and its recipe are **our choices**.
+# Here is an ordinary training script, with BatchNorm, AdamW and random flips. The networks and their recipe are **our choices**. On a CPU it trains a small CNN. The
+# [record](../book/glossary.md#record) was made on a GPU, with torchvision's ResNet-18<!-- is_a_resnet -->.
 
 # %%
 gpu_or_cpu = run.device
@@ -256,8 +257,8 @@ record = run.paper_record()
 run.table("calibration", page.calibration_rows(record), source=record)
 
 # %% [markdown] tags=["recorded"]
-# The large network is right on 81%<!-- accuracy --> of our 300<!-- tests --> test images. All three predictions are clear of chance<!-- all_clear -->, but the large one is the weakest<!-- large_is_weakest -->. So we
-# read patterns from it, and trust no single value. The record is from a form of `attribute` that kept the stiffest directions of $H$ and [no sample of the others](../book/attribute.md#the-method), so a new run will differ.
+# The large network is right on 82%<!-- accuracy --> of our 300<!-- tests --> test images. All three predictions are clear of chance<!-- all_clear -->, but weak: the best agreement is 0.17<!-- best_agreement -->. The slopes
+# are below a tenth<!-- slopes_are_small -->, so the sizes owe more to the calibration than to the formula. We read patterns from these values, and trust no single one.
 
 # %% tags=["remove-input", "this-run"]
 run.table("calibration", page.calibration_rows(run.snapshot()))
@@ -303,9 +304,9 @@ def show_removal(source):
 show_removal(record)
 
 # %% [markdown] tags=["recorded"]
-# Without their 1,401<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images is 0.45<!-- true_rise --> higher on average than without the random images, with a standard error of 0.15<!-- rise_error -->. The other images do not
-# move on average<!-- others_stay -->. So the predicted helpers do help, on average and in this one pair of trainings. A few images make most of that rise: the median is 0.04<!-- median_rise -->. Single dots scatter
-# widely in both groups, since one training is noisy. The predicted mean was 0.14<!-- predicted_rise -->, so here the sizes may be three<!-- too_small --> times too small.
+# Without their 1,421<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images is 0.79<!-- true_rise --> higher on average than without the random images, with a standard error of 0.25<!-- rise_error -->. For the other
+# images those numbers are 0.05<!-- other_rise --> and 0.05<!-- other_error -->. So the predicted helpers do help, on average and in this one pair of trainings. A few images make most of that rise: the median is 0.21<!-- median_rise -->. Single dots scatter
+# widely in both groups, since one training is noisy. The predicted mean was 0.44<!-- predicted_rise -->, which is lower, but within two standard errors<!-- prediction_fits -->.
 
 # %% tags=["remove-input", "this-run"]
 show_removal(run.snapshot())
@@ -328,7 +329,7 @@ for name, caption in CAPTIONS.items():
 
 # %% [markdown] tags=["recorded"]
 # Many helpers share a pose or a background with the test image, and some images that hurt are look-alikes with another label. We can count this for the best helper. In the median, it
-# is nearer to its test image, pixel by pixel, than 88%<!-- large_nearness --> of the images with its label. Chance would give half. At the smaller size it is 91%<!-- small_nearness -->, and 91%<!-- control_nearness --> for the control too.
+# is nearer to its test image, pixel by pixel, than 90%<!-- large_nearness --> of the images with its label. Chance would give half. At the smaller size it is 93%<!-- small_nearness -->, and 95%<!-- control_nearness --> for the control too.
 # So this is no sign of learning.
 
 # %% tags=["remove-input", "this-run"]
@@ -349,8 +350,8 @@ for name, shown in {
 run.table("constants", page.constants_rows(record), source=record)
 
 # %% [markdown] tags=["recorded"]
-# The worst case is predicted to be about 110<!-- large_ratio --> times the worst average. That is rough, since it rests on one extreme value. At the smaller size that ratio is 28<!-- small_ratio -->, and 41<!-- control_ratio --> for the control. So it too is no sign of
-# learning. And $D/m$, which is about the gap between test loss and training loss, is 0.25<!-- large_gap --> for the large network. No correct bound on that gap can be small.
+# The worst case is predicted to be about 160<!-- large_ratio --> times the worst average. That is rough, since it rests on one extreme value. At the smaller size that ratio is 62<!-- small_ratio -->, and 120<!-- control_ratio --> for the control. So it too is no sign of
+# learning. And $D/m$, which is about the gap between test loss and training loss, is 0.36<!-- large_gap --> for the large network. No correct bound on that gap can be small.
 
 # %% tags=["remove-input", "this-run"]
 run.table("constants", page.constants_rows(run.snapshot()))
@@ -387,9 +388,9 @@ show_resemblance(run.snapshot())
 # ## So, is it?
 
 # %% [markdown] tags=["recorded"]
-# **Yes, as far as we can predict it.** In a network trained on all of CIFAR-10, the effects on a test image are concentrated, and its best helper tends to look like it. In the median, 1% of the training images make 51%<!-- share_of_few --> of its
-# squared changes, and truly removing helpers raised the loss on average. The sizes are rough. At the smaller size, shuffled labels are predicted to be as concentrated as true ones (44%<!-- control_share --> against
-# 38%<!-- small_share -->). Only the pattern between classes needs true labels, and we could test that at the smaller size alone.
+# **Yes, as far as we can predict it.** In a ResNet-18 trained on all of CIFAR-10, the effects on a test image are concentrated, and its best helper tends to look like it. In the median, 1% of the training images make 64%<!-- share_of_few --> of its
+# squared changes, and truly removing helpers raised the loss on average. The sizes are rough. At the smaller size, shuffled labels are predicted to be at least as concentrated as true ones (63%<!-- control_share --> against
+# 53%<!-- small_share -->). Only the pattern between classes needs true labels, and we could test that at the smaller size alone.
 
 # %% tags=["remove-input", "this-run"]
 here = run.snapshot()

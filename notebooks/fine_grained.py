@@ -93,7 +93,7 @@ train, extract = map(run.bind, (train, extract))  # with the run's cache
 #
 # We train a ResNet-18 from scratch on the two superclasses, freeze it, and train a new last layer. The paper gives no recipe for either, so these are **our choices**. The
 # network has batch normalisation, and Adam's rate first rises and then falls to zero. The new layer takes the recipe that the paper gives for its pretrained network. The ResNet is
-# torchvision's. `-p resnet cifar` takes [the variant that the authors may have used](replication.ipynb), which needs a GPU at the paper's size, and is not recorded.
+# torchvision's. `-p resnet cifar` takes [the variant that the authors may have used](replication.ipynb), whose record is on that page.
 
 
 # %%

@@ -308,8 +308,18 @@ run.table("resnet", page.compared_rows(by_resnet, "random_features"), source=in_
 
 # %% [markdown] tags=["aside", "recorded"]
 # The variant's accuracies are nearer<!-- cifar_is_nearer --> the paper's 94.7 / 29.8. Its diagonal is brighter, but still below what labels alone give, and its sensitivity still follows
-# resemblance<!-- cifar_agrees -->. Float32 moves its ratio by less than 1%<!-- features_survive -->. **The pretrained body is not recorded in this variant.** ImageNet's weights do not fit it, and
-# training it from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale).
+# resemblance<!-- cifar_agrees -->. Float32 moves its ratio by less than 1%<!-- features_survive -->.
+#
+# ImageNet's weights do not fit this variant. So for the pretrained model we train it from scratch on all of CIFAR-10, for 30<!-- scratch_epochs --> epochs of SGD with flips and small
+# shifts. That recipe is our choice, and the three seeds share the one body.
+
+# %% tags=["remove-input", "aside", "recorded"]
+from_scratch = run.committed("influence.from_scratch")
+by_body = {"fine-tuned": record, "CIFAR, from scratch": from_scratch}
+run.table("body", page.compared_rows(by_body, "pretrained"), source=from_scratch)
+
+# %% [markdown] tags=["aside", "recorded"]
+# The two bodies' test accuracies are within a point of each other in every seed<!-- bodies_agree -->, and both fall short of the paper's 93.1%. Sensitivity follows resemblance with either<!-- scratch_resembles -->.
 
 # %% [markdown]
 # Next we keep the sign. A blue cell is a training class that helps a test class, and a red cell is one that harms it.
@@ -446,7 +456,7 @@ def cnn():
         nn.Conv2d(16, 32, 3, stride=2),
         nn.ReLU(),
     ]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten())
+    return nn.Sequential(*layers, nn.AvgPool2d(4, stride=3), nn.Flatten())
 
 
 # To see it in this run's figures, move `cnn` and `trained_cnn` above `bodies`, and add a

@@ -10,7 +10,7 @@
 # # Replication: a verdict on each claim
 #
 # Do we get the paper's results? This page sets every figure, table and number of Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) beside our [recorded](../book/glossary.md#record) runs. We ran the
-# set-up that the paper **states**. After seeing what that missed, we **inferred** another, with a CIFAR-style ResNet-18 and a Hessian in float32, and ran a part of the experiments again.
+# set-up that the paper **states**. After seeing what that missed, we **inferred** another, with a CIFAR-style ResNet-18 and a Hessian in float32, and ran again the experiments that it changes.
 #
 # In the picture, each mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line agrees exactly.
 
@@ -49,15 +49,15 @@ run.figure(
 # ## The rules
 #
 # A claim is *reproduced* if our numbers are close to the paper's, and *reproduced in kind* if only the pattern or the rough size agrees. A distance is from the paper's value to the range of our
-# seeds. A range is *narrow* if its ends differ by less than a factor of 3<!-- far -->.
+# seeds. A range is *narrow* if its ends differ by less than a factor of 3<!-- far -->, or for accuracies by less than 20<!-- wide_points --> points.
 #
 # | Kind of claim | Reproduced | Reproduced in kind |
 # |---|---|---|
-# | Accuracies, train and test both | within 3<!-- near_points --> points | within 10<!-- far_points --> points |
+# | Accuracies, train and test both | within 3<!-- near_points --> points of our median, or of a narrow range | within 10<!-- far_points --> points of a narrow range |
 # | The size of a sensitivity | our median is within a factor of 1.25<!-- near -->, or the value lies inside a narrow range | within a factor of 3<!-- far --> of a narrow range |
 # | A figure | (never) | its pattern holds in every seed and listed epoch that we keep |
 #
-# A wide range takes in almost any value, so any other size that lies in or near one is *inconclusive*. Anything else is not reproduced. Each of the paper's numbers counts once, so we do not count those that
+# A wide range takes in almost any value, so any other number that lies in or near one is *inconclusive*. Anything else is not reproduced. Each of the paper's numbers counts once, so we do not count those that
 # follow from others. Nor do we count the formula for the largest loss, or the accuracies before training.
 #
 # We had the text of the paper's appendices, but neither its main text nor its pictures. So **the pattern that a figure shows is our inference**. We take it to be a diagonal, except for the linear
@@ -68,22 +68,22 @@ run.figure(
 #
 # **Warning**
 #
-# **We set these rules after we had seen the results, and later changed one.** Our first rule took Table 2 as printed, and asked that each difference be beyond noise in every seed. Six<!-- failed_first_rule --> of its
-# ten rows failed that. The paper claims no significance, so we now judge the sizes, in the unit that we infer, and report significance apart. **We also chose the inferred set-up after
+# **We set these rules after we had seen the results, and later changed two.** Our first rule took Table 2 as printed, and asked that each difference be beyond noise in every seed. Six<!-- failed_first_rule --> of its
+# ten rows failed that. The paper claims no significance, so we now judge the sizes, in the unit that we infer, and report significance apart. And accuracies needed no narrow
+# range at first, which passed a ResNet whose seeds lie from 13<!-- resnet_lowest --> to 100%<!-- resnet_highest -->. **We also chose the inferred set-up after
 # seeing the misses**, so its agreement is weaker evidence than a prediction would be. The rules are the same for both set-ups.
 #
 # </div>
 #
 # ## The two set-ups
 #
-# Both follow every size, optimiser and rate that the paper states, except for the inferred set-up's shorter run of the stepwise ResNet.
+# Both follow every size, optimiser and rate that the paper states.
 #
 # | Setting | The stated set-up | The inferred set-up |
 # |---|---|---|
 # | The ResNet-18 | torchvision's, as the paper says | the variant that is common on CIFAR-10: a 3 × 3 first layer of stride 1, no max-pooling, and the smaller first weights of a plain `nn.Conv2d` |
 # | The linear model's Hessian | solved in float64; the paper names no precision | solved in float32 |
-# | The stepwise ResNet | three seeds, to epoch 100 | one seed, to epoch 50, with steps on 150<!-- cifar_rows --> of the training images |
-# | The pretrained body, and Table 2 | torchvision's ResNet-18 | **not run**<!-- no_gpu_records -->: training the variant from scratch needs [a GPU](../book/gpu.md#recording-the-papers-scale) |
+# | The pretrained body | ImageNet weights, fine-tuned on all of CIFAR-10 | that variant, trained from scratch on all of CIFAR-10 |
 #
 # The last two lines below compare their verdicts, on the claims that were run in both.
 
@@ -99,7 +99,6 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # |---|---|---|
 # | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation |
 # | The random body | random weights | in eval mode |
-# | The pretrained body | trained on all of CIFAR-10 | ImageNet weights, fine-tuned on all of CIFAR-10 |
 # | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
 # | The axis of the mean in $B$ | two notations | test points; the chapters give both |
@@ -112,7 +111,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # %% [markdown]
 # ## What we missed, and why
 #
-# A *miss* is a claim that is inconclusive or not reproduced, in either set-up. Each stands below, under the cause that we tested for it<!-- no_other_misses -->. In the tables, *ours* is the stated set-up.
+# A *miss* is a claim that is inconclusive or not reproduced, in either set-up. Each stands below, with what we know of its cause. In the tables, *ours* is the stated set-up.
 #
 # ### The linear model has a diagonal
 
@@ -127,9 +126,11 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # **Rounding can produce this difference.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
 # all but vanishes. The worst of our five medians is then off by a factor of 1.5<!-- float32_factor -->, against 18<!-- float64_factor --> in float64.
 #
-# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. One seed has changes in the thousands in both
-# precisions<!-- one_wild_seed -->, for a reason that we have not tested, so most ranges stay too wide to confirm a size. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
+# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
 # seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
+#
+# **One image makes the ranges wide.** One seed has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. They come from
+# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. In float32 the next image's largest change is 100<!-- next_largest -->.
 #
 # ### The ResNet learns sooner
 
@@ -138,12 +139,23 @@ misses = page.misses(claims, inferred, Cause.RESNET_VARIANT)
 run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest gap from 62<!-- stated_gap --> points down to
+# **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest of these gaps from 62<!-- stated_gap --> points down to
 # 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50. The variant also reproduces the random features' final
 # accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
 #
-# It is not the whole answer. The ResNet has one seed, and stops before epoch 100, where torchvision's agrees with the paper. And at epoch 50 the random features' median training accuracy moves away from
-# the paper's 63.1, from 56.7<!-- stated_features_50 --> to 37.4<!-- inferred_features_50 -->. We know of no cause for the gaps that are left.
+# ### The CIFAR variant brings misses of its own
+#
+# The stated set-up reproduces these four<!-- new_misses --> claims, at least in kind<!-- stated_has_them -->. **We have confirmed no cause for any of them.**
+
+# %% tags=["remove-input"]
+misses = page.misses(claims, inferred, None)
+run.table("misses_inferred", page.side_by_side(misses, inferred), source=stepwise)
+
+# %% [markdown]
+# - The head on the new body fits its images better<!-- scratch_fits_better -->. On the other body, training the head for longer lowered the maxima too.
+# - The ResNet's training is unsteady: one seed falls from 72%<!-- before_the_fall --> at epoch 75 to 13%<!-- resnet_lowest --> at epoch 100.
+# - The random features miss by a hair: their best seed is 10.2<!-- features_distance --> points short, where the rule allows 10.
+# - In that row of Table 2, the value between classes cannot be told from zero in any seed<!-- between_is_noise -->, so its size varies widely.
 #
 # ## Table 2: sizes and significance
 #
@@ -156,8 +168,17 @@ run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grain
 # %% [markdown]
 # Every size is reproduced, at least in kind<!-- sizes_agree -->, and the effect within a fine class is the larger in 29<!-- in_direction --> of our 30<!-- estimates --> estimates. But only 3<!-- signed_beyond_noise --> of the 15 signed differences
 # are beyond noise, against 14<!-- absolute_beyond_noise --> of the 15 absolute ones. Each seed's images are resampled on their own. All three seeds have the same test images<!-- same_test_images -->, so they are not
-# independent checks, and we do not pool them.
-#
+# independent checks, and we do not pool them. With the CIFAR variant, all 30<!-- cifar_in_direction --> estimates point the paper's way, and 11<!-- cifar_signed_beyond_noise --> signed and
+# 13<!-- cifar_absolute_beyond_noise --> absolute differences are beyond noise.
+
+# %% [markdown] tags=["aside"]
+# ### The same table with the CIFAR variant
+
+# %% tags=["remove-input", "aside"]
+in_cifar = run.committed("fine_grained.cifar")
+run.table("verdicts_table_2_cifar", page.table_2_rows(in_cifar), source=in_cifar)
+
+# %% [markdown]
 # ## The other verdicts
 #
 # Our values are medians, with the range over seeds in brackets. In the stated set-up there are five seeds for the two-layer network, and three elsewhere. [The status page](../book/status.md) says what made each record.
@@ -172,8 +193,9 @@ rows = page.side_by_side(groups["influence"], inferred)
 run.table("verdicts_influence", rows, source=influence)
 
 # %% [markdown] tags=["aside"]
-# Our pretrained model is less accurate than the paper's 93.1%. It reaches 90.3%<!-- body_whole_accuracy --> on all 10,000 test images, and 88.9%<!-- body_lowest --> to 91.1%<!-- body_highest --> on the 1,000 that a seed draws. Its body
-# was fine-tuned for three epochs on a CPU, on a JPEG copy of CIFAR-10. We have not separated the effect of the compression from that of the short training.
+# In the stated set-up our pretrained model is less accurate than the paper's 93.1%. It reaches 90.3%<!-- body_whole_accuracy --> on all 10,000 test images, and 88.9%<!-- body_lowest --> to 91.1%<!-- body_highest --> on the 1,000 that a seed draws. Its body
+# was fine-tuned for three epochs on a CPU, on a JPEG copy of CIFAR-10. The body that is trained from scratch reaches 88.7%<!-- scratch_lowest --> to 90.5%<!-- scratch_highest -->.
+# We have not separated the effect of the compression from that of the short trainings.
 #
 # Its maxima follow how well the head fits. We trained the head for a fifth of the epochs, for as many, and for four times as many. The largest change was then 56<!-- shorter -->, 1.2<!-- as_long --> and
 # 0.45<!-- longer -->, beside the paper's 3.05.
@@ -204,8 +226,8 @@ run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two
 # ## So, do we get the paper's results?
 #
 # Mostly. In the stated set-up, of the 45<!-- counted --> claims that count, 15<!-- reproduced --> are reproduced, 22<!-- in_kind --> are reproduced in kind, 5<!-- inconclusive --> are inconclusive and 3<!-- not_reproduced --> are not reproduced. Of those in
-# kind, 11<!-- unseen_figures --> are figures that we never saw, and that is weak agreement. In the inferred set-up the ResNet's two misses go<!-- resnet_misses_go -->, and 6<!-- inferred_misses --> remain, all on the linear model's
-# influence<!-- only_linear_is_missed -->. This page only reads the records, so it is the same in every profile.
+# kind, 11<!-- unseen_figures --> are figures that we never saw, and that is weak agreement. The inferred set-up mends the ResNet's two misses<!-- resnet_misses_go -->, but has 10<!-- inferred_misses --> in all, so it is no closer overall.
+# Five<!-- missed_in_both --> claims are missed in both, all on the linear model's influence<!-- only_linear_is_missed -->. This page only reads the records, so it is the same in every profile.
 
 # %% tags=["remove-input"]
 run.finish()

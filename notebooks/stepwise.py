@@ -409,8 +409,8 @@ else:
 # ### The same with the CIFAR variant of ResNet-18
 #
 # The paper names torchvision's ResNet-18. With `-p resnet cifar`, both ResNets are the variant that is common on CIFAR-10. Its first layer is 3 × 3 with stride 1, no max-pooling follows, and its
-# convolutions start from smaller weights. We recorded it after we had seen the gaps above. It costs far more, so the ResNet has one seed and stops at epoch 50. Its step is measured on
-# 150<!-- cifar_rows --> training images, and checked exactly on one<!-- cifar_exact_rows -->. The random features have three seeds.
+# convolutions start from smaller weights. We recorded it after we had seen the gaps above. Both models have three seeds. The ResNet's steps are first-order, and are
+# checked exactly on 20<!-- cifar_exact_rows --> training images.
 
 # %% tags=["remove-input", "aside", "recorded"]
 in_cifar = run.committed("stepwise.cifar")
@@ -420,8 +420,9 @@ rows = page.probe_table(page.probes(in_cifar), beside_paper=False)
 run.table("cifar_probes", rows, source=in_cifar)
 
 # %% [markdown] tags=["aside", "recorded"]
-# This ResNet learns at nearly the paper's pace<!-- cifar_keeps_pace -->, and [the replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: on average a step moves its own
-# class most at every probe, and neither model ends above its control<!-- cifar_agrees -->.
+# At epochs 10 and 50, this ResNet's median training accuracy is within two points of the paper's<!-- cifar_keeps_pace -->. Later its seeds part: at epoch 100 they lie from 13<!-- cifar_lowest --> to
+# 100%<!-- cifar_highest -->. [The replication page](replication.ipynb) gives a verdict on each accuracy. The chapter's finding stands: on average a step moves its own
+# class most at every probe, and in the first seed neither model ends above its control<!-- cifar_agrees -->.
 
 # %% [markdown]
 # ## Exercises

@@ -34,12 +34,14 @@ def in_the_cifar_variant():
     record = records.load("stepwise.cifar")
     table = stepwise.probes(record)
     last, resnet = stepwise.last_probes(table), table[table.model == "resnet"]
-    gaps = [abs(line.train - paper.STEPWISE_ACCURACY["resnet"][line.epoch][0]) for line in resnet.itertuples()]
-    assert table.groupby("model").seed.nunique().to_dict() == {"resnet": 1, "random_features": 3}
+    train = resnet.groupby("epoch").train
+    gaps = [abs(train.median()[epoch] - paper.STEPWISE_ACCURACY["resnet"][epoch][0]) for epoch in (10, 50)]
+    assert table.groupby("model").seed.nunique().to_dict() == {"resnet": 3, "random_features": 3}
     return {
-        "cifar_rows": record.parameters["resnet_rows"],
         "cifar_exact_rows": record.metrics["resnet_exact_rows"],
-        "cifar_keeps_pace": resnet.epoch.max() == 50 and max(gaps) < 5,
+        "cifar_keeps_pace": max(gaps) < 2,
+        "cifar_lowest": train.min()[100],
+        "cifar_highest": train.max()[100],
         "cifar_agrees": (table.low > 1).all() and (last.low <= last.control).all(),
     }
 
@@ -110,7 +112,12 @@ def in_other_setups(record):
     assert len(rounded) == len(variant) == 3 and exact[accuracies].equals(rounded[accuracies])
     usual_gap, variant_gap = ((each[accuracies].median() - printed).abs() for each in (usual, variant))
     is_swamped = (rounded.ratio < 1.5) & ~rounded.found.map(resembles) & (rounded["max"] > exact["max"])
+    from_scratch = records.load("influence.from_scratch")
+    fine_tuned, scratch = (seeds(each, "pretrained") for each in (record, from_scratch))
     return {
+        "scratch_epochs": from_scratch.parameters["scratch_epochs"],
+        "bodies_agree": ((fine_tuned.test_accuracy - scratch.test_accuracy).abs() < 1).all(),
+        "scratch_resembles": all(map(resembles, [*fine_tuned.found, *scratch.found])),
         "float32_ratio": rounded.ratio[0],
         "rounding_swamps": is_swamped.all(),
         "cifar_is_nearer": (variant_gap < usual_gap).all(),
@@ -171,12 +178,15 @@ def test_attribution():
         accuracy=found["large_test_accuracy"],
         tests=len(record.frame("removal")),
         all_clear=all(record.arrays[f"{name}_is_clear"] for name in names),
-        large_is_weakest=min(names, key=lambda name: found[f"{name}_agreement"]) == "large",
+        is_a_resnet=(record.parameters["network"], record.parameters["resnet"]) == ("resnet18", "torchvision"),
+        best_agreement=max(found[f"{name}_agreement"] for name in names),
+        slopes_are_small=all(found[f"{name}_slope"] < 0.1 for name in names),
         removed=found["removed_rows"],
         true_rise=found["chosen_true_rise"],
         rise_error=found["chosen_rise_error"],
         predicted_rise=found["chosen_predicted_rise"],
-        others_stay=abs(found["other_true_rise"]) < found["other_rise_error"],
+        other_rise=found["other_true_rise"],
+        other_error=found["other_rise_error"],
         large_nearness=found["large_nearness"],
         control_nearness=found["control_nearness"],
         large_gap=found["large_D"] / found["large_m"],
@@ -189,7 +199,8 @@ def test_attribution():
         small_nearness=found["small_nearness"],
         chosen=record.frame("removal").is_chosen.sum(),
         median_rise=record.frame("removal").query("is_chosen").true.median(),
-        too_small=found["chosen_true_rise"] / found["chosen_predicted_rise"],
+        prediction_fits=abs(found["chosen_true_rise"] - found["chosen_predicted_rise"])
+        < 2 * found["chosen_rise_error"],
     )
 
 

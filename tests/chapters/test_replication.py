@@ -61,7 +61,15 @@ def influence_notes(record):
     exact = pd.concat([settings.loc["linear"].drop(IN_FLOAT32), linear])
     blurred, largest = settings.loc["pretrained"].loc[IN_FLOAT32], settings.loc["pretrained"]["max"]
     rounded = influence.by_seed(records.load("influence.float32")).query("model == 'linear'")
+    strongest = records.load("influence.float32").frame("strongest.linear").iloc[rounded["max"].argmax()]
+    scratch = influence.by_seed(records.load("influence.from_scratch"))
     return {
+        "wild_is_worst_fitted": bool(strongest.own_probability == strongest.least_probability),
+        "wild_probability": strongest.own_probability,
+        "next_largest": strongest.next_largest,
+        "scratch_lowest": scratch.test_accuracy.min(),
+        "scratch_highest": scratch.test_accuracy.max(),
+        "scratch_fits_better": bool(scratch.train_accuracy.min() > max(record.arrays["pretrained_train_accuracy"])),
         "body_whole_accuracy": median(record.arrays["pretrained_whole_test_accuracy"]),
         "body_lowest": min(record.arrays["pretrained_test_accuracy"]),
         "body_highest": max(record.arrays["pretrained_test_accuracy"]),
@@ -101,6 +109,23 @@ def table_2_notes(record):
     }
 
 
+def cifar_notes():
+    probes = stepwise.probes(records.load("stepwise.cifar"))
+    train = probes.pivot(index="seed", columns=["model", "epoch"], values="train")
+    table = fine_grained.by_composition(records.load("fine_grained.cifar")).query("estimate == 'influence'")
+    missed = table.query("kind == 'signed' and title == 'automobile, cat / airplane, bird'")
+    beyond_noise = (table.stronger == "within").groupby(table.kind).sum()
+    return {
+        "resnet_lowest": train["resnet", 100].min(),
+        "resnet_highest": train["resnet", 100].max(),
+        "before_the_fall": train["resnet", 75][train["resnet", 100].idxmin()],
+        "features_distance": paper.STEPWISE_ACCURACY["random_features"][50][0] - train["random_features", 50].max(),
+        "between_is_noise": len(missed) == 3 and ((missed.between_low < 0) & (missed.between_high > 0)).all(),
+        "cifar_in_direction": (table.sign * table.difference > 0).sum(),
+        **{f"cifar_{kind}_beyond_noise": count for kind, count in beyond_noise.items()},
+    }
+
+
 def numbers_of(claims, start):
     """For the counted claims whose item starts so: each of the paper's numbers, with our median."""
     counted = [claim for claim in claims if claim.item.startswith(start) and claim.verdict != verdicts.NOT_COUNTED]
@@ -113,21 +138,26 @@ def setup_notes(claims, inferred):
     for setup, precision, found in (("stated", "float64", claims), ("inferred", "float32", list(inferred.values()))):
         maxima = numbers_of(found, "class maxima, linear")
         notes[f"{precision}_factor"] = max(max(printed / ours, ours / printed) for printed, ours in maxima)
-        notes[f"{setup}_gap"] = max(abs(printed - ours) for printed, ours in numbers_of(found, "stepwise ResNet"))
-        notes[f"{setup}_features_50"] = numbers_of(found, "stepwise random features, epoch 50")[0][1]
+        early = numbers_of(found, ("stepwise ResNet-18, epoch 10:", "stepwise ResNet-18, epoch 50:"))
+        notes[f"{setup}_gap"] = max(abs(printed - ours) for printed, ours in early)
     finals = ["random features: train / test, %", "stepwise random features, epoch 250: train / test, %"]
     moves = {(stated[item].verdict, inferred[item].verdict) for item in finals}
-    latest = list((stated | inferred).values())
-    left = {cause: replication.misses(latest, {}, cause) for cause in (*Cause, None)}
+    in_stated, in_inferred = missed(claims), missed(inferred.values())
+    too_soon = missed(claim for claim in claims if claim.cause is Cause.RESNET_VARIANT)
+    new = {claim.item for claim in replication.misses(claims, inferred, None)}
     return notes | {
         "features_reproduced": moves == {(verdicts.IN_KIND, verdicts.REPRODUCED)},
-        "resnet_misses_go": len(replication.misses(claims, {}, Cause.RESNET_VARIANT)) == 2
-        and not left[Cause.RESNET_VARIANT],
-        "inferred_misses": sum(map(len, left.values())),
-        "only_linear_is_missed": all("linear model" in claim.item for each in left.values() for claim in each),
-        "cifar_rows": records.load("stepwise.cifar").parameters["resnet_rows"],
-        "no_gpu_records": not any(item.startswith("Table 2") or "pretrained" in item for item in inferred),
+        "resnet_misses_go": len(too_soon) == 2 and not too_soon & in_inferred,
+        "inferred_misses": len(in_inferred),
+        "new_misses": len(new),
+        "stated_has_them": not new & in_stated,
+        "missed_in_both": len(in_stated & in_inferred),
+        "only_linear_is_missed": all("linear model" in item for item in in_stated & in_inferred),
     }
+
+
+def missed(claims):
+    return {claim.item for claim in claims if claim.verdict in (verdicts.INCONCLUSIVE, verdicts.NOT_REPRODUCED)}
 
 
 def test_every_setup_is_judged_and_each_of_its_claims_stands_beside_a_stated_one(recorded):
@@ -150,7 +180,8 @@ def test_the_tally_and_the_notes_on_causes(recorded):
         "replication",
         **dict(zip(("near_points", "far_points"), verdicts.ACCURACY_POINTS, strict=True)),
         **dict(zip(("near", "far"), verdicts.SIZE_FACTORS, strict=True)),
-        no_other_misses=not replication.misses(claims, inferred, None),
+        wide_points=verdicts.WIDE_POINTS,
+        **cifar_notes(),
         unseen_figures=sum(claim.item.startswith("Figure") and claim.verdict == verdicts.IN_KIND for claim in claims),
         **setup_notes(claims, inferred),
         sizes_agree={claim.verdict for claim in table_2} <= {verdicts.REPRODUCED, verdicts.IN_KIND},

@@ -41,6 +41,11 @@ def test_a_wide_spread_confirms_nothing(printed, verdict):
     assert judge_size(printed, [10, 20, 100]) == verdict
 
 
+@pytest.mark.parametrize(("printed", "verdict"), [(52, REPRODUCED), (80, INCONCLUSIVE), (95, NOT_REPRODUCED)])
+def test_accuracies_that_lie_far_apart_confirm_only_their_median(printed, verdict):
+    assert judge_accuracy(printed, [20, 50, 80]) == verdict
+
+
 @given(st.floats(0.1, 100), st.lists(st.floats(0.1, 100), min_size=1, max_size=5))
 def test_no_size_is_judged_better_than_by_its_distance_from_the_range(printed, ours):
     distance = max(min(ours) / printed, printed / max(ours))

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from lesutil.chapters import paper
 from lesutil.data.images import ImageData
+from lesutil.models.features import extract
 from lesutil.models.heads import TITLES, TrainedHead
 from lesutil.report.class_maps import relative_maps
 from lesutil.report.findings import elasticity_cells, keep_elasticity, kept_elasticity
@@ -62,6 +63,19 @@ def keep(run: Run, heads: Mapping[str, Sequence[TrainedHead]], results: Mapping[
         keep_elasticity(run, name, found)
         lines = map(_line, heads[title], results[title], (each.ratio for each in found))
         run.frame(name, pd.DataFrame(lines, columns=_COLUMNS), medians=True)
+        run.frame(f"strongest.{name}", pd.DataFrame(map(_strongest_image, heads[title], results[title])))
+
+
+def _strongest_image(trained: TrainedHead, result: Sensitivity) -> dict[str, float]:
+    """How well the head fits the training image with the largest effect, and how far ahead that image is."""
+    features, labels = trained.train
+    chances = extract(trained.head, features).softmax(1).gather(1, labels[:, None]).flatten()
+    largest, rows = result.values.abs().amax(1).topk(2)
+    return {
+        "own_probability": float(chances[rows[0]]),
+        "least_probability": float(chances.min()),
+        "next_largest": float(largest[1]),
+    }
 
 
 def _line(trained: TrainedHead, result: Sensitivity, ratio: Ratio) -> list[float]:

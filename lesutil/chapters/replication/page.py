@@ -101,11 +101,11 @@ def _influence(record: Record) -> Iterator[Claim]:
 def _stepwise(record: Record) -> Iterator[Claim]:
     for (name, title), table in stepwise.probes(record).groupby(["model", "title"], sort=False):
         printed = paper.STEPWISE_ACCURACY[name]
-        cause = Cause.RESNET_VARIANT if name == "resnet" else None
         table = table[table.epoch.isin(printed)]
         for epoch, seeds in table.groupby("epoch"):
             item = f"stepwise {title}, epoch {epoch}"
             claim = _accuracy(item, printed[epoch], seeds.train.tolist(), seeds.test.tolist())
+            cause = Cause.RESNET_VARIANT if name == "resnet" and epoch < max(printed) else None
             yield _uncounted(claim) if epoch == 0 else claim._replace(cause=cause)
 
         least = f"diagonal ratio at least {table.ratio.min():.2f} in every seed and epoch"
@@ -163,7 +163,7 @@ def claims(recorded: Mapping[str, Record]) -> list[Claim]:
 
 def inferred_claims() -> dict[str, Claim]:
     """By item, the claims that were run again in the set-up that we infer."""
-    recorded = [records.load(name) for name in INFERRED if records.record_path(name).exists()]
+    recorded = [records.load(name) for name in INFERRED]
     return {claim.item: claim for record in recorded for claim in _PARTS[record.notebook](record)}
 
 

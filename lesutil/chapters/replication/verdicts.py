@@ -7,6 +7,7 @@ VERDICTS = ("reproduced", "reproduced in kind", "inconclusive", "not reproduced"
 REPRODUCED, IN_KIND, INCONCLUSIVE, NOT_REPRODUCED = VERDICTS
 NOT_COUNTED = "not counted"  # a formula, the accuracy of guessing, or a number that follows from others
 ACCURACY_POINTS = (3, 10)  # the limits for the first two verdicts
+WIDE_POINTS = 20  # of a range of accuracies
 SIZE_FACTORS = (1.25, 3)
 
 
@@ -14,9 +15,11 @@ def judge_accuracy(printed: float, ours: Sequence[float]) -> str:
     """By how many points the paper's value lies outside the range of our seeds."""
     distance = max(min(ours) - printed, printed - max(ours))
     near, far = ACCURACY_POINTS
-    if distance <= near:
-        return REPRODUCED
-    return IN_KIND if distance <= far else NOT_REPRODUCED
+    if distance > far:
+        return NOT_REPRODUCED
+    if max(ours) - min(ours) >= WIDE_POINTS and abs(median(ours) - printed) > near:
+        return INCONCLUSIVE
+    return REPRODUCED if distance <= near else IN_KIND
 
 
 def judge_size(printed: float, ours: Sequence[float]) -> str:
