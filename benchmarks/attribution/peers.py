@@ -2,7 +2,6 @@
 
 import copy
 import tempfile
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -40,17 +39,19 @@ def kronfluence(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
     for network in networks:
         with tempfile.TemporaryDirectory() as folder:
             model = prepare_model(copy.deepcopy(network).to(memory_format=torch.contiguous_format), Margin())
-            analyzer = Analyzer("run", model, Margin(), cpu=True, output_dir=folder, disable_tqdm=True)
-            started = time.process_time()
+            analyzer = Analyzer(
+                "run", model, Margin(), cpu=problem.device == "cpu", output_dir=folder, disable_tqdm=True
+            )
+            started = problem.clock()
             analyzer.fit_all_factors("ekfac", problem.train, per_device_batch_size=_BATCH)
-            to_fit = time.process_time() - started
+            to_fit = problem.clock() - started
             for damping in totals:
-                started, name = time.process_time(), f"scores {damping}"
+                started, name = problem.clock(), f"scores {damping}"
                 arguments = ScoreArguments(damping_factor=damping)
                 analyzer.compute_pairwise_scores(
                     name, "ekfac", problem.test, problem.train, _BATCH, _BATCH, score_args=arguments
                 )
-                times.append(to_fit + time.process_time() - started)
+                times.append(to_fit + problem.clock() - started)
                 totals[damping] = totals[damping] + analyzer.load_pairwise_scores(name)["all_modules"].T
     return Scores(totals, float(torch.tensor(times).median()))
 
@@ -87,14 +88,14 @@ def trak(problem: Problem, networks: Sequence[nn.Module]) -> Scores:
 
     networks = [copy.deepcopy(network).to(memory_format=torch.contiguous_format) for network in networks]
     task = AttributionTask(margin, networks[0], [copy.deepcopy(network.state_dict()) for network in networks])
-    started, settings = time.process_time(), {"proj_dim": 1024, "device": "cpu"}
+    started, settings = problem.clock(), {"proj_dim": 1024, "device": "cpu"}
     attributor = trak.TRAKAttributor(task, lambda *given: log_chance(*given).exp(), settings, regularization=100.0)
     with patch.object(trak, "random_project", keeping), patch.object(trak, "tqdm", lambda items, **_: items):
         attributor.cache(DataLoader(problem.train, 2000))
         trains = by_network()
         its_own = attributor.attribute(DataLoader(problem.test, _BATCH))
         tests = by_network()
-    seconds = (time.process_time() - started) / len(networks)
+    seconds = (problem.clock() - started) / len(networks)
 
     totals = dict.fromkeys((1e-3, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5), torch.zeros(()))
     for train, test in zip(trains, tests, strict=True):

@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -34,6 +35,14 @@ class Problem(NamedTuple):
     epochs: int
     batch_size: int
     has_cosine: bool = False
+    device: str = "cpu"
+
+    def clock(self) -> float:
+        """The processor's seconds, which other work disturbs little. For a GPU, the time once its work is done."""
+        if self.device == "cpu":
+            return time.process_time()
+        torch.cuda.synchronize()
+        return time.perf_counter()
 
     def fit(self, dataset: Dataset, seed: int) -> nn.Module:
         return self._trained(DataLoader(dataset, self.batch_size, shuffle=True), seed)
@@ -46,13 +55,13 @@ class Problem(NamedTuple):
 
     def _trained(self, loader: DataLoader, seed: int) -> nn.Module:
         torch.manual_seed(seed)
-        network = self.network()
+        network = self.network().to(self.device)
         optimizer = self.optimizer(network.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.epochs * len(loader))
         for _ in range(self.epochs):
             for inputs, labels in loader:
                 optimizer.zero_grad()
-                functional.cross_entropy(network(inputs), labels).backward()
+                functional.cross_entropy(network(inputs.to(self.device)), labels.to(self.device)).backward()
                 optimizer.step()
                 if self.has_cosine:
                     schedule.step()

@@ -1,6 +1,5 @@
 """How well `attribute` and its peers foretell true retraining, and how long each takes."""
 
-import time
 from typing import Any
 
 import torch
@@ -19,18 +18,18 @@ _TRUE_RUNS = 12_000
 
 
 def timed_attribution(problem: Problem) -> tuple[lesutil.Attribution, float]:
-    """With the processor's seconds beyond the trainings, for each network. They include the search for a damping."""
+    """With the seconds beyond the trainings, for each network. They include the search for a damping."""
     in_training = []
 
     def fit(dataset: Dataset, seed: int) -> nn.Module:
-        started = time.process_time()
+        started = problem.clock()
         network = problem.fit(dataset, seed)
-        in_training.append(time.process_time() - started)
+        in_training.append(problem.clock() - started)
         return network
 
-    started = time.process_time()
-    found = lesutil.attribute(lesutil.Loop(fit), problem.train, problem.test, runs=NETWORKS, device="cpu")
-    return found, (time.process_time() - started - sum(in_training)) / NETWORKS
+    started = problem.clock()
+    found = lesutil.attribute(lesutil.Loop(fit), problem.train, problem.test, runs=NETWORKS, device=problem.device)
+    return found, (problem.clock() - started - sum(in_training)) / NETWORKS
 
 
 def beside_the_peers(problem: Problem) -> dict[str, Any]:

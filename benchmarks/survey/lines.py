@@ -24,6 +24,10 @@ class Sizes(NamedTuple):
     runs: int = 1
 
 
+class Seconds(float):
+    """What a call returns if only a part of it counts, and it has timed that part itself."""
+
+
 class Contest(NamedTuple):
     """Two ways to do some work. If both return tensors, the other's is compared with the first rows of ours."""
 
@@ -74,7 +78,7 @@ def measure(line: Line, repeats: int) -> dict[str, Any]:
 def _timed(call: Callable[[], Any], times: list[float]) -> Any:
     started = time.perf_counter()
     result = call()
-    times.append(time.perf_counter() - started)
+    times.append(result if isinstance(result, Seconds) else time.perf_counter() - started)
     return result
 
 
