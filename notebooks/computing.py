@@ -10,7 +10,7 @@
 # # Speed and memory
 #
 # How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on a CPU with two cores, and this page shows its
-# [records](../book/glossary.md#record). GPU times are not measured.
+# [records](../book/glossary.md#record). The table's last rows are from a GPU.
 
 # %% tags=["remove-input"]
 import lesutil.passive_threads
@@ -33,11 +33,13 @@ run = start("computing", globals())
 # %% tags=["remove-input"]
 survey, record = run.committed("survey"), run.committed("benchmarks")
 lines = computing.survey_lines(survey)
-run.table("benchmarks", computing.table_rows(lines, record), source=record)
+on_a_gpu = computing.survey_lines(run.committed("gpu_survey"))
+rows = [*computing.table_rows(lines, record), *computing.gpu_rows(on_a_gpu)]
+run.table("benchmarks", rows, source=record)
 run.table("survey", lines, source=survey, shown=False)
 short = computing.shortfalls(lines)
 run.say(f"""
-    Of {short["compared"]} comparisons with the plain way, `lesutil` is slower in {short["slower"]}, and by over {computing.NOTICEABLE} s in
+    On the CPU, of {short["compared"]} comparisons with the plain way, `lesutil` is slower in {short["slower"]}, and by over {computing.NOTICEABLE} s in
     {short["noticeably"]}. It misses {short["missed"]} of its {short["targets"]} targets for a ratio; the table also has one in seconds.
 """)
 
@@ -51,6 +53,8 @@ run.say(f"""
 # - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
+# - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. `attribute` and kronfluence are timed
+#   without the training. The commands, scikit-learn's estimators and the `Loop` of 200 MB use no GPU, and so have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
@@ -68,6 +72,7 @@ peers = ", ".join(
 run.say(f"""
     The survey has {len(lines)} lines, each the median of at least {lines.repeats.min()} calls, on a {" or a ".join(lines.device.unique())}.
     The large cases ran on another {made["device"]}, with {peers} and pyDVL 0.10.0. Their images are {made["data"]}.
+    The GPU was an {on_a_gpu.device[0]}.
 """)
 
 # %% [markdown]

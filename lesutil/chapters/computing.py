@@ -39,6 +39,18 @@ def table_rows(lines: pd.DataFrame, benchmarks: Record) -> list[Row]:
     return rows
 
 
+def gpu_rows(lines: pd.DataFrame) -> list[Row]:
+    rows = []
+    for line in lines.to_dict("records"):
+        note = f"target {_times(line['most'])}" if pd.notna(line["most"]) else _error(line["error"])
+        rows.append(_row(f"on a GPU: {line['work']}", line["seconds"], line["beside"], _times(line["ratio"]), note))
+    return rows
+
+
+def _error(error: float) -> str:
+    return f"error {error:.0e}".replace("-", "−") if error else "error 0"
+
+
 def _survey_row(lines: pd.DataFrame) -> Row:
     small, *larger = lines.to_dict("records")
     note = ", ".join(f"{line['size']} {_times(line['growth'])}" for line in larger)
@@ -56,7 +68,7 @@ def _large_row(contenders: pd.DataFrame) -> Row:
     if "peak_gb" in ours:
         notes.append(f"{ours['peak_gb']:.1f} GB")
     if pd.notna(ours.get("error")):
-        notes.append(f"error {ours['error']:.0e}".replace("-", "−") if ours["error"] else "error 0")
+        notes.append(_error(ours["error"]))
     if not peers:
         return _row(ours["case"], ours["seconds"], "", "", ", ".join(notes))
     best = min(peers, key=lambda peer: peer["seconds"])

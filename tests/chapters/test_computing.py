@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 from claims import check_claims
 
-from benchmarks.survey.__main__ import LINES
+from benchmarks.survey.__main__ import GPU_LINES, LINES
 from lesutil.chapters import computing
 from lesutil.report import records
 
@@ -44,6 +44,13 @@ def test_the_survey_has_every_line_and_compares_equal_results():
     errors = {name: each["error"] for name, each in measured.items() if each["work"] not in estimates}
     assert sum(error is not None for error in errors.values()) > 30
     assert not {name: error for name, error in errors.items() if error is not None and error > 1e-3}
+
+
+def test_the_gpus_survey_has_every_line_and_the_cpus_values():
+    record = records.load("gpu_survey")
+    assert list(record.arrays) == list(GPU_LINES), "run make bench-survey ARGS=--gpu"
+    errors = computing.survey_lines(record).query("beside == 'the CPU'").error
+    assert len(errors) == 5 and (errors < 1e-3).all()
 
 
 def test_what_the_page_says_of_the_limits():
