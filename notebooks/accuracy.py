@@ -192,7 +192,7 @@ run.frame("refits.", pd.DataFrame(refits))
 # %% [markdown] tags=["aside"]
 # Each map is divided by its own mean, which its title gives. Compare the patterns first, and then those means. In the table, $M_\beta$ is the [worst case](../book/glossary.md#worst-case) and $B$ the
 # [worst average](../book/glossary.md#worst-average); where only some rows are measured, both are lower estimates. [The influence experiment](influence.ipynb) explains the last three columns. A minimiser does not depend on the
-# seed, so there one training is enough for a verdict on resemblance.
+# first weights or the batches, so there one training is enough for a verdict on resemblance.
 
 
 # %% tags=["remove-input", "aside"]
@@ -383,7 +383,7 @@ run.say(
 # Its patterns mostly can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
 # 14<!-- refits_random_features_M_beta --> times the estimate where Adam stopped. By running Adam again, for the recorded run's sample of images, it is 0.52<!-- reruns_linear_M_beta --> to 0.95<!-- reruns_pretrained_M_beta --> times that estimate where training is smooth. The random
 # features' training is chaotic, and running it again bears out neither the sizes nor the pattern<!-- chaos_has_no_pattern -->. Refits and reruns are
-# different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change rises with $m$
+# different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change rises from $m$ = 250<!-- smallest_m -->
 # for as long as the head fits every image<!-- rises_while_fitting -->, although the theorem assumes that it falls as $1/m$.
 
 # %% tags=["remove-input", "this-run"]

@@ -55,7 +55,7 @@ warnings.simplefilter("ignore", ConvergenceWarning)  # they stop early on purpos
 # d_i = l(\mathcal A_{S^{-i}}, z_i) - l(\mathcal A_S, z_i)
 # $$
 #
-# be how much its loss rises. The mean of $d_i$ over the rows estimates the gap. Its size is at most $D/m$, where the [own effect](../book/glossary.md#own-effect) $D$ is the constant that
+# be how much its loss rises. The mean of $d_i$ over the rows estimates the gap. On average its size is at most $D/m$, where the [own effect](../book/glossary.md#own-effect) $D$ is the constant that
 # [the paper's proof left out](errata.ipynb). This is leave-one-out cross-validation, less the training loss. For a stable algorithm the difference varies less than the loss does, so a few rows drawn at random give a rough estimate.
 #
 # Our task is to tell the digits 5 to 9 from 0 to 4, as a regression on the labels $\pm1$. The loss is the squared error, clipped at 4. We compute the $d_i$ from scratch, and `gap()` gives the same mean.
@@ -213,7 +213,7 @@ run.table("errors", gap.error_rows(table))
 # ## So, do reruns predict the gap?
 #
 # Roughly, and [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
-# interval may be too narrow, and show [which rows are behind the gap](your_model.ipynb).
+# interval may be too narrow, and their $d_i$ show which of the rerun rows are behind the gap.
 
 # %% tags=["remove-input"]
 found = run.metrics

@@ -214,9 +214,9 @@ run.say(f"""
 run.table("calibration", noise.coverage_rows())
 
 # %% [markdown] tags=["aside"]
-# Very wide limits would pass that test too, so here are their median widths at ten runs a row. For the ReLU network, the upper limit is 1.2<!-- network_M_beta --> times the lower one for $M_\beta$, and
+# Very wide limits would pass that test too, so here are two problems' median widths at ten runs a row. For the ReLU network, the upper limit is 1.2<!-- network_M_beta --> times the lower one for $M_\beta$, and
 # 1.9<!-- network_B --> times for $B$. Its values have 29%<!-- network_error --> of the error that equally many pairs leave. For the forest, the factors are 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with
-# 39%<!-- forest_error --> of the error.
+# 39%<!-- forest_error --> of the error. Early stopping, at five<!-- stopping_has_five_runs --> runs a row, has far wider limits: its median lower limit for $B$ is 0<!-- stopping_low -->.
 #
 # An upper limit from subsets rests on an assumption: that a row matters about as much to nine tenths of the data as to all of it. The confirming runs test that for a few rows only, and `rerun` drops
 # the subsets if they disagree. The print-out says when a limit rests on this assumption.

@@ -264,6 +264,7 @@ def test_accuracy():
         strong_mean=slopes[0.1]["mean"],
         strong_M_beta=slopes[0.1]["M_beta"],
         largest_perfect_fit=fitting.m.max(),
+        smallest_m=fitting.m.min(),
     )
 
 
@@ -430,7 +431,8 @@ def test_noise():
         claims[f"{name}_M_beta"] = study.loc[(problem, "M_beta"), "high over low"]
         claims[f"{name}_B"] = study.loc[(problem, "B"), "high over low"]
         claims[f"{name}_error"] = 100 * study.loc[(problem, "B"), "error over equal seeds"]
-    check_claims("noise", **claims)
+    stopping = records.calibration("ordinary").set_index(["problem", "constant"]).loc["early stopping", "B"]
+    check_claims("noise", **claims, stopping_has_five_runs=stopping.budget == 5, stopping_low=stopping.low)
 
 
 def test_gap():
