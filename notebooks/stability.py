@@ -84,7 +84,7 @@ stability.require_sizes(run, source)
 (x, y), other, test = stability.draw(run, source, per_class)
 
 # %% [markdown]
-# Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained thousands of
+# Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained many
 # times. They use GELU, a smooth version of ReLU, so that a small change to the data stays small. All of this is **our choice**, as the paper has no such experiment.
 
 
@@ -287,7 +287,8 @@ show_off_diagonal(run.snapshot())
 
 # %% [markdown]
 # One such map could still be chance, since hidden layers can come to treat some outputs alike even when there is nothing to learn. Two halves of the images go through the same
-# layers, so they can agree on such an accident. A second training does not share it.
+# layers, so they can agree on such an accident. A second training does not share it. But the ordinary network's two trainings leave out the same row numbers, so in
+# a quick run they can agree on mere noise.
 #
 # So our verdict rests on the last column of the table, the [resemblance](../book/glossary.md#resemblance): the correlation between the maps of two trainings. The first two columns give the
 # [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and the value that [labels alone](../book/glossary.md#labels-alone) would give it.
@@ -303,7 +304,7 @@ def show_elasticity(source):
 show_elasticity(record)
 
 # %% [markdown] tags=["recorded"]
-# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->, though the ordinary network's control had fewer runs in which to show it.
+# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and neither control passes the test<!-- no_control_resembles -->, though the ordinary network's control had fewer runs in which to show it.
 # The test says only that a pattern recurs, so look at its pairs. Airplanes and ships stand out in each network, and so do
 # automobiles and trucks<!-- vehicles_stand_out -->. The simpler signs would have misled us. The MLP's diagonal ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal --> too. And
 # the control's two halves agree, with a correlation of 0.60<!-- control_halves -->, although it had nothing to learn.

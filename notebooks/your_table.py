@@ -56,7 +56,7 @@ run = start("your_table", globals())
 # The model trains on the first part of the rows. The second shows which training rows help or harm. The third is kept to judge the
 # advice, since a change tends to look too good on the rows that chose it. Only the first part is searched for wrong labels; another `seed` splits differently.
 #
-# skrub turns categories, dates and gaps into numbers. It is fitted once, without labels.
+# skrub puts the columns into a form that the model takes. It is fitted once, without labels.
 
 # %%
 task = your_table.read(run)
