@@ -130,7 +130,7 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # **One image makes the ranges wide.** One seed has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. They come from
-# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. In float32 the next image's largest change is 100<!-- next_largest -->.
+# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. In float32 the next image's largest change is 160<!-- next_largest -->.
 #
 # ### The ResNet learns sooner
 

@@ -196,7 +196,10 @@ if not architecture:
     few, few_other, few_test = stability.draw(run, source, ordinary_per_class)
     title = stability.ORDINARY
     results[title] = with_limits(seed, (few, few_test), ordinary_runs)
-    if few_other:
+    if (
+        few_other
+    ):  # in another order, or both trainings' tenths would hold the same classes
+        few_other = stability.in_another_order(few_other, seed)
         again[title] = with_limits(seed + 1, (few_other, few_test), ordinary_runs // 2)
     for start_at, found, sides in ((seed, results, few), (seed + 1, again, few_other)):
         if sides:
@@ -287,8 +290,7 @@ show_off_diagonal(run.snapshot())
 
 # %% [markdown]
 # One such map could still be chance, since hidden layers can come to treat some outputs alike even when there is nothing to learn. Two halves of the images go through the same
-# layers, so they can agree on such an accident. A second training does not share it. But the ordinary network's two trainings leave out the same row numbers, so in
-# a quick run they can agree on mere noise.
+# layers, so they can agree on such an accident. A second training does not share it.
 #
 # So our verdict rests on the last column of the table, the [resemblance](../book/glossary.md#resemblance): the correlation between the maps of two trainings. The first two columns give the
 # [diagonal ratio](../book/glossary.md#diagonal-ratio), which is the change within a class over that between classes, and the value that [labels alone](../book/glossary.md#labels-alone) would give it.

@@ -221,6 +221,12 @@ def score_rows(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(shown | {"correlation": table.correlation, "largest, over the reruns'": table.largest})
 
 
+def in_another_order(side: Side, seed: int) -> Side:
+    inputs, labels = side
+    order = torch.randperm(len(labels), generator=generator(seed, "another order"))
+    return inputs[order], labels[order]
+
+
 def unrelated(inputs: Tensor, seed: int) -> Tensor:
     """The images in a random order, so that the labels, which stay in place, say nothing about them."""
     return inputs[torch.randperm(len(inputs), generator=generator(seed, "shuffled labels"))]

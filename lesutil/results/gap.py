@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lesutil.base.errors import InputError, warn_of_doubt
 from lesutil.results.contents import Contents
+from lesutil.results.facts import Design
 from lesutil.results.limits import Reading, combined, describe_range
 from lesutil.results.own_changes import OwnChanges
 from lesutil.results.words import WIDTH
@@ -80,7 +81,7 @@ def estimate_gap(contents: Contents, level: float) -> Gap:
     if held_out is None or train_variance is None:
         raise InputError("gap() needs the training losses, which this result lacks. Measure again with lesutil.")
 
-    changes = OwnChanges.of(contents)
+    changes = OwnChanges.of_folds(contents) if contents.facts.design is Design.FOLDS else OwnChanges.of(contents)
     own, m, rows = changes.mean(), changes.m, int(changes.drawn.isfinite().sum())
     variance = max(train_variance, float(held_out.var().nan_to_num()))  # σ², of one point's held-out loss
     square = _mean_square(contents)  # (Q / m)²

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from lesutil.results.contents import Contents
-from lesutil.results.facts import Design
 from lesutil.results.limits import Evidence, Reading, combined
 
 _CLEARLY = 4  # standard errors, past which a row is taken to raise its own loss
@@ -31,13 +30,19 @@ class OwnChanges(NamedTuple):
         distinct, places = contents.rows.unique(return_inverse=True)
         lines = torch.empty_like(distinct).scatter_(0, places, torch.arange(len(places)))
         own, no_errors = contents.require_self_values("the rows' own changes"), torch.zeros(len(places))
-        if contents.facts.design is Design.FOLDS:  # plain cross-validation, whose noise is in the losses' spread
-            return OwnChanges(distinct, -own[lines], no_errors[lines], None, None, m)
         errors = no_errors if by_row.own_errors is None else by_row.own_errors
         if by_row.drawn_own is not None and by_row.drawn_errors is not None:
             own, errors = by_row.drawn_own, by_row.drawn_errors
         rough = None if by_row.subsets_own is None else -by_row.subsets_own[lines]
         return OwnChanges(distinct, -own[lines], errors[lines], rough, contents.details.shared_error, m)
+
+    @staticmethod
+    def of_folds(contents: Contents) -> "OwnChanges":
+        """Plain cross-validation. It comes with no errors, so the caller must allow for its noise."""
+        rows, own = contents.rows[contents.is_first_line], contents.require_self_values("the rows' own changes")
+        order = rows.argsort()
+        changes = -own[contents.is_first_line][order]
+        return OwnChanges(rows[order], changes, torch.zeros_like(changes), None, None, contents.facts.m)
 
     def mean(self, signs: Tensor | float = 1.0, least_skew: float = _USUAL_SKEW) -> Reading:
         """The mean over all m rows: that of the rough values, corrected by the rows that were drawn."""

@@ -2,16 +2,18 @@
 
 import math
 
+import numpy as np
 import torch
 from matplotlib.axes import Axes
 from torch import Tensor
 
-from lesutil.base.errors import InputError
+from lesutil.base.errors import InputError, warn_the_caller
 from lesutil.inputs.arguments import checked_name
 from lesutil.inputs.labels import Classes
 from lesutil.results.class_map import draw_class_map
 from lesutil.results.contents import Contents
 from lesutil.results.elasticity import Elasticity, measure_elasticity
+from lesutil.results.facts import Design
 from lesutil.results.pictures import draw_effects, mark_noise, mark_unmeasured_noise, new_axes
 from lesutil.results.result import Pair as Pair
 from lesutil.results.result import Result
@@ -20,6 +22,11 @@ from lesutil.results.table import errors_to_pass
 
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard normal
 _FEW_SHARED = 0.05  # of the measured rows, as two draws from one large data set have. They add about that to agreement
+_LABELS_LINE_UP = 0.3  # Cohen's kappa between two trainings' labels, row by row
+_SHARED_FOLDS = (
+    "Both trainings have their labels in the same order, so their folds left out the same classes, and noise alone "
+    "could make them agree. Shuffle the second training's rows, and measure it again."
+)
 
 
 class Sensitivity(Result):
@@ -48,13 +55,17 @@ class Sensitivity(Result):
         Args:
             again: the same measurement from a second training, with other training examples and other first weights.
                 Resemblance is then how well the two agree. A positive verdict needs it, unless the whole model is one
-                linear layer at its minimiser. Two trainings that share over 5% of their rows give none.
+                linear layer at its minimiser. Two trainings that share over 5% of their rows give none,
+                and nor do two on random subsets that have their labels in the same order.
         """
         contents, classes = self._contents, self._require_classes()
         if again is None:
             means, is_conclusive = None, contents.details.is_linear_minimiser
         elif isinstance(again, Sensitivity) and again is not self and again._require_classes().names == classes.names:
             means, is_conclusive = again.by_class(), _are_independent(contents, again._contents)
+            if _share_their_folds(contents, again._contents):
+                warn_the_caller(_SHARED_FOLDS)
+                is_conclusive = False
         else:
             raise InputError("again must be the result of another training, with the same classes.")
         noise = self._share_of_noise()
@@ -131,3 +142,15 @@ def _are_independent(first: Contents, second: Contents) -> bool:
             (other.identity.train.only(second.rows), one.identity.train),
         )
     )
+
+
+def _share_their_folds(first: Contents, second: Contents) -> bool:
+    """A row's fold follows from its number, so with labels that line up, two trainings lose the same classes."""
+    from sklearn.metrics import cohen_kappa_score
+
+    if not {first.facts.design, second.facts.design} <= {Design.SUBSETS, Design.FOLDS}:
+        return False
+    assert first.classes is not None and second.classes is not None
+    _, here, there = np.intersect1d(first.rows, second.rows, return_indices=True)
+    labels, others = first.classes.train[here], second.classes.train[there]
+    return len(labels.unique()) > 1 and cohen_kappa_score(labels, others) > _LABELS_LINE_UP

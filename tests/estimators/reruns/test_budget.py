@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -126,3 +127,32 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 def test_memory_follows_the_runs_that_were_made():
     kilobytes = subprocess.run([sys.executable, "-c", MEMORY], check=True, capture_output=True, text=True).stdout
     assert int(kilobytes) < 1e6
+
+
+def test_beside_the_folds_a_draw_of_true_removals_gives_D_and_a_difference_their_uncertainty():
+    one, other = (lesutil.rerun(ridge(noise), TRAIN, TEST, "squared", max_runs=100) for noise in (0.01, 0.011))
+    assert one._contents.facts.design == "folds" and not one._contents.has_only_folds
+    truth = lesutil.rerun(ridge(0), TRAIN, TEST, "squared").constants().D
+    low, high = one.constants().limits["D"]
+    assert low < truth < high and high - low > 0.1 * truth
+    gap = one.versus(other)["gap"]
+    assert gap.low < 0 < gap.high
+
+
+@pytest.mark.parametrize(
+    ("is_shuffled", "finding"), [(False, "needs a second training"), (True, "no sign of resemblance")]
+)
+@pytest.mark.filterwarnings("ignore:This budget covers")
+def test_two_trainings_whose_folds_hold_the_same_classes_do_not_confirm_noise(is_shuffled, finding):
+    def class_shares(x, y, keep, seed):
+        scores = np.bincount(y[keep], minlength=10) + np.random.default_rng(seed).normal(0, 0.01, 10)
+        return lambda new: np.tile(scores, (len(new), 1))
+
+    draws, labels = np.random.default_rng(0), np.arange(60) // 6
+    test = draws.normal(size=(60, 2)), labels
+    first, second = (
+        lesutil.rerun(class_shares, (draws.normal(size=(60, 2)), y), test, max_runs=20)
+        for y in (labels, draws.permutation(labels) if is_shuffled else labels)
+    )
+    with nullcontext() if is_shuffled else pytest.warns(UserWarning, match="in the same order"):
+        assert first.elasticity(again=second).verdict == finding
