@@ -130,7 +130,7 @@ def test_memory_follows_the_runs_that_were_made():
 
 
 def test_beside_the_folds_a_draw_of_true_removals_gives_D_and_a_difference_their_uncertainty():
-    one, other = (lesutil.rerun(ridge(noise), TRAIN, TEST, "squared", max_runs=100) for noise in (0.01, 0.011))
+    one, other = (lesutil.rerun(ridge(noise), TRAIN, TEST, "squared", max_runs=100) for noise in (0.001, 0.0011))
     assert one._contents.facts.design == "folds" and not one._contents.has_only_folds
     truth = lesutil.rerun(ridge(0), TRAIN, TEST, "squared").constants().D
     low, high = one.constants().limits["D"]
