@@ -66,7 +66,7 @@ run = start("definitions", globals())
 # | $B$ | $\sup_x \bar\beta(x)$ | the worst point to remove, averaged over test points |
 # | $D$ | $\mathbb{E}_z\, \beta(z, z)$ | the mean effect of a point on its own loss |
 #
-# Both $B$ and $D$ are at most $M_\beta$. The paper has no $D$; the [expected gap](main_theorem.ipynb#lemma-mean) needs it.
+# Both $B$ and $D$ are at most $M_\beta$. The appendix has no $D$; the [expected gap](main_theorem.ipynb#lemma-mean) needs it.
 #
 # <div class="definition" id="definition-uniform">
 #

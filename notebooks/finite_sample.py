@@ -497,13 +497,13 @@ check(sharpness.THEOREM_4)
 # To check a final bound, we compare it with the best bound there is: the exact $(1 - \delta)$-quantile of the gap. We
 # check the baseline and Theorems 1, 2 and 2′ on two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
 # is the sum of the sample divided by $m$. The term $M_l\sqrt{t/(2m)}$, which we call Hoeffding's term, would pass alone on these two.
-# So every bound is checked on five harder problems. [The chapter on sharpness](sharpness.ipynb) says which terms they need.
+# So those bounds, and Theorems 3 and 4, are checked on five harder problems. [The chapter on sharpness](sharpness.ipynb) says which terms they need.
 
 # %% tags=["aside"]
 check(finite_sample.UNIFORM_STABILITY)
 
 # %% [markdown]
-# Theorem 3 is better for two reasons, and only one of them is elasticity. It divides $M_\beta$ by $m$ and not by $\sqrt m$, and it uses averages. So for a fair comparison we
+# Theorem 3 can be better for two reasons, and only one of them is elasticity. It divides $M_\beta$ by $m$ and not by $\sqrt m$, and it uses averages. So for a fair comparison we
 # also evaluate Theorem 3 *from the worst case alone*, with $B = D = M_\beta$. Take a loss of at most 1, a worst case of 100, and averages of 3.
 
 # %%
@@ -526,7 +526,7 @@ run.slider(
     "bounds_against_m",
     bounds_against_m(given["M_l"], given["M_beta"]),
     alt="Six bounds against the sample size on logarithmic axes, with a slider for the ratio of average to worst case, and one for δ.",
-    caption="""The lowest solid line is the best of our bounds at that size. The paper's formula, with $\\eta = B$, is dashed, since its conditions
+    caption="""The lowest solid line is the best guarantee at that size. The paper's formula, with $\\eta = B$, is dashed, since its conditions
         may fail. [Theorem 1](tail_bound.ipynb) is a step in the repair of its proof.""",
 )
 

@@ -270,8 +270,8 @@ run.figure(
 
 # %% [markdown] tags=["aside"]
 # Both curves are 0 at $\xi = 0$, which is why the
-# check above reports a case so near its bound. Elsewhere the lemma has room to spare: it knows the range of each
-# difference, but not its variance.
+# check above reports a case so near its bound. Elsewhere the lemma has room to spare: here each difference
+# has a range well below $\tilde M$.
 
 # %% [markdown]
 # ## Lemma A.6: both parts together

@@ -279,7 +279,7 @@ refute(counterexamples.independent_runs())
 #
 # </div>
 #
-# The paper also assumes convexity and decreasing steps; neither is used. Its choice of $t_0$ leaves a gap, which the
+# The paper also assumes convexity and non-increasing steps; neither is used. Its choice of $t_0$ leaves a gap, which the
 # integral closes (see the [errata](errata.ipynb)).
 
 # %%
