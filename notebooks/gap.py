@@ -212,7 +212,7 @@ run.table("errors", gap.error_rows(table))
 # %% [markdown]
 # ## So, do reruns predict the gap?
 #
-# Roughly, and [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
+# Roughly, and [they guarantee nothing](finite_sample.ipynb). If the gap is all that you want and fits are costly, use five folds: each of their fits tests a fifth of the rows, where a rerun tests one. The reruns add a warning when the usual
 # interval may be too narrow, and their $d_i$ show which of the rerun rows are behind the gap.
 
 # %% tags=["remove-input"]

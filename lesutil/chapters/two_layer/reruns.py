@@ -114,6 +114,7 @@ def against_time(record: Record) -> Figure:
             axes[1].loglog(lines.time, 100 * lines.error, **style)
     for ax, label in zip(axes, (r"largest mean $\beta$ on these rows", "error against reruns, %"), strict=True):
         ax.set(xlabel="training time $T$", ylabel=label)
+        ax.tick_params(which="minor", labelbottom=False)
     figure.legend(loc="outside upper center", ncols=3)
     return figure
 

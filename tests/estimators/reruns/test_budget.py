@@ -135,7 +135,7 @@ def test_beside_the_folds_a_draw_of_true_removals_gives_D_and_a_difference_their
     truth = lesutil.rerun(ridge(0), TRAIN, TEST, "squared").constants().D
     low, high = one.constants().limits["D"]
     assert low < truth < high and high - low > 0.1 * truth
-    gap = one.versus(other)["gap"]
+    gap = one.versus(other).differences["gap"]
     assert gap.low < 0 < gap.high
 
 
