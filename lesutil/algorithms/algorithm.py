@@ -58,7 +58,7 @@ class Reference(NamedTuple):
 
 
 class Algorithm:
-    """It is pickled for workers. `trained`, `run` and `key` are all that a new kind needs."""
+    """It is pickled for workers, once for many runs. `trained`, `run` and `key` are all that a new kind needs."""
 
     trained: str  # in words
     gives_probabilities: bool | None = False  # in place of logits. None leaves it to be seen from the first run

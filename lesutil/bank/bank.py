@@ -94,6 +94,7 @@ class Bank:
             self._store.discard_generation()
             raise
         finally:
+            self._workers.release()
             self._store.close()
             self.bar.close()
 
@@ -115,6 +116,7 @@ class Bank:
         self._asked.add(run.name)
         outputs = self._whole(run.name)
         if outputs is None:
+            self._workers.release()
             outputs = self.sentinels.fresh(run)
             self._keep_whole(run.name, outputs, self.sentinels.seconds_a_run)
         return outputs
@@ -149,8 +151,8 @@ class Bank:
     def _finish(self) -> None:
         if not self._has_made_any:
             return
-        self.sentinels.check_that_it_repeats()
         self._workers.check_that_they_repeat()
+        self.sentinels.check_that_it_repeats()
         if not self.sentinels.repeats:
             self._store.put(REFERENCE, as_reference(self.sentinels))
 

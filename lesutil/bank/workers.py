@@ -8,9 +8,9 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count, takewhile
 from numbers import Integral
 from pickle import PicklingError
@@ -43,6 +43,39 @@ class _Task(NamedTuple):
     tolerance: float
 
 
+class _Pool:
+    """joblib's workers and their task. While it is open, joblib keeps the files in which it has sent the data."""
+
+    def __init__(self, task: _Task, n_jobs: int | None, number: int) -> None:
+        backend, _ = joblib.parallel.get_active_backend()
+        parallel = joblib.Parallel(
+            n_jobs,
+            backend=None if backend.supports_return_generator else "loky",  # each run is kept as soon as it is made
+            return_as="generator",
+            mmap_mode="c",  # a job may write into its data, and no other job sees that
+            initializer=_end_with,
+            initargs=(os.getpid(), number),
+        )
+        self._parcel, self._open = Parcel(task), ExitStack()
+        self._parallel = self._open.enter_context(parallel)
+
+    def results(self, jobs: Iterable[Job]) -> Generator[list[Outputs], None, None]:
+        results = self._parallel(joblib.delayed(_make_in_a_worker)(self._parcel, job) for job in jobs)
+        try:
+            for result in results:
+                if isinstance(result, Exception):  # it was returned, so that the jobs before it are not lost
+                    raise result
+                yield result
+        except PicklingError as error:
+            raise InputError("The algorithm cannot be pickled, so no worker can run it. Use n_jobs=1.") from error
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # joblib would tell of the tasks that it cancels
+                results.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+
 class _Unfit(Exception):
     """A worker failed its sentinel, for this reason."""
 
@@ -61,6 +94,7 @@ class Workers:
         self._n_jobs = n_jobs
         self._call = uuid.uuid4().hex
         self._were_used = self._were_replaced = False
+        self._idle: _Pool | None = None  # kept from one stage of the plan to the next
 
     @property
     def count(self) -> int:
@@ -77,9 +111,12 @@ class Workers:
 
         while (job := next(waiting(), None)) is not None:
             if len(jobs) == 1 or self._algorithm.is_on_trial or self.count == 1:
+                self.release()
                 yield job, make(self._algorithm, self._surroundings, job)
                 done += 1
                 continue
+            if any(len(job) > 1 for job in jobs):  # workers get the algorithm once, so settle a later stage's way now
+                self._algorithm.width(one_seed=False)
             try:
                 for outputs in self._elsewhere(waiting()):
                     yield jobs[done], outputs
@@ -102,8 +139,18 @@ class Workers:
             results = list(self._elsewhere([[task.sentinel]] * 2))
         except _Unfit:  # a worker that has made no run
             return
+        finally:
+            self.release()
         if any(distance(outputs.test, task.expected) > task.tolerance for (outputs,) in results):
-            raise NotMadeAlike(STATE_OUTLIVES_ITS_RUN)
+            self._sentinels.check_that_it_repeats()
+            if self._sentinels.repeats:  # so it is not noise
+                raise NotMadeAlike(STATE_OUTLIVES_ITS_RUN)
+
+    def release(self) -> None:
+        """Delete the data that was sent. Do so before a run in this process, whose own use of joblib ends the pool."""
+        pool, self._idle = self._idle, None
+        if pool is not None:
+            pool.close()
 
     def _task(self) -> _Task:
         sentinels, expected = self._sentinels, self._sentinels.reference.test
@@ -111,30 +158,16 @@ class Workers:
         return _Task(self._call, self._algorithm, self._surroundings, sentinels.run, expected, tolerance)
 
     def _elsewhere(self, jobs: Iterable[Job]) -> Iterator[list[Outputs]]:
-        parcel = Parcel(self._task())
-        results = self._pool()(joblib.delayed(_make_in_a_worker)(parcel, job) for job in jobs)
+        pool, self._idle = self._idle or _Pool(self._task(), self._n_jobs, Workers._pool_number), None
         try:
-            for result in results:
-                if isinstance(result, Exception):  # it was returned, so that the jobs before it are not lost
-                    raise result
-                self._were_used = True
-                yield result
-        except PicklingError as error:
-            raise InputError("The algorithm cannot be pickled, so no worker can run it. Use n_jobs=1.") from error
-        finally:
-            with warnings.catch_warnings(action="ignore"):  # joblib would tell of the tasks that it cancels
-                results.close()
-
-    def _pool(self) -> joblib.Parallel:
-        backend, _ = joblib.parallel.get_active_backend()
-        return joblib.Parallel(
-            self._n_jobs,
-            backend=None if backend.supports_return_generator else "loky",  # each run is kept as soon as it is made
-            return_as="generator",
-            mmap_mode="c",  # a job may write into its data, and no other job sees that
-            initializer=_end_with,
-            initargs=(os.getpid(), Workers._pool_number),
-        )
+            with closing(pool.results(jobs)) as results:
+                for outputs in results:
+                    self._were_used = True
+                    yield outputs
+        except BaseException:  # joblib ends its workers, and would start others without our settings
+            pool.close()
+            raise
+        self._idle = pool
 
     def _distrust(self, objection: str) -> None:
         """Try new workers once, since those of an earlier call may hold old code. After that, work here."""

@@ -2,11 +2,19 @@ import gc
 import pickle
 import weakref
 
+import joblib
 import numpy as np
 import pytest
 import torch
+from joblib import _memmapping_reducer
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from torch.utils.data import TensorDataset
 
 import lesutil
+from benchmarks.calibration.problems import linear_data
+from lesutil.bank.bank import Bank
+from lesutil.bank.making import OutputCheck
 from lesutil.bank.parcel import Parcel
 
 LARGE = torch.arange(2**19, dtype=torch.float32).view(-1, 4)
@@ -50,3 +58,65 @@ def test_workers_get_a_large_tensor_without_its_being_pickled(monkeypatch):
     shared = lesutil.rerun(fit, *sides, "squared", n_jobs=2)
     assert 0 < max(sizes) < x[:8].numel()
     torch.testing.assert_close(shared.values, lesutil.rerun(fit, *sides, "squared").values)
+
+
+@pytest.fixture
+def dumps(monkeypatch, tmp_path):
+    """The size of each array that joblib writes for its workers, which it does under `tmp_path`."""
+
+    def noted(array, file):
+        sizes.append(array.nbytes)
+        return dump(array, file)
+
+    sizes, dump = [], _memmapping_reducer.dump
+    monkeypatch.setattr(_memmapping_reducer, "dump", noted)
+    with joblib.parallel_config(temp_folder=str(tmp_path)):
+        yield sizes
+
+
+def wide_sides():
+    x = torch.randn(12, 2**16, generator=torch.Generator().manual_seed(0)).double()
+    return TensorDataset(x[:10].clone(), x[:10, 0].clone()), TensorDataset(x[10:].clone(), x[10:, 0].clone())
+
+
+@pytest.mark.parametrize("alters", [False, True])
+def test_the_data_is_sent_once_for_all_stages_and_checks(alters, dumps, tmp_path):
+    def fit(dataset, seed):
+        if alters:
+            dataset.tensors[0].mul_(2)
+        mean = torch.stack([dataset[row][0].mean() for row in range(len(dataset))]).mean() + torch.rand(()) / 1e4
+        return lambda x: mean + x[:, 1]
+
+    alone, shared = (lesutil.rerun(lesutil.Loop(fit), *wide_sides(), "squared", n_jobs=n, max_runs=60) for n in (1, 2))
+    assert dumps == [wide_sides()[0].tensors[0].nbytes] * (1 + alters)  # the rows as the script left them are others
+    assert not list(tmp_path.rglob("*.pkl"))
+    torch.testing.assert_close(shared.values, alone.values)
+    torch.testing.assert_close(shared.self_values, alone.self_values)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["during a stage", "between stages"])
+def test_an_interrupt_leaves_no_data_behind(place, dumps, tmp_path, monkeypatch):
+    def fit(inputs, labels, keep, seed):
+        mean = inputs[keep].mean()
+        return lambda new: mean.expand(len(new))
+
+    def interrupt(*args, **kwargs):
+        if dumps:
+            raise KeyboardInterrupt
+        return usual(*args, **kwargs)
+
+    owner, name = (OutputCheck, "__call__") if place == "during a stage" else (Bank, "_finish")
+    usual = getattr(owner, name)
+    monkeypatch.setattr(owner, name, interrupt)
+    with pytest.raises(KeyboardInterrupt) as held:  # its traceback keeps every frame alive, as a notebook does
+        lesutil.rerun(fit, *(side.tensors for side in wide_sides()), "squared", n_jobs=2)
+    assert held.traceback and not list(tmp_path.rglob("*.pkl"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:A worker does not")
+def test_an_estimator_may_use_joblibs_processes_itself():
+    search = GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, cv=2, n_jobs=2)
+    alone, shared = (lesutil.rerun(search, *linear_data(0, 6, 3), n_jobs=n_jobs) for n_jobs in (1, 2))
+    torch.testing.assert_close(shared.values, alone.values)

@@ -14,9 +14,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
 from lesutil.base.errors import raise_if_out_of_memory
+from lesutil.base.quick_copies import is_plain
 from lesutil.base.seeds import undoing_draws
 from lesutil.inputs.examples import is_data_set
 from lesutil.inputs.loaders import item_of
+from lesutil.inputs.rows import Rows
 
 _DEEPEST = 4  # attributes within attributes
 _LONGEST_OPENED = 100  # entries of a container
@@ -40,6 +42,17 @@ def private_copy(dataset: Any) -> Copy:
                 shared[id(part)] = part
         copied = copy.deepcopy(dataset, copies := dict(shared))
     return Copy(copied, [part for part in copies.values() if isinstance(part, _GENERATORS)])
+
+
+def sharing_tensors(rows: Rows, dataset: Any) -> Rows:
+    """The same rows, in the Dataset's own tensors where it holds equal ones. So a pickle of both has each once."""
+    held = [part for part in _parts(dataset) if is_plain(part)]
+
+    def shared(tensor: Tensor) -> Tensor:
+        alike = (part for part in held if part.dtype == tensor.dtype and part.stride() == tensor.stride())
+        return next((part for part in alike if part.equal(tensor)), tensor) if is_plain(tensor) else tensor
+
+    return rows.map(lambda batch: batch.map(shared))
 
 
 @contextmanager

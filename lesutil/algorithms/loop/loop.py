@@ -11,7 +11,7 @@ from torch.utils import data
 
 from lesutil.algorithms.algorithm import Outputs, Run, noting
 from lesutil.algorithms.change import WHOLE
-from lesutil.algorithms.loop.contents import private_copy
+from lesutil.algorithms.loop.contents import private_copy, sharing_tensors
 from lesutil.algorithms.loop.reads import call_script
 from lesutil.algorithms.loop.relabelling import relabelled
 from lesutil.algorithms.loop.resuming import refusing_to_resume
@@ -130,11 +130,15 @@ class LoopRuns(OwnCode):
         with noting(_NOT_AS_THE_TEST_POINTS):
             return Outputs(self._at(predict, self._train, rows), at_test)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_train": sharing_tensors(self._train, self._dataset)}
+
     def _at(self, predict: Predict, side: Rows, rows: list[int] | None) -> np.ndarray:
         def on(batch: Inputs) -> Tensor:
             is_lone = len(batch) == 1 and not batch.is_opaque  # asked twice, since a model may squeeze a single row
             given = batch[torch.zeros(2).long()] if is_lone else batch
-            given = given.map(lambda part: moved_to(predict, part.to(self.device or part.device, copy=True)))
+            is_ours = batch.is_opaque  # any other batch is a copy already, which the model may change
+            given = given.map(lambda part: moved_to(predict, part.to(self.device or part.device, copy=is_ours)))
             with torch.set_grad_enabled(not isinstance(predict, nn.Module)):
                 outputs = self.as_outputs(predict, predict(*given.args, **given.kwargs))
             return outputs[:1] if is_lone else outputs
