@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map
 from lesutil.algorithms.algorithm import Outputs, Run
 from lesutil.algorithms.own_code import OwnCode, Predict, moved_to, takes
 from lesutil.base.code_fingerprint import code_fingerprint
+from lesutil.base.quick_copies import is_plain, quick_clone
 from lesutil.inputs.as_given import AsGiven
 from lesutil.inputs.setup import Data
 
@@ -61,6 +62,8 @@ class FunctionRuns(OwnCode):
 
     def _copied(self, part: Any) -> Any:
         """A copy on the device, since the caller's code may change what it is given."""
+        if is_plain(part) and self.device in (None, part.device):
+            return quick_clone(part)
         if isinstance(part, Tensor):
             return part.detach().to(self.device or part.device, copy=True)
         if type(part) in (tuple, list, dict):

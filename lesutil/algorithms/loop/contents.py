@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
 from lesutil.base.errors import raise_if_out_of_memory
-from lesutil.base.quick_copies import is_plain
+from lesutil.base.quick_copies import copied_storages, is_plain
 from lesutil.base.seeds import undoing_draws
 from lesutil.inputs.examples import is_data_set
 from lesutil.inputs.loaders import item_of
@@ -32,15 +32,17 @@ class Copy(NamedTuple):
 
 def private_copy(dataset: Any) -> Copy:
     """Copy a Dataset, so that a script may change it. Files, mapped arrays and what cannot be copied are shared."""
-    shared = {id(part): part for part in _parts(dataset) if isinstance(part, np.memmap)}
+    parts = list(_parts(dataset))
+    shared = {id(part): part for part in parts if isinstance(part, np.memmap)}
+    storages = copied_storages(parts)
     try:
-        copied = copy.deepcopy(dataset, copies := dict(shared))
+        copied = copy.deepcopy(dataset, copies := shared | storages)
     except Exception as error:  # whatever an attribute's own __reduce__ raises
         raise_if_out_of_memory(error)
-        for part in reversed(list(_parts(dataset))):  # innermost first, so that no more than need be is shared
+        for part in reversed(parts):  # innermost first, so that no more than need be is shared
             if not _can_be_copied(part, shared):
                 shared[id(part)] = part
-        copied = copy.deepcopy(dataset, copies := dict(shared))
+        copied = copy.deepcopy(dataset, copies := shared | storages)
     return Copy(copied, [part for part in copies.values() if isinstance(part, _GENERATORS)])
 
 

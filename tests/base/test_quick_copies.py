@@ -1,0 +1,26 @@
+import copy
+
+import pytest
+import torch
+
+from lesutil.base.quick_copies import copied_storages, quick_clone
+
+LARGE = torch.arange(2**21, dtype=torch.float32).view(-1, 4)
+
+
+@pytest.mark.parametrize("tensor", [LARGE, LARGE.T, LARGE[1:, ::2], LARGE[:3], LARGE[:0], LARGE[0].expand(5, 4)])
+def test_a_quick_clone_is_a_clone(tensor):
+    quick, plain = quick_clone(tensor), tensor.clone()
+    assert torch.equal(quick, plain) and quick.stride() == plain.stride()
+    assert not quick.numel() or quick.untyped_storage().data_ptr() != tensor.untyped_storage().data_ptr()
+
+
+def test_a_deep_copy_takes_the_copied_memory_and_keeps_its_views():
+    parts = [LARGE, LARGE[:, 1], torch.ones(3), torch.eye(2).to_sparse(), "text"]
+    memo = copied_storages(parts)
+    (storage,) = memo["torch"].values()
+    whole, column, *_ = copy.deepcopy(parts, memo)
+    assert whole.data_ptr() == storage.data_ptr() != LARGE.data_ptr()
+    assert torch.equal(whole, LARGE)
+    whole.add_(1)
+    assert torch.equal(column, LARGE[:, 1] + 1)
