@@ -216,3 +216,15 @@ def test_a_noisy_script_may_read_the_checkpoint_that_it_has_just_written(tmp_pat
 
     with pytest.warns(lesutil.UnsafeEstimateWarning, match="treated as noise"):
         measured(fit, Items(range(30)), (X[30:], Y[30:]))
+
+
+def test_a_model_may_change_its_inputs_in_place():
+    def values(doubled):
+        def fit(dataset, seed):
+            mean = torch.stack([dataset[row][1] for row in range(len(dataset))]).mean()
+            return lambda inputs: mean + doubled(inputs)[:, 1]
+
+        x = torch.randn(8, 3, generator=torch.Generator().manual_seed(0))
+        return lesutil.rerun(lesutil.Loop(fit), *((part, part[:, 0]) for part in x.split(6)), "squared", seeds=1).values
+
+    assert torch.equal(values(lambda inputs: inputs.mul_(2)), values(lambda inputs: 2 * inputs))
