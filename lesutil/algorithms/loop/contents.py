@@ -48,13 +48,27 @@ def private_copy(dataset: Any) -> Copy:
 
 def sharing_tensors(rows: Rows, dataset: Any) -> Rows:
     """The same rows, in the Dataset's own tensors where it holds equal ones. So a pickle of both has each once."""
-    held = [part for part in _parts(dataset) if is_plain(part)]
+    held = list(_parts(dataset))
 
     def shared(tensor: Tensor) -> Tensor:
-        alike = (part for part in held if part.dtype == tensor.dtype and part.stride() == tensor.stride())
-        return next((part for part in alike if part.equal(tensor)), tensor) if is_plain(tensor) else tensor
+        return next((part for part in held if _are_twins(part, tensor)), tensor)
 
     return rows.map(lambda batch: batch.map(shared))
+
+
+def _are_twins(one: Any, other: Tensor) -> bool:
+    """Compared by NumPy, since joblib pickles in a thread of its own.
+
+    torch would start a second team of OpenMP threads there, and all its later work in this process would be slower.
+    """
+    if not (is_plain(one) and is_plain(other)) or one.dtype != other.dtype:
+        return False
+    if one.shape != other.shape or one.stride() != other.stride():
+        return False
+    try:
+        return np.array_equal(np.from_dlpack(one), np.from_dlpack(other))
+    except (BufferError, RuntimeError):  # NumPy lacks its type
+        return False
 
 
 @contextmanager
