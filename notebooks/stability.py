@@ -84,7 +84,7 @@ stability.require_sizes(run, source)
 (x, y), other, test = stability.draw(run, source, per_class)
 
 # %% [markdown]
-# Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained thousands of
+# Our first networks are a multilayer perceptron (MLP) and a convolutional network (CNN), and every layer is trained. They are small, since each is trained many
 # times. They use GELU, a smooth version of ReLU, so that a small change to the data stays small. All of this is **our choice**, as the paper has no such experiment.
 
 
@@ -196,7 +196,10 @@ if not architecture:
     few, few_other, few_test = stability.draw(run, source, ordinary_per_class)
     title = stability.ORDINARY
     results[title] = with_limits(seed, (few, few_test), ordinary_runs)
-    if few_other:
+    if (
+        few_other
+    ):  # in another order, or both trainings' tenths would hold the same classes
+        few_other = stability.in_another_order(few_other, seed)
         again[title] = with_limits(seed + 1, (few_other, few_test), ordinary_runs // 2)
     for start_at, found, sides in ((seed, results, few), (seed + 1, again, few_other)):
         if sides:
@@ -303,7 +306,7 @@ def show_elasticity(source):
 show_elasticity(record)
 
 # %% [markdown] tags=["recorded"]
-# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and in neither control<!-- no_control_resembles -->, though the ordinary network's control had fewer runs in which to show it.
+# Sensitivity follows resemblance in all three networks<!-- all_resemble -->, and neither control passes the test<!-- no_control_resembles -->, though the ordinary network's control had fewer runs in which to show it.
 # The test says only that a pattern recurs, so look at its pairs. Airplanes and ships stand out in each network, and so do
 # automobiles and trucks<!-- vehicles_stand_out -->. The simpler signs would have misled us. The MLP's diagonal ratio is 4.1<!-- mlp_diagonal -->, and its control's is 4.1<!-- control_diagonal --> too. And
 # the control's two halves agree, with a correlation of 0.60<!-- control_halves -->, although it had nothing to learn.
