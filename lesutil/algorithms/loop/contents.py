@@ -14,9 +14,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten
 
 from lesutil.base.errors import raise_if_out_of_memory
+from lesutil.base.quick_copies import copied_storages, is_plain
 from lesutil.base.seeds import undoing_draws
 from lesutil.inputs.examples import is_data_set
 from lesutil.inputs.loaders import item_of
+from lesutil.inputs.rows import Rows
 
 _DEEPEST = 4  # attributes within attributes
 _LONGEST_OPENED = 100  # entries of a container
@@ -30,16 +32,43 @@ class Copy(NamedTuple):
 
 def private_copy(dataset: Any) -> Copy:
     """Copy a Dataset, so that a script may change it. Files, mapped arrays and what cannot be copied are shared."""
-    shared = {id(part): part for part in _parts(dataset) if isinstance(part, np.memmap)}
+    parts = list(_parts(dataset))
+    shared = {id(part): part for part in parts if isinstance(part, np.memmap)}
+    storages = copied_storages(parts)
     try:
-        copied = copy.deepcopy(dataset, copies := dict(shared))
+        copied = copy.deepcopy(dataset, copies := shared | storages)
     except Exception as error:  # whatever an attribute's own __reduce__ raises
         raise_if_out_of_memory(error)
-        for part in reversed(list(_parts(dataset))):  # innermost first, so that no more than need be is shared
+        for part in reversed(parts):  # innermost first, so that no more than need be is shared
             if not _can_be_copied(part, shared):
                 shared[id(part)] = part
-        copied = copy.deepcopy(dataset, copies := dict(shared))
+        copied = copy.deepcopy(dataset, copies := shared | storages)
     return Copy(copied, [part for part in copies.values() if isinstance(part, _GENERATORS)])
+
+
+def sharing_tensors(rows: Rows, dataset: Any) -> Rows:
+    """The same rows, in the Dataset's own tensors where it holds equal ones. So a pickle of both has each once."""
+    held = list(_parts(dataset))
+
+    def shared(tensor: Tensor) -> Tensor:
+        return next((part for part in held if _are_twins(part, tensor)), tensor)
+
+    return rows.map(lambda batch: batch.map(shared))
+
+
+def _are_twins(one: Any, other: Tensor) -> bool:
+    """Compared by NumPy, since joblib pickles in a thread of its own.
+
+    torch would start a second team of OpenMP threads there, and all its later work in this process would be slower.
+    """
+    if not (is_plain(one) and is_plain(other)) or one.dtype != other.dtype:
+        return False
+    if one.shape != other.shape or one.stride() != other.stride():
+        return False
+    try:
+        return np.array_equal(np.from_dlpack(one), np.from_dlpack(other))
+    except (BufferError, RuntimeError):  # NumPy lacks its type
+        return False
 
 
 @contextmanager
