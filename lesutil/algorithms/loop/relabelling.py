@@ -12,7 +12,7 @@ from torch.utils import data
 
 from lesutil.algorithms.algorithm import Refusal
 from lesutil.algorithms.loop.contents import private_copy
-from lesutil.algorithms.loop.served import is_hugging_face
+from lesutil.algorithms.loop.served import is_hugging_face, is_one_row
 from lesutil.base.seeds import keeping_randomness
 from lesutil.inputs.batches import count_rows, label_key_of
 from lesutil.inputs.loaders import item_of
@@ -149,7 +149,7 @@ def _new_overriding(kind: type) -> Any:
 def _overriding(kind: Any) -> type:
     class Relabelled(kind):
         def __getitem__(self, row: Any) -> Any:
-            if not hasattr(row, "__index__") or getattr(row, "ndim", 0) > 0:
+            if not is_one_row(row):
                 raise Refusal("This Dataset cannot be given new labels, since the script reads several rows at once.")
             item, row = kind.__getitem__(self, row), operator.index(row) % len(self)
             labels = self._lesutil_labels

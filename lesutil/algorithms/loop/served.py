@@ -67,7 +67,7 @@ class _Server:
         self._in_batch: dict[int, int] = {}
 
     def item(self, key: Any, ours: Any) -> Any:
-        if not _is_one_row(key):
+        if not is_one_row(key):
             return self._several(key)
         row = operator.index(key)
         is_in_range = -self._m <= row < self._m
@@ -190,7 +190,7 @@ class _Server:
             return item_of(self.plain, row)
 
 
-def _is_one_row(key: Any) -> bool:
+def is_one_row(key: Any) -> bool:
     return getattr(key, "ndim", 0) == 0 and _is_a_number(key)
 
 

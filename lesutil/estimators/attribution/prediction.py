@@ -22,7 +22,8 @@ from lesutil.estimators.attribution.vectors import Chunk, Jacobian, Vectors
 from lesutil.inputs.rows import Rows
 
 _MOST_EXACT = 2000  # directions
-_MULTIPLICATIONS = (4e9, 1e12)  # for the inner products between them: always worth it, and never exceeded
+_CHEAP_MULTIPLICATIONS = 4e9  # for the inner products between them: so many are always worth it
+_MOST_MULTIPLICATIONS = 1e12
 HELD_BYTES = 1e9  # for their gradients, and as much again for the test points'
 _SAMPLED = 500  # other directions, from which the Kronecker factors are fitted
 
@@ -46,7 +47,7 @@ class Prediction:
         self._room = block_size(network.dtype.itemsize * jacobian.numbers_each, network.device, HELD_BYTES)
         count = min(_count_of_exact(len(train), jacobian.cost_of_a_product), self._room, len(curvature.rows) // 2)
         draws = generator(seed, "directions")
-        self.exact, others = drawn(curvature, max(count, 1), draws)
+        self.directions, others = drawn(curvature, max(count, 1), draws)
         others, _ = drawn(others, _SAMPLED, draws)
         self.bulk = Kronecker.of(layers for _, layers in jacobian.layers(train, others.rows, others.vectors))
 
@@ -64,11 +65,11 @@ class Prediction:
         return changes
 
     def _exact(self, inverse: Inverse) -> _Exact:
-        count, network = len(self.exact.rows), self._jacobian.network
+        count, network = len(self.directions.rows), self._jacobian.network
         gram = torch.zeros(count, count, dtype=network.dtype, device=network.device)
         solved: list[Vectors] = []
         end = 0
-        for places, vectors in self._jacobian.chunks(self._train, self.exact.rows, self.exact.vectors):
+        for places, vectors in self._jacobian.chunks(self._train, self.directions.rows, self.directions.vectors):
             solved.append(inverse.times(vectors))
             start, end = end, end + len(places)
             gram[start:end, :end] = torch.cat([vectors.inner(chunk) for chunk in solved], 1)  # the lower triangle
@@ -105,7 +106,8 @@ def _inner(rows: Vectors, tests: list[_Solved], exact: _Exact) -> Tensor:
 
 def _count_of_exact(rows: int, cost_of_a_product: int) -> int:
     """A quarter as many as the rows, or more while they cost next to nothing."""
-    fewest, most = (int((budget / cost_of_a_product) ** 0.5) for budget in _MULTIPLICATIONS)
+    fewest = int((_CHEAP_MULTIPLICATIONS / cost_of_a_product) ** 0.5)
+    most = int((_MOST_MULTIPLICATIONS / cost_of_a_product) ** 0.5)
     return min(max(rows // 4, fewest), most, _MOST_EXACT)
 
 

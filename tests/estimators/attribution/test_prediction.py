@@ -111,7 +111,7 @@ def test_the_changes_equal_a_dense_solve(name, in_pieces, monkeypatch):
         left, right = (factor.matrix() for factor in pair)
         share = (left.diagonal().mean() / right.diagonal().mean() * ridge).sqrt()
         blocks.append(torch.kron(left + share * torch.eye(len(left)), right + ridge / share * torch.eye(len(right))))
-    exact = written_out(jacobian, train, *predicted.exact)
+    exact = written_out(jacobian, train, *predicted.directions)
     diagonal = torch.cat([predicted.bulk.diagonal, *(table.flatten() for table in predicted.bulk.tables)])
     curvature = exact.T @ exact + torch.block_diag((diagonal + ridge).diag(), *blocks)
     pushes = nn.functional.one_hot(setup.train.labels) - history.softmax(2).mean(0)
@@ -127,7 +127,9 @@ def test_the_factors_are_exact_for_a_linear_regression():
     history, link = network.outputs(train)[None], Link(setup, network.outputs(test)[None])
     jacobian = Jacobian(network, converts=False, has_one_shape=True)
     predicted = Prediction(jacobian, train, link.curvature(history, torch.arange(24)), seed=0)
-    weights = torch.ones(24, 1, dtype=torch.float64).index_copy(0, predicted.exact.rows, predicted.exact.vectors**2 / 2)
+    weights = torch.ones(24, 1, dtype=torch.float64).index_copy(
+        0, predicted.directions.rows, predicted.directions.vectors**2 / 2
+    )
     influence = (history[0] - x[:24, :1]) * x[:24] @ torch.linalg.solve(x[:24].T @ (weights * x[:24]), x[24:].T)
     torch.testing.assert_close(predicted.margin_changes(link.pushes(history), test, link.readouts(0), 1e-18), influence)
 
