@@ -10,6 +10,7 @@ from lesutil.base.cache import Cache
 from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.estimators.last_layer.downdate import Downdate
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
+from lesutil.estimators.last_layer.linalg import largest_sizes
 from lesutil.estimators.last_layer.methods import Changes, Evaluation, Refit
 from lesutil.estimators.last_layer.problem import Problem
 from lesutil.results.constants import relative_error
@@ -40,19 +41,23 @@ class Auto(Refit):
     def block(self, rows: Tensor) -> Block:
         rows = rows.to(self._device)
         downdate = Downdate(self.problem, self.factor, rows)
-        steps = downdate.newton_steps
-        is_doubtful = self.own_moves(rows, steps).norm(dim=1) > self._farthest
-        if is_doubtful.all():  # so the Newton steps need no evaluating
-            values, own, _, held_out = self.changes(rows, refit_steps(downdate, self._refit_tolerance))
-        else:
-            values, own, _, held_out = self.changes(rows, steps)
-            is_doubtful |= values.abs().amax(1) > self._largest
-            doubtful = is_doubtful.nonzero()[:, 0]
-            if len(doubtful):
-                refitted = self.changes(rows[doubtful], refit_steps(downdate.only(doubtful), self._refit_tolerance))
-                values[doubtful], own[doubtful] = refitted.values, refitted.own
-                held_out[doubtful] = refitted.held_out
-        return Block(values, own, self._extras(downdate.leverages, held_out) | {"is_refitted": is_doubtful})
+        steps = downdate.newton_steps.clone()
+        own_moves = self.own_moves(rows, steps)
+
+        def refit(is_chosen: Tensor) -> None:
+            if is_chosen.any():
+                some = downdate.only(is_chosen.nonzero()[:, 0])
+                steps[is_chosen] = refit_steps(some, self._refit_tolerance)
+                own_moves[is_chosen] = self.own_moves(some.rows, steps[is_chosen])
+
+        is_far = own_moves.norm(dim=1) > self._farthest
+        refit(is_far)
+        values = self.test_changes(steps)
+        is_large = ~is_far & (largest_sizes(values) > self._largest)
+        refit(is_large)
+        values[is_large] = self.test_changes(steps[is_large])
+        own, held_out = self.own_changes(rows, own_moves)
+        return Block(values, own, self._extras(downdate.leverages, held_out) | {"is_refitted": is_far | is_large})
 
     def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
         return []

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lesutil.base.progress import track
+from lesutil.estimators.last_layer.jacobians import ClassAngles, Held, Implied, Jacobians
 from lesutil.estimators.last_layer.linalg import add_lower_product, cholesky, mirror, whitened
 from lesutil.estimators.last_layer.problem import Problem, outer_rows
 
@@ -30,19 +31,22 @@ class DenseFactor:
             self._basis = centred + _mixing(outputs) * centred.sum(1, keepdim=True)
         self.size = self._basis.shape[1] * d
         self._lower = cholesky(_hessian(problem), problem.l2)
+        self._holds_jacobians = problem.sizes().holds_jacobians("dense")
 
     def whiten(self, vectors: Tensor) -> Tensor:
-        return whitened(self._lower, (self._basis.T @ vectors).flatten(1))
+        return whitened(self._lower, torch.einsum("ca,kcd->kad", self._basis, vectors).flatten(1))
 
     def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
         return whitened(self._lower, outer_rows(residuals @ self._basis, features).flatten(1), in_place=True)
 
     def unwhiten(self, vectors: Tensor) -> Tensor:
         solved = torch.linalg.solve_triangular(self._lower.T, vectors.T, upper=True).T
-        return self._basis @ solved.reshape(len(vectors), self._basis.shape[1], -1)
+        return torch.einsum("ca,kad->kcd", self._basis, solved.unflatten(1, (self._basis.shape[1], -1)))
 
-    def jacobians(self, rows: Tensor) -> Tensor:
+    def jacobians(self, rows: Tensor) -> Jacobians:
         x = self._features[rows]
+        if not self._holds_jacobians:
+            return Implied(self, self._angles, x)
         (outputs, count), d = self._basis.shape, x.shape[1]
         jacobians = x.new_zeros(len(x), outputs, self.size)
         for a in range(count):  # F is lower triangular: class a reaches only the entries from a * d on
@@ -50,7 +54,11 @@ class DenseFactor:
         # The basis is the identity plus the same column in each place, so no full product with it is needed.
         column = self._basis[:, 0].clone()
         column[0] -= 1
-        return jacobians.addcmul_(column[:, None], jacobians.sum(1, keepdim=True))
+        return Held(jacobians.addcmul_(column[:, None], jacobians.sum(1, keepdim=True)))
+
+    @cached_property
+    def _angles(self) -> ClassAngles:
+        return ClassAngles(self._lower, self._basis)
 
     @cached_property
     def _inverse(self) -> Tensor:

@@ -9,12 +9,14 @@ from torch import Tensor
 from lesutil.base.device import block_size, free_memory, require_memory
 from lesutil.base.progress import track
 from lesutil.estimators.last_layer.dense import DenseFactor
+from lesutil.estimators.last_layer.jacobians import Jacobians
 from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.woodbury import WoodburyFactor
 
 # Woodbury's S comes from a cancellation that costs digits as |x|^2 / l2 grows. Up to here, seven are left.
 _WOODBURY_CONDITION = 1e12
-_CORE_CACHE = 2e6  # bytes
+_CORE_CACHE = 3e6  # bytes
+_COPIES = 4  # of the logits, that a loss may hold at a time
 _MOST_ROWS = 16_384  # cuSOLVER is reported to fail on batches of over about 31,000 matrices
 
 
@@ -32,8 +34,8 @@ class Factor(Protocol):
     def unwhiten(self, vectors: Tensor) -> Tensor:
         """F^T w for each of k x size vectors: k x C x d."""
 
-    def jacobians(self, rows: Tensor) -> Tensor:
-        """The whitened gradient of each logit of these training rows: k x C x size."""
+    def jacobians(self, rows: Tensor) -> Jacobians:
+        """The whitened gradient of each logit of these training rows."""
 
 
 def choose_route(problem: Problem, *, is_influence: bool = False) -> str:
@@ -66,9 +68,10 @@ def block_rows(bytes_each: float, device: torch.device, cpu_budget: float = 64e6
 def steps_at_once(points: Points) -> int:
     """For how many steps of the weights to hold these points' logits at a time.
 
-    On a CPU so few that they stay in a core's cache, unless the features, which each product reads, are larger still.
+    On a CPU so few that they stay in the cores' caches, unless the features, which each product reads, are larger.
     """
-    return block_size(points.logits.nbytes, points.logits.device, max(_CORE_CACHE, points.features.nbytes))
+    budget = max(_CORE_CACHE * torch.get_num_threads(), points.features.nbytes)
+    return block_size(_COPIES * points.logits.nbytes, points.logits.device, _COPIES * budget)
 
 
 def couplings(problem: Problem, factor: Factor, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -76,11 +79,20 @@ def couplings(problem: Problem, factor: Factor, rows: Tensor) -> Iterator[tuple[
     _, outputs, _ = problem.shape
     size = block_rows(8 * outputs * factor.size, rows.device)
     for block in track(rows.split(size), "leverage"):
-        jacobians = factor.jacobians(block)
-        yield block, jacobians @ jacobians.mT / len(problem.train)
+        yield block, factor.jacobians(block).products() / len(problem.train)
 
 
-def leverages(problem: Problem, rows: Tensor, coupling: Tensor) -> Tensor:
-    """The largest share of the curvature, in any direction, that each row supplies by itself."""
-    roots = problem.curvature_roots(rows)
-    return torch.linalg.eigvalsh(roots.mT @ coupling @ roots)[:, -1]
+def curvature_shares(roots: Tensor, coupling: Tensor) -> Tensor:
+    """S_i = Q_i^T M_i Q_i. Its eigenvalues are the shares of the curvature that row i supplies by itself."""
+    return roots.mT @ coupling @ roots
+
+
+def leverages(shares: Tensor) -> Tensor:
+    """A lower bound on each row's largest share. The largest of them is exact, and no other is ever reported.
+
+    A largest eigenvalue lies between the largest diagonal entry and the Frobenius norm, which rules most rows out.
+    """
+    bounds = shares.diagonal(dim1=1, dim2=2).amax(1)
+    may_be_largest = torch.linalg.matrix_norm(shares) >= bounds.max()
+    bounds[may_be_largest] = torch.linalg.eigvalsh(shares[may_be_largest])[:, -1]
+    return bounds

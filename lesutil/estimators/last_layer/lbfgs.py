@@ -12,12 +12,13 @@ from torch import Tensor
 from lesutil.base.errors import InputError
 from lesutil.estimators.last_layer.downdate import Downdate
 from lesutil.estimators.last_layer.hessian import steps_at_once
+from lesutil.estimators.last_layer.linalg import largest_sizes
 from lesutil.estimators.last_layer.problem import losses_and_residuals, outer_rows
+from lesutil.estimators.last_layer.sizes import GLANCE
 
 TOLERANCE = 1e-6  # a refit ends when its next step would move the logits by less than this share of their move so far
 _NOISE = 1e-12  # of the largest logit
 _MEMORY = 8
-_GLANCE = 16  # one training row in so many shows of most refits that they have not ended
 _MOST_ITERATIONS = 2000
 _MOST_HALVINGS = 60
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
@@ -65,11 +66,6 @@ def refit_steps(downdate: Downdate, tolerance: float) -> Tensor:
     )
 
 
-def _largest(values: Tensor) -> Tensor:
-    flat = values.flatten(1)
-    return flat.amax(1).maximum(-flat.amin(1))  # abs() would copy them
-
-
 def _dots(left: Tensor, right: Tensor) -> Tensor:
     return torch.linalg.vecdot(left.flatten(1), right.flatten(1))[:, None, None]
 
@@ -78,12 +74,11 @@ class _Refits:
     """The refits still running. Objectives and gradients are measured from the full problem's minimiser."""
 
     # The attributes that have an entry for each refit.
-    _EACH = ("places", "rows", "steps", "distances", "objectives", "gradients", "jacobians", "corrections")
+    _EACH = ("places", "rows", "steps", "distances", "objectives", "gradients")
 
     def __init__(self, downdate: Downdate) -> None:
         problem = downdate.problem
-        self.problem, self.factor = problem, downdate.factor
-        self.rows, self.jacobians, self.corrections = downdate.rows, downdate.jacobians, downdate.corrections
+        self.problem, self.downdate, self.rows = problem, downdate, downdate.rows
         self.places = torch.arange(len(self.rows), device=self.rows.device)
         self.start = problem.train.logits.T.contiguous()
         self.start_residuals = problem.residuals.T.contiguous()
@@ -101,14 +96,15 @@ class _Refits:
         """Drop every refit but those at these places."""
         for name in self._EACH:
             setattr(self, name, getattr(self, name)[going])
+        self.downdate = self.downdate.only(going)
         self.history = [_Pair(step[going], change[going], scale[going]) for step, change, scale in self.history]
 
     def move_less_than(self, limits: Tensor, direction: Tensor) -> Tensor:
         """For each refit, whether this step would move no training logit by more than its limit."""
         features = self.problem.train.features
-        is_less = _largest(direction @ features[::_GLANCE].T) <= limits
+        is_less = largest_sizes(direction @ features[::GLANCE].T) <= limits
         for some in is_less.nonzero()[:, 0].split(self._at_once):
-            is_less[some] = _largest(direction[some] @ features.T) <= limits[some]
+            is_less[some] = largest_sizes(direction[some] @ features.T) <= limits[some]
         return is_less
 
     def advance(self, direction: Tensor) -> None:
@@ -138,12 +134,7 @@ class _Refits:
         for step, change, scale in reversed(self.history):
             shares.append(scale * _dots(step, direction))
             direction.addcmul_(change, shares[-1], value=-1)
-        # Between the loops, apply the inverse of each refit's own Hessian, as `Downdate` writes it.
-        whitened = self.factor.whiten(direction)[:, None]
-        whitened = torch.baddbmm(whitened, whitened @ self.jacobians.mT @ self.corrections, self.jacobians)
-        direction = self.factor.unwhiten(whitened[:, 0]).contiguous()
-        if self.problem.is_softmax:
-            direction -= direction.mean(1, keepdim=True)
+        direction = self.downdate.solve(direction)
         for (step, change, scale), share in zip(self.history, reversed(shares), strict=True):
             direction.addcmul_(step, share - scale * _dots(change, direction))
         return direction
@@ -156,7 +147,7 @@ class _Refits:
     def _evaluate_a_few(self, rows: Tensor, steps: Tensor) -> _Reached:
         problem, features = self.problem, self.problem.train.features
         moves = steps @ features.T
-        distances = _largest(moves)
+        distances = largest_sizes(moves)
         losses, residuals = losses_and_residuals(problem.loss, moves.add_(self.start), problem.train.labels)
         each = torch.arange(len(rows), device=rows.device)
         losses[each, rows] = 0

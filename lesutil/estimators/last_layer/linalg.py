@@ -54,6 +54,12 @@ def whitened(lower: Tensor, rows: Tensor, *, in_place: bool = False) -> Tensor:
     return torch.linalg.solve_triangular(lower, columns, upper=False, out=columns if in_place else None).mT
 
 
+def largest_sizes(values: Tensor) -> Tensor:
+    """The largest absolute value in each entry along the first axis."""
+    flat = values.flatten(1)
+    return flat.amax(1).maximum(-flat.amin(1))  # abs() would copy them
+
+
 def singular_hessian(l2: float) -> InputError:
     return InputError(
         f"The Hessian is singular at l2={l2:g}: the features are constant, repeated, more than the examples or very "

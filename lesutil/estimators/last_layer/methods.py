@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lesutil.base.cache import Cache
 from lesutil.base.code_fingerprint import code_fingerprint
+from lesutil.base.device import workspace
 from lesutil.base.errors import InputError
 from lesutil.estimators.core import Estimator, blocks
 from lesutil.estimators.last_layer.downdate import Downdate
@@ -18,13 +19,14 @@ from lesutil.estimators.last_layer.hessian import (
     block_rows,
     choose_route,
     couplings,
+    curvature_shares,
     factorise,
     leverages,
     steps_at_once,
 )
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
 from lesutil.estimators.last_layer.minimise import minimise
-from lesutil.estimators.last_layer.problem import Problem
+from lesutil.estimators.last_layer.problem import Problem, softmax_parts
 from lesutil.estimators.last_layer.woodbury_products import gradient_products
 from lesutil.inputs.losses import example_losses
 from lesutil.inputs.objective import Loss
@@ -55,7 +57,16 @@ class Changes(NamedTuple):
         return Changes(*(torch.cat(parts) for parts in zip(*blocks, strict=True)))
 
 
-class Method(Estimator):
+class OnProblem(Estimator):
+    """One that works from a problem, which has taken the examples out of the setup."""
+
+    problem: Problem
+
+    def test_outputs(self, setup: Setup) -> Tensor:
+        return self.problem.test.logits
+
+
+class Method(OnProblem):
     """What the methods share: the problem, the Hessian's factor, and the work that a result can still ask for."""
 
     can_refit = True
@@ -87,9 +98,6 @@ class Method(Estimator):
 
     def test_losses(self) -> Tensor:
         return self.evaluation.loss(self.problem.test.logits, self.problem.test.labels)
-
-    def test_outputs(self, setup: Setup) -> Tensor:
-        return self.problem.test.logits
 
     def cautions(self, facts: Mapping[str, Any], by_row: Mapping[str, Tensor]) -> list[str]:
         seen = float(by_row["leverages"].max()) if by_row else 0.0
@@ -166,7 +174,8 @@ class Influence(Method):
     def _largest_leverage(self, rows: Tensor, by_row: Callable[[], Any]) -> float:
         """The exact one costs about as much as the values did, so it waits to be asked for."""
         parts = couplings(self.problem, self.factor, rows.to(self._device))
-        largest = float(torch.cat([leverages(self.problem, part, coupling) for part, coupling in parts]).max())
+        shares = (curvature_shares(self.problem.curvature_roots(part), coupling) for part, coupling in parts)
+        largest = max(float(leverages(some).max()) for some in shares)
         self.release()
         return largest
 
@@ -198,8 +207,7 @@ class Refit(Method):
             return fitted.weights
 
         route, sizes, device = choose_route(problem), problem.sizes(), problem.weights.device
-        bytes_a_row = 32 * sizes.outputs * (sizes.outputs * sizes.features + sizes.m + sizes.tests)
-        self.block_rows = block_rows(bytes_a_row, device, 160e6, sizes.route_bytes()[route])
+        self.block_rows = block_rows(sizes.refit_bytes(route), device, 160e6, sizes.route_bytes()[route])
         weights = cache.get("minimisers", (problem.train, problem.loss, problem.l2), finish)
         super().__init__(problem.at(weights.to(device)), evaluation, cache, route)
         self._tolerance = tolerance
@@ -214,21 +222,34 @@ class Refit(Method):
 
     def changes(self, rows: Tensor, steps: Tensor) -> Changes:
         """Evaluate the losses after each row's step."""
-        own, own_moves = self.problem.train[rows], self.own_moves(rows, steps)
-        held_out = example_losses(self.problem.loss, own.logits + own_moves, own.labels)
-        losses, targets = self.evaluation.loss.checked, self.evaluation.train_targets[rows]
-        own_changes = losses(own.logits, targets) - losses(own.logits + own_moves, targets)
-        return Changes(self._test_changes(steps), own_changes, own_moves.norm(dim=1), held_out)
+        own_moves = self.own_moves(rows, steps)
+        own, held_out = self.own_changes(rows, own_moves)
+        return Changes(self.test_changes(steps), own, own_moves.norm(dim=1), held_out)
 
     def own_moves(self, rows: Tensor, steps: Tensor) -> Tensor:
         """What each row's step does to its own logits."""
         return (steps @ self.problem.train.features[rows, :, None])[:, :, 0]
 
-    def _test_changes(self, steps: Tensor) -> Tensor:
-        test, losses = self.problem.test, self.evaluation.loss.checked
-        logits = test.logits.T.contiguous()
-        after = []
-        for some in steps.split(steps_at_once(test)):
-            moves = (some.flatten(0, 1) @ test.features.T).view(len(some), -1, len(test))
-            after.append(losses(moves.add_(logits).mT, test.labels))
-        return losses(test.logits, test.labels) - torch.cat(after)
+    def own_changes(self, rows: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """The change in each row's measured loss if its logits move so, and its training loss there."""
+        train = self.problem.train
+        before, losses, targets = train.logits[rows], self.evaluation.loss.checked, self.evaluation.train_targets[rows]
+        held_out = example_losses(self.problem.loss, before + moves, train.labels[rows])
+        return losses(before, targets) - losses(before + moves, targets), held_out
+
+    def test_changes(self, steps: Tensor) -> Tensor:
+        """Steps x test points: the loss before the step, minus the loss after it."""
+        test = self.problem.test
+        logits, at_once = test.logits.T.contiguous(), steps_at_once(test)
+        before, changes = self._test_losses_at(logits), workspace(len(steps), len(test), device=self._device)
+        for start in range(0, len(steps), at_once):
+            some = slice(start, start + at_once)
+            moves = (steps[some].flatten(0, 1) @ test.features.T).view(-1, *logits.shape)
+            torch.sub(before, self._test_losses_at(moves.add_(logits)), out=changes[some])
+        return changes
+
+    def _test_losses_at(self, logits: Tensor) -> Tensor:
+        """From logits (..., C, n)."""
+        if self.evaluation.is_training_loss and self.problem.is_softmax:
+            return softmax_parts(logits, self.problem.test.labels).losses
+        return self.evaluation.loss.checked(logits.mT, self.problem.test.labels)

@@ -3,6 +3,7 @@
 Shapes: m training points, d features (with a column of ones for the bias), C outputs. Weights are C x d.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,10 +14,33 @@ from torch import Tensor
 from lesutil.estimators.last_layer.sizes import Sizes
 from lesutil.inputs.losses import example_losses
 
+_LOG2_E = math.log2(math.e)
+
 
 class Scored(NamedTuple):
     losses: Tensor  # of each example
     residuals: Tensor  # each loss's gradient in its logits
+
+
+class SoftmaxParts(NamedTuple):
+    losses: Tensor
+    powers: Tensor  # the exponentials of the logits, over each example's largest
+    totals: Tensor  # their sums over the classes
+
+
+def softmax_parts(logits: Tensor, targets: Tensor) -> SoftmaxParts:
+    """By hand, since log_softmax is slow on logits (..., C, n), and the residuals would repeat its exponentials."""
+    shifted = logits - logits.amax(-2, keepdim=True)
+    if targets.ndim == 1:
+        n = len(targets)  # a gather along the last axis is three times as fast
+        places = targets * n + torch.arange(n, device=targets.device)
+        picked = shifted.flatten(-2).gather(-1, places.expand(*logits.shape[:-2], n)).unsqueeze(-2)
+    else:
+        picked = (targets.T * shifted).sum(-2, keepdim=True)
+    powers = shifted.mul_(_LOG2_E).exp2_()  # on an AMD processor, three times as fast as exp
+    totals = powers.sum(-2, keepdim=True)
+    logarithms = totals.log() if targets.ndim == 1 else targets.sum(1) * totals.log()
+    return SoftmaxParts(logarithms.sub_(picked).squeeze(-2), powers, totals)
 
 
 def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> Scored:
@@ -29,17 +53,10 @@ def losses_and_residuals(loss: str, logits: Tensor, targets: Tensor) -> Scored:
         labels, weights = targets.permute(1, 2, 0)
         return Scored(example_losses(loss, logits.mT, targets), 2 * weights * (logits - labels))
 
-    # By hand, since log_softmax is slow along this axis, and the residuals would repeat its exponentials.
-    shifted = logits - logits.amax(-2, keepdim=True)
-    if targets.ndim == 1:
-        own, weights = targets.expand(*logits.shape[:-2], 1, -1), 1
-        shortfalls = -shifted.gather(-2, own)
-    else:
-        own, weights = targets.argmax(1).expand(*logits.shape[:-2], 1, -1), targets.sum(1)
-        shortfalls = -(targets.T * shifted).sum(-2, keepdim=True)
-    totals = shifted.exp_().sum(-2, keepdim=True)
-    losses = (shortfalls + weights * totals.log()).squeeze(-2)
-    residuals = shifted.mul_(weights / totals)
+    losses, powers, totals = softmax_parts(logits, targets)
+    labels, weights = (targets, 1) if targets.ndim == 1 else (targets.argmax(1), targets.sum(1))
+    residuals = powers.mul_(weights / totals)
+    own = labels.expand(*logits.shape[:-2], 1, -1)
     if targets.ndim > 1:
         residuals -= targets.T
     # p - 1 is taken as minus the sum of the other probabilities, which keeps its digits when p is near 1.

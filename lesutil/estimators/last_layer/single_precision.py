@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from lesutil.base.device import require_memory
-from lesutil.estimators.core import Estimator, measure
+from lesutil.estimators.core import measure
 from lesutil.estimators.last_layer.leave_one_out import softmax_problem
+from lesutil.estimators.last_layer.methods import OnProblem
 from lesutil.estimators.last_layer.problem import Points, Problem, outer_rows
 from lesutil.inputs.setup import Setup, measuring
 from lesutil.results.leave_one_out import LeaveOneOut
@@ -17,7 +18,7 @@ from lesutil.results.matrix import Block
 _MOST_WEIGHTS = 12_000  # a dense solve of this size takes seconds, and about a gigabyte
 
 
-class _InFloat32(Estimator):
+class _InFloat32(OnProblem):
     trained = "the last linear layer only"
     block_rows = 4096
 
@@ -36,16 +37,13 @@ class _InFloat32(Estimator):
 
         self._left = gradients(problem.train)
         self._solved = torch.linalg.solve_ex(hessian, gradients(problem.test).T).result
-        self._l2, self._test_logits = problem.l2, problem.test.logits
+        self.problem = problem
 
     def block(self, rows: Tensor) -> Block:
         return Block(self._left[rows] @ self._solved / -len(self._left))
 
-    def test_outputs(self, setup: Setup) -> Tensor:
-        return self._test_logits
-
     def facts(self, setup: Setup) -> dict[str, Any]:
-        return {"method": "influence", "precision": "float32", "l2": self._l2}
+        return {"method": "influence", "precision": "float32", "l2": self.problem.l2}
 
 
 @measuring()

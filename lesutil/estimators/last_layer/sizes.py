@@ -7,6 +7,9 @@ import torch
 from lesutil.base.device import require_memory
 from lesutil.results.matrix import is_small
 
+GLANCE = 16  # one training row in so many shows of most refits that they have not ended
+_FEW_FEATURES = 32
+
 
 class Sizes(NamedTuple):
     m: int
@@ -41,6 +44,19 @@ class Sizes(NamedTuple):
         numbers = {"woodbury": woodbury, "dense": dense}
         by_speed = ("woodbury", "dense") if m < size / 2 else ("dense", "woodbury")
         return {route: 8.0 * (numbers[route] + one_row) for route in by_speed}
+
+    def holds_jacobians(self, route: str) -> bool:
+        """Whether a row's whitened Jacobian is written out. It pays, unless outputs are many and features few."""
+        return route != "dense" or self.features > min(_FEW_FEATURES, 2 * self.outputs)
+
+    def refit_bytes(self, route: str) -> float:
+        """What each row of a block adds, for a Newton step or a refit."""
+        outputs, d = self.outputs, min(self.features, self.m)
+        whitened = outputs * d + (self.m if route == "woodbury" else 0)
+        jacobians = 4 * outputs * whitened if self.holds_jacobians(route) else 0
+        matrices, history = 8 * outputs**2, 32 * outputs * d
+        glance = outputs * self.m / GLANCE
+        return 8.0 * (jacobians + matrices + history + glance + 4 * self.tests)
 
     def feature_bytes(self) -> float:
         """The features and their batches; with more features than rows, also the projection on the rows' span."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lesutil.base.progress import track
+from lesutil.estimators.last_layer.jacobians import Held
 from lesutil.estimators.last_layer.linalg import add_lower_product, cholesky, whitened
 from lesutil.estimators.last_layer.problem import Problem, outer_rows
 
@@ -51,11 +52,11 @@ class WoodburyFactor:
         blocks = torch.addmm(vectors[:, :-m], vectors[:, -m:], self._v).view(-1, classes, d)
         return torch.linalg.solve_triangular(self._lowers.mT, blocks.permute(1, 2, 0), upper=True).permute(2, 0, 1)
 
-    def jacobians(self, rows: Tensor) -> Tensor:
+    def jacobians(self, rows: Tensor) -> Held:
         m, classes, d = self._z.shape
         z = self._z[rows]
         jacobians = z.new_zeros(len(z), classes, self.size)
         for c in range(classes):
             jacobians[:, c, c * d : (c + 1) * d] = z[:, c]
             jacobians[:, c, -m:] = z[:, c] @ self._v[:, c * d : (c + 1) * d].T
-        return jacobians
+        return Held(jacobians)

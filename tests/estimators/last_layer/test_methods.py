@@ -140,7 +140,7 @@ def test_influence_on_many_strips_with_an_empty_class_and_repeated_rows(make_cas
 @pytest.mark.parametrize("method", ["auto", "retrain"])
 def test_refits_in_pieces_and_at_a_glance_equal_those_made_at_once(make_case, assert_within, monkeypatch, method):
     arguments = make_case(m=40, d=6, outputs=20, l2=1e-4).arguments
-    monkeypatch.setattr(lbfgs, "_GLANCE", 1)
+    monkeypatch.setattr(lbfgs, "GLANCE", 1)
     at_once = lesutil.leave_one_out(**arguments, method=method)
     monkeypatch.undo()
     for module in (lbfgs, methods):
