@@ -10,6 +10,7 @@ from torch import Tensor
 from lesutil.base.device import require_memory, workspace
 
 HELD_BYTES = 256e6  # a matrix up to this size is computed at once and kept
+CACHED_NUMBERS = 2**18  # a block of so many stays in the cache, and its copies need no fresh pages
 
 
 class Block(NamedTuple):

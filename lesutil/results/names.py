@@ -51,6 +51,8 @@ class Names(NamedTuple):
 
 
 def _plain(label: Any) -> Any:
+    if type(label) in (int, str):  # as nearly all are, and there is one for each row
+        return label
     if isinstance(label, tuple):
         return tuple(map(_plain, label))
     if getattr(getattr(label, "dtype", None), "kind", "") == "M":  # NumPy's finest dates would become integers

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lesutil.inputs.labels import Classes
-from lesutil.results.matrix import Matrix
+from lesutil.results.matrix import CACHED_NUMBERS, Matrix
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def summarise(matrix: Matrix, classes: Classes | None, top: int) -> Summary:
     means, maxima, effects, done = [], [], [], 0
     by_test_class: dict[tuple[str, bool], list[Tensor]] = defaultdict(list)
     leading = _Leading(torch.empty(0, dtype=torch.float64), torch.empty(0, dtype=torch.int64))
-    for block in matrix.blocks():
+    for block in chain.from_iterable(map(_in_pieces, matrix.blocks())):
         sizes = block.abs()
         largest = sizes.amax(1)
         means.append(sizes.mean(1).cpu())
@@ -44,6 +44,11 @@ def summarise(matrix: Matrix, classes: Classes | None, top: int) -> Summary:
         for (stat, signed), parts in by_test_class.items():
             class_level[stat, signed] = _by_label(torch.cat(parts).T, classes.train, len(classes.names), stat).T
     return Summary(torch.cat(means), torch.cat(maxima), torch.cat(effects), *leading, class_level)
+
+
+def _in_pieces(block: Tensor) -> tuple[Tensor, ...]:
+    """On a CPU, so few rows at a time that the passes over them stay in the cache."""
+    return block.split(max(1, CACHED_NUMBERS // block.shape[1])) if block.device.type == "cpu" else (block,)
 
 
 class _Leading(NamedTuple):

@@ -21,7 +21,7 @@ from lesutil.results.contents import ByRow, Contents, Details
 from lesutil.results.facts import Design, Facts, Fit, Kind, Noise, Reruns, Sample
 from lesutil.results.groups import LeaveGroupsOut
 from lesutil.results.leave_one_out import LeaveOneOut
-from lesutil.results.matrix import Block, Matrix, is_small, require_room
+from lesutil.results.matrix import CACHED_NUMBERS, Block, Matrix, is_small, require_room
 from lesutil.results.names import Names
 
 _LARGELY_NOISE, _SOME_NOISE = 2, 20  # of a pair's signal over its noise, as mean squares
@@ -85,7 +85,9 @@ def _method(findings: Findings) -> str:
 
 
 def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates]:
-    return map(findings.estimates_of, units.split(max(1, NUMBERS_AT_ONCE // tests)))
+    # Small blocks stay in the cache. But each block goes through every run of the subsets, which may be thousands.
+    at_once = NUMBERS_AT_ONCE if findings.design is Design.SUBSETS else CACHED_NUMBERS
+    return map(findings.estimates_of, units.split(max(1, at_once // tests)))
 
 
 def _in_one_pass(findings: Findings, units: Tensor, tests: int) -> tuple[_Gathered, Matrix, Matrix | None]:

@@ -127,9 +127,8 @@ def test_the_factors_are_exact_for_a_linear_regression():
     history, link = network.outputs(train)[None], Link(setup, network.outputs(test)[None])
     jacobian = Jacobian(network, converts=False, has_one_shape=True)
     predicted = Prediction(jacobian, train, link.curvature(history, torch.arange(24)), seed=0)
-    weights = torch.ones(24, 1, dtype=torch.float64).index_copy(
-        0, predicted.directions.rows, predicted.directions.vectors**2 / 2
-    )
+    rows, vectors = predicted.directions
+    weights = torch.ones(24, 1, dtype=torch.float64).index_copy(0, rows, vectors**2 / 2)
     influence = (history[0] - x[:24, :1]) * x[:24] @ torch.linalg.solve(x[:24].T @ (weights * x[:24]), x[24:].T)
     torch.testing.assert_close(predicted.margin_changes(link.pushes(history), test, link.readouts(0), 1e-18), influence)
 
