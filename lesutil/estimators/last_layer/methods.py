@@ -10,7 +10,6 @@ from torch import Tensor
 
 from lesutil.base.cache import Cache
 from lesutil.base.code_fingerprint import code_fingerprint
-from lesutil.base.device import workspace
 from lesutil.base.errors import InputError
 from lesutil.estimators.core import Estimator, blocks
 from lesutil.estimators.last_layer.downdate import Downdate
@@ -22,11 +21,11 @@ from lesutil.estimators.last_layer.hessian import (
     curvature_shares,
     factorise,
     leverages,
-    steps_at_once,
 )
 from lesutil.estimators.last_layer.lbfgs import TOLERANCE, refit_steps
 from lesutil.estimators.last_layer.minimise import minimise
-from lesutil.estimators.last_layer.problem import Problem, softmax_parts
+from lesutil.estimators.last_layer.problem import Problem
+from lesutil.estimators.last_layer.stepped import loss_changes
 from lesutil.estimators.last_layer.woodbury_products import gradient_products
 from lesutil.inputs.losses import example_losses
 from lesutil.inputs.objective import Loss
@@ -239,17 +238,5 @@ class Refit(Method):
 
     def test_changes(self, steps: Tensor) -> Tensor:
         """Steps x test points: the loss before the step, minus the loss after it."""
-        test = self.problem.test
-        logits, at_once = test.logits.T.contiguous(), steps_at_once(test)
-        before, changes = self._test_losses_at(logits), workspace(len(steps), len(test), device=self._device)
-        for start in range(0, len(steps), at_once):
-            some = slice(start, start + at_once)
-            moves = (steps[some].flatten(0, 1) @ test.features.T).view(-1, *logits.shape)
-            torch.sub(before, self._test_losses_at(moves.add_(logits)), out=changes[some])
-        return changes
-
-    def _test_losses_at(self, logits: Tensor) -> Tensor:
-        """From logits (..., C, n)."""
-        if self.evaluation.is_training_loss and self.problem.is_softmax:
-            return softmax_parts(logits, self.problem.test.labels).losses
-        return self.evaluation.loss.checked(logits.mT, self.problem.test.labels)
+        is_softmax = self.evaluation.is_training_loss and self.problem.is_softmax
+        return loss_changes(self.problem.test, steps, self.evaluation.loss, is_softmax=is_softmax)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lesutil
-from lesutil.estimators.last_layer import hessian, lbfgs, methods
+from lesutil.estimators.last_layer import hessian, lbfgs, methods, stepped
 from lesutil.estimators.last_layer.leave_one_out import METHODS
 from lesutil.estimators.last_layer.linalg import add_lower_product, mirror
 
@@ -143,7 +143,7 @@ def test_refits_in_pieces_and_at_a_glance_equal_those_made_at_once(make_case, as
     monkeypatch.setattr(lbfgs, "GLANCE", 1)
     at_once = lesutil.leave_one_out(**arguments, method=method)
     monkeypatch.undo()
-    for module in (lbfgs, methods):
+    for module in (lbfgs, stepped):
         monkeypatch.setattr(module, "steps_at_once", lambda points: 3)
     assert_within(lesutil.leave_one_out(**arguments, method=method).values, at_once.values)
 
