@@ -1,6 +1,6 @@
 """What is removed in turn: the rows that were asked for, or whole groups."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +16,26 @@ from lesutil.results.names import Names
 class Units(NamedTuple):
     """A result has a line for each row that was asked for, even twice, and each distinct one is a unit."""
 
-    changes: list[Change]  # for each unit
+    changes: Sequence[Change]  # for each unit
     rows: Tensor  # for each line: its training row, or its group's first
     unit_of_line: Tensor
     groups: list[Any] | None
 
     def lines_among(self, units: Tensor) -> Tensor:
         return torch.isin(self.unit_of_line, units).nonzero()[:, 0]
+
+
+class _OfRows(Sequence[Change]):
+    """Each row's change is made when it is asked for, since a plan with folds or subsets asks for few."""
+
+    def __init__(self, change_of_row: Callable[[int], Change], rows: list[int]) -> None:
+        self._change_of_row, self._rows = change_of_row, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, unit: Any) -> Any:
+        return self._change_of_row(self._rows[unit])
 
 
 def units_of(given: Prepared, change_of_row: Callable[[int], Change], groups: Any, train: Any) -> Units:
@@ -33,7 +46,7 @@ def units_of(given: Prepared, change_of_row: Callable[[int], Change], groups: An
         return _groups(_labels(groups, train, given), given)
     _check_lone_rows(given)
     distinct, unit_of_line = given.data.rows.unique(return_inverse=True)
-    return Units([change_of_row(row) for row in distinct.tolist()], given.data.rows, unit_of_line, None)
+    return Units(_OfRows(change_of_row, distinct.tolist()), given.data.rows, unit_of_line, None)
 
 
 def _check_lone_rows(given: Prepared) -> None:

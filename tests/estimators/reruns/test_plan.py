@@ -158,6 +158,15 @@ def test_the_tally_of_subsets_equals_the_definition():
     )
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_rows_that_share_their_folds_get_the_means_of_the_tally(count):
+    rounds, units = Rounds(torch.arange(5, 200)), torch.arange(190, 3, -2)
+    for number in range(count):
+        losses = torch.rand(FOLDS, 207).double()
+        rounds.add(folds_of_round(number, 200, None), losses[:, :200], losses[:, 200:])
+    torch.testing.assert_close(rounds.means(units), rounds.tally(units).means)
+
+
 def test_the_gap_is_covered_and_needs_a_uniform_draw():
     assert sum(gap.gap(trial, "ridge, 30 features")[0]["covered"] for trial in range(10)) >= 9
     with pytest.raises(lesutil.InputError, match="uniform draw"):

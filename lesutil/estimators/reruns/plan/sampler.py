@@ -49,6 +49,11 @@ class Sampler:
         self._has_warned = False
 
     @property
+    def rows(self) -> torch.Tensor:
+        """Each unit's training row, if the units are not groups."""
+        return self.scoring.setup.rows.unique()
+
+    @property
     def runs_of_a_pass(self) -> int:
         """For one pair for every unit."""
         return self.count + math.ceil(self.count / UNITS_A_SEED)

@@ -23,8 +23,6 @@ Only a `Training` makes runs side by side.
 
 from dataclasses import replace
 
-import torch
-
 from lesutil.estimators.reruns.plan import pairs, probe, subsets, tenths
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, add_rounds
@@ -63,7 +61,7 @@ def _each_unit_once(sampler: Sampler, found: Removals, randomness: Randomness) -
 
 
 def _rows_when_seeds_matter(sampler: Sampler, found: Removals, *, is_mostly_noise: bool) -> Findings:
-    rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
+    rounds = Rounds(sampler.rows)
     if is_mostly_noise and subsets.try_one_round(sampler, found, rounds):
         findings = subsets.by_subsets(sampler, found, rounds)
         if findings is not None:

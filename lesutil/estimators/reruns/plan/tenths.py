@@ -24,7 +24,7 @@ def only_folds(sampler: Sampler) -> Findings:
     folds = folds_of_round(0, len(setup.train), setup.classes.train if setup.classes else None)
     runs = runs_of_round(folds, seed_for("subsets", 0))
     losses = sampler.scoring.subsets(runs, math.inf)
-    rounds = Rounds(torch.tensor([change.rows[0] for change in sampler.changes]))
+    rounds = Rounds(sampler.rows)
     train_losses = torch.stack([losses[run].train for run in runs])
     test_losses = torch.stack([losses[run].test for run in runs])
     rounds.add(folds, train_losses, test_losses)
