@@ -175,7 +175,7 @@ PLANTED = {
         lambda *s, device: torch.empty(s),
     ),
     "the user's tensors stay": ("lesutil.inputs.modes._is_cuda", lambda _: False),
-    "NumPy reads the GPU": ("lesutil.estimators.last_layer.lbfgs._largest", lambda values: values.numpy()),
+    "NumPy reads the GPU": ("lesutil.estimators.last_layer.lbfgs.largest_sizes", lambda values: values.numpy()),
 }
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from lesutil.base.progress import track
-from lesutil.estimators.last_layer.jacobians import ClassAngles, Held, Implied, Jacobians
+from lesutil.estimators.last_layer.factor import Jacobians
+from lesutil.estimators.last_layer.jacobians import ClassAngles, Held, Implied
 from lesutil.estimators.last_layer.linalg import add_lower_product, cholesky, mirror, whitened
 from lesutil.estimators.last_layer.problem import Problem, outer_rows
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lesutil.base.errors import InputError
-from lesutil.estimators.last_layer.hessian import Factor, curvature_shares, leverages
+from lesutil.estimators.last_layer.factor import Factor
+from lesutil.estimators.last_layer.hessian import curvature_shares, leverages
 from lesutil.estimators.last_layer.problem import Problem
 
 

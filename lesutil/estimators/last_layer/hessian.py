@@ -1,7 +1,6 @@
 """The exact inverse of the Hessian, by whichever route suits the problem's size."""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from torch import Tensor
 from lesutil.base.device import block_size, free_memory, require_memory
 from lesutil.base.progress import track
 from lesutil.estimators.last_layer.dense import DenseFactor
-from lesutil.estimators.last_layer.jacobians import Jacobians
+from lesutil.estimators.last_layer.factor import Factor
 from lesutil.estimators.last_layer.problem import Points, Problem
 from lesutil.estimators.last_layer.woodbury import WoodburyFactor
 
@@ -18,24 +17,6 @@ _WOODBURY_CONDITION = 1e12
 _CORE_CACHE = 3e6  # bytes
 _COPIES = 4  # of the logits, that a loss may hold at a time
 _MOST_ROWS = 16_384  # cuSOLVER is reported to fail on batches of over about 31,000 matrices
-
-
-class Factor(Protocol):
-    """A matrix F with H^-1 = F^T F, on weights that sum to zero over classes if the loss is a softmax's."""
-
-    size: int  # of a whitened vector
-
-    def whiten(self, vectors: Tensor) -> Tensor:
-        """F v for each of k x C x d vectors: k x size."""
-
-    def whiten_gradients(self, residuals: Tensor, features: Tensor) -> Tensor:
-        """The same for the gradients of examples."""
-
-    def unwhiten(self, vectors: Tensor) -> Tensor:
-        """F^T w for each of k x size vectors: k x C x d."""
-
-    def jacobians(self, rows: Tensor) -> Jacobians:
-        """The whitened gradient of each logit of these training rows."""
 
 
 def choose_route(problem: Problem, *, is_influence: bool = False) -> str:

@@ -1,29 +1,12 @@
-"""W_i = J_i F^T for a block of training rows: the whitened gradient of each logit, C x size."""
+"""Two ways to keep the whitened Jacobians of a block of training rows."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
 
 import torch
 from torch import Tensor
 
+from lesutil.estimators.last_layer.factor import Factor
 from lesutil.estimators.last_layer.linalg import whitened
-
-if TYPE_CHECKING:
-    from lesutil.estimators.last_layer.hessian import Factor
-
-
-class Jacobians(Protocol):
-    def products(self) -> Tensor:
-        """W_i W_i^T: k x C x C."""
-
-    def times(self, vectors: Tensor) -> Tensor:
-        """W_i w_i: from k x size to k x C."""
-
-    def combined(self, pushes: Tensor) -> Tensor:
-        """W_i^T c_i: from k x C to k x size."""
-
-    def only(self, places: Tensor) -> "Jacobians":
-        """Those of some of the block's rows."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +32,7 @@ class Held:
 class Implied:
     """Never written out. With few features, a solve costs less than reading C x size numbers for each row."""
 
-    factor: "Factor"
+    factor: Factor
     angles: "ClassAngles"
     features: Tensor
 

@@ -13,8 +13,8 @@ from lesutil.base.code_fingerprint import code_fingerprint
 from lesutil.base.errors import InputError
 from lesutil.estimators.core import Estimator, blocks
 from lesutil.estimators.last_layer.downdate import Downdate
+from lesutil.estimators.last_layer.factor import Factor
 from lesutil.estimators.last_layer.hessian import (
-    Factor,
     block_rows,
     choose_route,
     couplings,

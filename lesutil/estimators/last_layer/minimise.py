@@ -7,7 +7,8 @@ from torch import Tensor
 
 from lesutil.base.errors import InputError
 from lesutil.base.progress import track
-from lesutil.estimators.last_layer.hessian import Factor, factorise
+from lesutil.estimators.last_layer.factor import Factor
+from lesutil.estimators.last_layer.hessian import factorise
 from lesutil.estimators.last_layer.problem import Problem
 from lesutil.inputs.losses import example_losses
 
