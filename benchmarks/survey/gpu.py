@@ -47,7 +47,8 @@ def _beside_the_cpu(make: Callable[[], Work]) -> Contest:
 
 
 def _more_classes() -> Contest:
-    return Contest(partial(_default_method(80), "cuda"), partial(_default_method(20), "cuda"))
+    many, few = _default_method(80), _default_method(20)
+    return Contest(lambda: many("cuda").shape, lambda: few("cuda").shape)  # their values are not to be compared
 
 
 def _beside_kronfluence() -> Contest:
