@@ -10,7 +10,7 @@
 # # Speed and memory
 #
 # How long does a measurement take, and how does that compare with other ways to get the same values? `make bench` measures each case on a CPU with two cores, and this page shows its
-# [records](../book/glossary.md#record). The table's last rows are from a GPU.
+# [records](../book/glossary.md#record). The table's last rows are from another machine, with a GPU.
 
 # %% tags=["remove-input"]
 import lesutil.passive_threads
@@ -43,6 +43,9 @@ run.say(f"""
     {short["noticeably"]}. It misses {short["missed"]} of its {short["targets"]} targets for a ratio; the table also has one in seconds.
 """)
 
+# %% [markdown]
+# The GPU beats its machine's CPU in every such row but the reruns of a small network<!-- only_reruns_lose -->. For those, give `device="cpu"`.
+
 # %% [markdown] tags=["aside"]
 # ### The method in full
 #
@@ -53,8 +56,8 @@ run.say(f"""
 # - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
-# - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. `attribute` and kronfluence are timed
-#   without the training. The commands, scikit-learn's estimators and the `Loop` of 200 MB use no GPU, and so have no such row.
+# - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
+#   others in float64. That command also times `attribute` beside kronfluence, which is not recorded<!-- attribute_is_unrecorded -->. The commands, the estimators and the `Loop` of 200 MB have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary by a third. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.

@@ -294,3 +294,11 @@ def test_a_model_and_data_on_apples_gpu(name):
         with pytest.raises(TypeError, match="MPS"):
             examples[0].to("cpu", torch.float64)
         torch.testing.assert_close(CALLS[name](model, examples, examples, device="cpu").values, expected)
+
+
+def test_a_head_with_weight_norm_is_found():
+    model, examples = nn.utils.parametrizations.weight_norm(nn.Linear(10, 3)), problem(9)[1:]
+    expected = lesutil.leave_one_out(model, *examples, l2=0.1, device="cpu").values
+    with any_gpu():
+        found = lesutil.leave_one_out(model, *examples, l2=0.1, device="cuda").values
+    torch.testing.assert_close(found, expected)

@@ -14,7 +14,7 @@ from lesutil.base.device import require_memory
 from lesutil.base.errors import InputError, raise_if_out_of_memory
 from lesutil.base.progress import track
 from lesutil.inputs.endings import Ending
-from lesutil.inputs.modes import Function, Mode
+from lesutil.inputs.modes import Function, Mode, fetching_strays
 from lesutil.inputs.network import ModelFails, Network
 from lesutil.inputs.rows import Inputs, Rows
 
@@ -119,8 +119,9 @@ class Head:
     def _name_of_layer(self, weight: Tensor) -> str:
         for name, layer in reversed(list(self._network.model.named_modules())):
             is_linear = isinstance(layer, nn.Linear) or getattr(layer, "original_name", "") == "Linear"
-            if is_linear and _same(layer.weight, weight):
-                return name
+            with fetching_strays(self._network.device):  # so a reparametrised weight is made as in the forward pass
+                if is_linear and _same(layer.weight, weight):
+                    return name
         raise InputError(_NOT_THE_OUTPUT)
 
     def _fixed_scale(self, shape: torch.Size) -> float | None:
