@@ -276,7 +276,7 @@ show_ratios(here)
 # %% [markdown] tags=["aside"]
 # ### The same in float32, and with the CIFAR variant of ResNet-18
 #
-# The paper does not state its precision, and its accuracies suggest another ResNet-18 than the one that it names. So we recorded two further runs, after we had seen
+# The paper does not state its precision, and its accuracies suggest another ResNet-18 than the one that it names. So we recorded further runs, after we had seen
 # the first. [The replication page](replication.ipynb) judges them beside the paper's numbers.
 #
 # With `-p precision float32`, the same trained heads get their Hessian written out in float32 and solved by LU, in the span of the training features. The figure shows the first
@@ -364,8 +364,8 @@ run.figure(
 # %% [markdown] tags=["aside"]
 # ### Accuracies and class-level maxima, beside the paper's
 #
-# The paper's paragraph "Class-level locally elastic stability" takes the *maximum* in each cell of a map, and summarises that matrix for two of its models. It does
-# not say along which axis it averages, so we give both. Uniform stability pays for the first row of the second table, and a bound that averages over classes would
+# The paper's paragraph "Class-level locally elastic stability" takes the *maximum* in each cell of a map, and summarises that matrix for two of its models. Its
+# notations differ on the axis of the mean, so we give both. Uniform stability pays for the first row of the second table, and a bound that averages over classes would
 # pay only for one of the next two. These numbers are changes in the loss; the theorems' $\beta$ is $m$ times as large.
 #
 # With several seeds, each number is a median, with the range in brackets. The paper's columns are for its own settings: 1,000 training images, and $\lambda = 10^{-7}$.

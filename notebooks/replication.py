@@ -129,8 +129,8 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
 # seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
-# **One image makes the ranges wide.** One seed has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. They come from
-# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. In float32 the next image's largest change is 160<!-- next_largest -->.
+# **One seed makes the ranges wide.** It has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. In float32 they come from
+# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. The next image's largest change is 160<!-- next_largest -->.
 #
 # ### The ResNet learns sooner
 
@@ -216,7 +216,7 @@ run.table("verdicts_stepwise", rows, source=stepwise)
 # %% [markdown] tags=["aside"]
 # ### The two-layer network
 #
-# These rows come from [the chapter on that network](two_layer.ipynb), and repeat the paper's estimate. Its maximum comes from the Hessian's eigenvalues nearest zero, and so varies from seed to seed.
+# These rows come from [the chapter on that network](two_layer.ipynb), and repeat the paper's estimate. Its maximum varies from seed to seed.
 # Training again without each of a sample of points gives an $M_\beta$ of only 81<!-- rerun_M_beta -->.
 
 # %% tags=["remove-input", "aside"]
