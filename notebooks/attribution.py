@@ -132,7 +132,7 @@ before, loss = margins(model(test_x)).detach(), nn.Softplus()
 from_scratch = loss(-before) - loss(-before - moves)
 
 # %% [markdown]
-# `lesutil.attribute` does the same, and adds three things. It never forms $H$, so it serves large networks. It averages over ten
+# `lesutil.attribute` does the same, with three changes. It approximates $H$ without forming it, so it serves large networks. It averages over ten
 # trainings, each without a tenth of the images. And it uses those missing tenths as a test, which we call
 # [calibration](../book/glossary.md#calibration): nine networks predict what the tenth one lost. That chooses $\lambda$, scales the values, and says whether they beat chance.
 # At this size we can also afford the truth.
@@ -182,7 +182,7 @@ run.table("benchmark", page.benchmark_rows())
 #
 # Times are the processor's seconds beyond the trainings, from one run on one thread of a shared machine. Ours include the search for a damping, and the others' are for one damping.
 # `attribute` takes under half of kronfluence's time on each problem<!-- twice_as_quick -->. The second
-# table is for one damping, with a CNN of about 100,000 weights.
+# table is for one damping, and its CNN has about 100,000 weights.
 
 # %% tags=["remove-input", "aside"]
 run.table("benchmark_seconds", page.seconds_rows())

@@ -44,7 +44,7 @@ run.say(f"""
 """)
 
 # %% [markdown]
-# The GPU beats its machine's CPU in every such row but the reruns of a small network<!-- only_reruns_lose -->. For those, give `device="cpu"`.
+# Beside its machine's CPU, the GPU wins every comparison but the reruns of a small network<!-- only_reruns_lose -->. For those, give `device="cpu"`.
 
 # %% [markdown] tags=["aside"]
 # ### The method in full
@@ -99,7 +99,7 @@ run.figure(
 # ## Where the speed comes from
 #
 # A last layer with $C$ classes and $d$ features has a Hessian with $(Cd)^2$ entries: 7.5 GB for CIFAR-10's pixels. `lesutil` inverts
-# it exactly, in float64, and forms it only where that is the cheaper way. Small networks are rerun many at a time. The folds derive each method.
+# it exactly, in float64, and with few examples can avoid forming it. Small networks are rerun many at a time. The folds derive each method.
 
 # %% [markdown] tags=["aside"]
 # ### The Hessian of a softmax head
