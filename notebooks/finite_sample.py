@@ -497,7 +497,7 @@ check(sharpness.THEOREM_4)
 # To check a final bound, we compare it with the best bound there is: the exact $(1 - \delta)$-quantile of the gap. We
 # check the baseline and Theorems 1, 2 and 2′ on two problems on a bit $z$, with the loss $(1 - a)z + a(z - \bar z)^2$ for $a = 1/500$ and $a = 1$, where $\bar z$
 # is the sum of the sample divided by $m$. The term $M_l\sqrt{t/(2m)}$, which we call Hoeffding's term, would pass alone on these two.
-# So those bounds, and Theorems 3 and 4, are checked on five harder problems. [The chapter on sharpness](sharpness.ipynb) says which terms they need.
+# So those bounds, and Theorems 3 and 4, are checked on five more problems, three of which it fails. [The chapter on sharpness](sharpness.ipynb) says which terms they need.
 
 # %% tags=["aside"]
 check(finite_sample.UNIFORM_STABILITY)
@@ -608,7 +608,7 @@ run.say(rf"""
 """)
 
 # %% [markdown]
-# This is not the 5% of failures that the theorem allows. The chance of such a sample follows from the binomial law:
+# This is not the 5% of failures that the theorem allows. Counting only leads of two or more, the binomial law gives a lower limit on the chance:
 
 # %%
 refute(counterexamples.measured_constants(m=200, features=1000))

@@ -347,7 +347,7 @@ run.say(
 
 # %% [markdown] tags=["aside"]
 # Each dot is one removed point and one test point. All lie below the diagonal, with room to spare: the proofs assume
-# that the two gradients are as long as possible and opposed, and random directions seldom are. The enumerated check of
+# that the two gradients are as long as possible and opposed, and in these runs they seldom are. The enumerated check of
 # Proposition A.1 has a case where they are, and there the bound is attained. The simulations have so much room that they would not notice a
 # constant that was several times too small. For Proposition A.3 we have no run that comes close: its recursion is checked
 # against its bound, but the bound on real runs rests on the proof.
