@@ -86,7 +86,7 @@ extract, measure = map(run.bind, (extract, lesutil.leave_one_out))
 # $$
 #
 # where $M_i = J_i H^{-1} J_i^\top/m$. Influence drops the factor in brackets. The largest eigenvalue of $A_i M_i$ is the example's [leverage](../book/glossary.md#leverage) $h_i$, so the dropped factor
-# is as large as $1/(1 - h_i)$. With more weights than examples and a weak penalty, the leverage comes close to 1.
+# is as large as $1/(1 - h_i)$. With more weights than examples and a weak penalty, the leverage can come close to 1.
 #
 # ## The error, as the penalty weakens
 #
@@ -382,7 +382,7 @@ run.say(
 # %% [markdown] tags=["recorded"]
 # Its patterns mostly can: by true refits, sensitivity still follows [resemblance](../book/glossary.md#resemblance) in both models that we refitted in full<!-- refits_resemble -->. Its sizes cannot. The worst case by refits is up to
 # 14<!-- refits_random_features_M_beta --> times the estimate where Adam stopped. By running Adam again, for the recorded run's sample of images, it is 0.52<!-- reruns_linear_M_beta --> to 0.95<!-- reruns_pretrained_M_beta --> times that estimate where training is smooth. The random
-# features' training is chaotic, and running it again bears out neither the sizes nor the pattern<!-- chaos_has_no_pattern -->. Refits and reruns are
+# features' training is chaotic, and its reruns are far larger. On that sample they show no resemblance<!-- chaos_has_no_pattern -->, but nor does the estimate. Refits and reruns are
 # different algorithms, and a bound speaks only of the one that was measured. And at the paper's weak penalty, the random features' worst change rises from $m$ = 250<!-- smallest_m -->
 # for as long as the head fits every image<!-- rises_while_fitting -->, although the theorem assumes that it falls as $1/m$.
 

@@ -10,7 +10,7 @@
 # # Is that the row, or the seed?
 #
 # Train a network twice, once without one training row, and subtract the two losses. Is the difference the effect of that row? For an ordinary network it often is not. Its training is
-# random, and amplifies any change, so the difference is mostly luck. This chapter shows the problem, and how to measure the row's effect all the same. Nothing here is in the paper.
+# random, and amplifies any change, so the difference is mostly luck. This chapter shows the problem, and how to measure the row's effect all the same. The method is not in the paper.
 
 # %% tags=["hide-input"]
 import lesutil.passive_threads
@@ -128,7 +128,7 @@ by_hand, errors = rounds.mean(0), rounds.std(0) / len(rounds) ** 0.5
 # ### How many runs that saves
 #
 # Let a run's loss have the variance $\sigma^2$. With $t$ runs, pairs give each row $t/m$ differences of variance $2\sigma^2$. Subsets give it $t/10$ differences of variance $10\sigma^2/9$. So subsets
-# need $0.18\,m$ times fewer runs. That assumes that the other missing rows add no noise, and that the two runs of a pair are as different as any two. In a smooth network those runs stay close together, and pairs win.
+# need $0.18\,m$ times fewer runs. That assumes that the other missing rows add no noise, and that the two runs of a pair are as different as any two. In a smooth network those runs stay close together, and pairs can win.
 
 # %% [markdown]
 # ## From noisy values to limits
@@ -139,7 +139,7 @@ by_hand, errors = rounds.mean(0), rounds.std(0) / len(rounds) ** 0.5
 # 1. **Probe.** A few runs show whether seeds matter, and whether a pair is mostly noise.
 # 2. **Screen.** Most of the runs measure every row, by subsets or by pairs. Each value gets its own upper limit, and the largest of those is the constant's. That fails only if the limit of the
 #    truly largest value fails, so we need no correction for testing many values.
-# 3. **Confirm.** The remaining runs remove the leading row alone, with fresh seeds. Their mean is the estimate, and gives the lower limit. The fresh seeds played no part in choosing that row, so
+# 3. **Confirm.** Further runs remove the leading row alone, with fresh seeds. Their mean is the estimate, and gives the lower limit. The fresh seeds played no part in choosing that row, so
 #    the choice cannot inflate it.
 #
 # We try several budgets. Beside each we put the obvious method, which makes equally many pairs for every row, and takes the plain maximum. `rerun` would warn
@@ -215,7 +215,7 @@ run.table("calibration", noise.coverage_rows())
 
 # %% [markdown] tags=["aside"]
 # Very wide limits would pass that test too, so here are two problems' median widths at ten runs a row. For the ReLU network, the upper limit is 1.2<!-- network_M_beta --> times the lower one for $M_\beta$, and
-# 1.9<!-- network_B --> times for $B$. Its values have 29%<!-- network_error --> of the error that equally many pairs leave. For the forest, the factors are 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with
+# 1.9<!-- network_B --> times for $B$. On the leading rows and three random ones, its values have 29%<!-- network_error --> of the error that equally many pairs leave. For the forest, the factors are 1.9<!-- forest_M_beta --> and 2.0<!-- forest_B -->, with
 # 39%<!-- forest_error --> of the error. Early stopping, at five<!-- stopping_has_five_runs --> runs a row, has far wider limits: its median lower limit for $B$ is 0<!-- stopping_low -->.
 #
 # An upper limit from subsets rests on an assumption: that a row matters about as much to nine tenths of the data as to all of it. The confirming runs test that for a few rows only, and `rerun` drops
