@@ -167,7 +167,7 @@ run.say(f"""
 run.table("benchmark", page.benchmark_rows())
 
 # %% [markdown]
-# `attribute` has the best LDS on all five<!-- wins -->, though only just on the network with dropout<!-- dropout_is_close -->. On these problems its sizes are right to within a factor of two<!-- within_two -->. They are
+# `attribute` has the best LDS on all five<!-- wins -->, though only just on the network with dropout<!-- dropout_is_close -->. For those removals its sizes are right to within a factor of two<!-- within_two -->. They are
 # too small for both convolutional networks<!-- small_if_convolutional -->.
 
 # %% [markdown] tags=["aside"]
@@ -178,7 +178,7 @@ run.table("benchmark", page.benchmark_rows())
 # (1,024 dimensions) the best of seven, both chosen on that truth. `attribute` chooses its own. kronfluence leaves out embeddings and normalisation layers.
 #
 # The sizes are summed over the twelve test points with the largest predicted rise, with two seeds for each removal. On a small ReLU network with 200 rows, the whole matrix from
-# 30<!-- matrix_runs --> trainings has an error of 82%<!-- matrix_error -->. `rerun`'s random subsets need about 7,300<!-- subsets_need --> runs for that.
+# 30<!-- matrix_runs --> trainings has an error of 82%<!-- matrix_error -->. `rerun`'s random subsets would need about 7,300<!-- subsets_need --> runs for that, by extrapolation.
 #
 # Times are the processor's seconds beyond the trainings, from one run on one thread of a shared machine. Ours include the search for a damping, and the others' are for one damping.
 # `attribute` takes under half of kronfluence's time on each problem<!-- twice_as_quick -->. The second

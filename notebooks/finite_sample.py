@@ -626,7 +626,7 @@ refute(counterexamples.measured_constants(m=200, features=1000))
 printed = compare(m=10_000, delta=0.05, **paper.TWO_LAYER)
 run.say(rf"""
     No. With $\eta = B$, its conditions hold from $m$ = {size_text(printed["theorem_3_1"].smallest_m)}. Its formula is right much sooner, since
-    [Theorem 1](tail_bound.ipynb) implies it from $m$ = {size_text(printed["theorem_3_1_recovered"].smallest_m)}. The table takes $D = M_\beta$, which is always safe.
+    [Theorem 1](tail_bound.ipynb) implies it from $m$ = {size_text(printed["theorem_3_1_recovered"].smallest_m)}. The table takes $D = M_\beta$.
 """)
 run.table("printed_bounds", bound_rows(printed))
 

@@ -126,8 +126,8 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # **Rounding can produce this difference.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
 # all but vanishes. The worst of our five medians is then off by a factor of 1.5<!-- float32_factor -->, against 18<!-- float64_factor --> in float64.
 #
-# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in one
-# seed, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
+# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in the one
+# seed that we tried, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # **One seed makes the ranges wide.** It has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. In float32 they come from
 # the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. The next image's largest change is 160<!-- next_largest -->.

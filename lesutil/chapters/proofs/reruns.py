@@ -34,5 +34,5 @@ def keep_shares(run: Run, pairs: Mapping[str, tuple[Any, Any]]) -> list[dict[str
     for title, (measured, bound) in pairs.items():
         share = float((measured / bound).max())
         run.metric(f"{slug(title)}_share_of_bound", share)
-        rows.append({"case": title, "largest change, over its bound": share, "within the bound": share <= 1 + 1e-6})
+        rows.append({"case": title, "largest ratio of change to bound": share, "within the bound": share <= 1 + 1e-6})
     return rows

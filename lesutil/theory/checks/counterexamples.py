@@ -141,7 +141,7 @@ def measured_constants(m: int, features: int, delta: float = 0.05) -> Counterexa
         if 1 / 2 - mistakes / m > promised:
             all_others_trail = sum(chances[mistakes + 2 :]) ** (features - 1)
             misled += features * chance * all_others_trail
-    return Counterexample("chance that reruns see no change, and the bound from them fails", misled, delta)
+    return Counterexample("chance that reruns see no change, and the bound from them fails, at least", misled, delta)
 
 
 def wide_doob_difference() -> Counterexample:
