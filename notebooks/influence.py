@@ -267,7 +267,7 @@ show_ratios(record)
 # each class's overall sensitivity taken out. Once it is, airplanes and ships stand out in each model, and so do automobiles and trucks<!-- vehicles_stand_out -->. The test shows only that a pattern
 # recurs: that those classes look alike is our judgement. The pretrained model is the weakest case, since its seeds share one body, which has seen all their training images.
 #
-# **Our linear panel differs from the paper's.** Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the numbers that the
+# **Our linear panel seems to differ from the paper's**, which we have not seen. Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the maxima that the
 # paper prints for that model show no diagonal at all. Rounding errors may be the cause: with the Hessian solved in float32, our ratio falls to 1.1<!-- float32_ratio -->.
 
 # %% tags=["remove-input", "this-run"]
@@ -364,7 +364,7 @@ run.figure(
 # %% [markdown] tags=["aside"]
 # ### Accuracies and class-level maxima, beside the paper's
 #
-# The paper's paragraph "Class-level locally elastic stability" takes the *maximum* in each cell of a map, and summarises that matrix for two of its models. Its
+# The paper's paragraph "Class-level locally elastic stability" takes the *maximum* in each cell of a map, and summarises that matrix for two of its models. The paper's
 # notations differ on the axis of the mean, so we give both. Uniform stability pays for the first row of the second table, and a bound that averages over classes would
 # pay only for one of the next two. These numbers are changes in the loss; the theorems' $\beta$ is $m$ times as large.
 #
@@ -387,8 +387,8 @@ show_numbers(here, compare=source.is_cifar10)
 # %% [markdown] tags=["aside"]
 # ### Why the maxima differ from the paper's
 #
-# One extreme pair sets a maximum, so the seed alone can move it a long way. So can details that the paper does not give: how it scales its pixels, how well its
-# head fits, whether it damps the Hessian to invert it, and in what precision. With `variations`, we change one of these at a time, for the first seed. The float32
+# One extreme pair sets a maximum, so the seed alone can move it a long way. So can the head's fit, and details that the paper does not give: how it scales its
+# pixels, whether it damps the Hessian to invert it, and in what precision. With `variations`, we change one of these at a time, for the first seed. The float32
 # rows solve the dense Hessian by LU, in the span of the training features. Where they differ from ours, the difference is rounding error, and changes from one
 # machine to the next.
 #

@@ -97,7 +97,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 #
 # | Setting | The paper states | Our choice |
 # |---|---|---|
-# | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation |
+# | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation, except for [the pretrained bodies](influence.ipynb) |
 # | The random body | random weights | in eval mode |
 # | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
@@ -120,7 +120,7 @@ misses = page.misses(claims, inferred, Cause.ROUNDING)
 run.table("misses_linear", page.side_by_side(misses, inferred), source=influence)
 
 # %% [markdown]
-# The paper's maxima are no larger on the diagonal than off it. In float64 ours are at least 2.0<!-- linear_diagonal --> times larger there on average, in every seed and under every scaling, damping and
+# The paper's maxima are no larger on the diagonal than off it. In float64 ours are at least 2.0<!-- linear_diagonal --> times larger there on average, in every seed, and in the first under every scaling, damping and
 # length of training that we tried.
 #
 # **Rounding can produce this difference.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
@@ -140,7 +140,7 @@ run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
 # **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest of these gaps from 62<!-- stated_gap --> points down to
-# 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50. The variant also reproduces the random features' final
+# 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50, in the one seed that we tried. The variant also reproduces the random features' final
 # accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
 #
 # ### The CIFAR variant brings misses of its own
