@@ -174,7 +174,7 @@ run.table("benchmark", page.benchmark_rows())
 # ### How these were measured, and what they cost
 #
 # `make bench-attribution` makes these tables. The method's settings were chosen on the first three problems, and the last two had no say in them. Each library gets ten networks and 500 test points.
-# The truth is 40 halves with two seeds each, and its noise keeps every LDS well below 1. kronfluence (EK-FAC) has the better of the two dampings that did best among four on the smaller problems, and dattri's TRAK
+# The truth is 40 halves with two seeds each, and its noise lowers every LDS. kronfluence (EK-FAC) has the better of the two dampings that did best among four on the smaller problems, and dattri's TRAK
 # (1,024 dimensions) the best of seven, both chosen on that truth. `attribute` chooses its own. kronfluence leaves out embeddings and normalisation layers.
 #
 # The sizes are summed over the twelve test points with the largest predicted rise, with two seeds for each removal. On a small ReLU network with 200 rows, the whole matrix from
@@ -306,7 +306,7 @@ show_removal(record)
 # %% [markdown] tags=["recorded"]
 # Without their 1,421<!-- removed --> helpers, the loss of the 30<!-- chosen --> chosen images is 0.79<!-- true_rise --> higher on average than without the random images, with a standard error of 0.25<!-- rise_error -->. For the other
 # images those numbers are 0.05<!-- other_rise --> and 0.05<!-- other_error -->. So the predicted helpers do help, on average and in this one pair of trainings. A few images make most of that rise: the median is 0.21<!-- median_rise -->. Single dots scatter
-# widely in both groups, since one training is noisy. The predicted mean was 0.44<!-- predicted_rise -->, which is lower, but within two standard errors<!-- prediction_fits -->.
+# widely in both groups, probably since one training is noisy. The predicted mean was 0.44<!-- predicted_rise -->, which is lower, but within two standard errors<!-- prediction_fits -->.
 
 # %% tags=["remove-input", "this-run"]
 show_removal(run.snapshot())
@@ -314,7 +314,7 @@ show_removal(run.snapshot())
 # %% [markdown]
 # ## Which images move a test image?
 #
-# Each line shows a test image, and the training images that are predicted to help and hurt it most. We show the test images that a single training image helps most, so these are the clearest cases.
+# Each line shows a test image, and the training images that are predicted to help and hurt it most. We show the test images that a single training image helps most, at most one with each label, so each is its label's clearest case.
 
 # %% tags=["remove-input"]
 ALT = "Lines of small images: a test image, five that help it, and two that hurt it."
