@@ -268,7 +268,7 @@ def show_reruns(source):
 show_reruns(record)
 
 # %% [markdown] tags=["aside", "recorded"]
-# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their changes. Over the sampled images, the true worst case is
+# In the recorded run, the pretrained and the linear model train smoothly<!-- two_are_smooth -->, and the estimate overstates their constants. Over the sampled images, the true worst case is
 # 0.95<!-- reruns_pretrained_M_beta --> and 0.52<!-- reruns_linear_M_beta --> times the estimate, and the true worst average 0.52<!-- reruns_pretrained_B --> and 0.61<!-- reruns_linear_B --> times. The random features'
 # training is chaotic<!-- features_are_chaotic -->. So running it again gives constants that say little about any one image. They are 165<!-- reruns_random_features_M_beta --> and 298<!-- reruns_random_features_B --> times the estimate, and their diagonal ratio is only
 # 1.1<!-- chaotic_ratio -->.
@@ -328,8 +328,8 @@ show_scaling(record)
 
 # %% [markdown] tags=["aside", "recorded"]
 # With the strong penalty, the mean change has the slope −1.00<!-- strong_mean -->, and the worst case −0.90<!-- strong_M_beta -->. With the paper's penalty, neither follows a power of $m$. That head gets
-# every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. Until then the mean stays about level and the worst case rises<!-- rises_while_fitting -->, and after that both drop<!-- drops_after -->. While a head can fit every image, it has enough freedom to fit each image separately, so nothing
-# forces an image's effect to shrink as others are added.
+# every training image right up to $m$ = 2,000<!-- largest_perfect_fit -->. Until then the mean stays within a factor of two and the worst case rises<!-- rises_while_fitting -->, and after that both drop<!-- drops_after -->. A head that fits every image may have room to bend to each one, so that
+# an image's effect need not shrink as others are added.
 
 # %% tags=["remove-input", "aside", "this-run"]
 show_scaling(run.snapshot())
