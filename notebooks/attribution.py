@@ -233,7 +233,7 @@ def fit(dataset, seed):
 
 
 # %% [markdown]
-# We run it on the *large* training set, and on a *small* one. The [control](../book/glossary.md#control) is the small set with shuffled labels, where there is nothing to learn.
+# We run it on the *large* training set, and on a *small* one. The [control](../book/glossary.md#control) is the small set with its training and test labels shuffled, so that there is nothing to learn.
 # Each of the small two is trained a second time, on other images, for the test of resemblance.
 
 
@@ -329,7 +329,7 @@ for name, caption in CAPTIONS.items():
 
 # %% [markdown] tags=["recorded"]
 # Many helpers share a pose or a background with the test image, and some images that hurt are look-alikes with another label. We can count this for the best helper. In the median, it
-# is nearer to its test image, pixel by pixel, than 90%<!-- large_nearness --> of the images with its label. Chance would give half. At the smaller size it is 93%<!-- small_nearness -->, and 95%<!-- control_nearness --> for the control too.
+# is nearer to its test image, pixel by pixel, than 90%<!-- large_nearness --> of the images with the helper's label. Chance would give half. At the smaller size it is 93%<!-- small_nearness -->, and 95%<!-- control_nearness --> for the control too.
 # So this is no sign of learning.
 
 # %% tags=["remove-input", "this-run"]

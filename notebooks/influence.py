@@ -66,7 +66,7 @@ linear_lr: Positive = 3e-4  # Adam's rate for the linear model
 linear_epochs: Count = 60  # its epochs
 linear_batch_size: Count = 50  # its batch size
 precision: Literal["float64", "float32"] = "float64"  # in which the Hessian is solved; float32 shows what rounding does
-variations: bool | None = None  # also try other values of the settings that the paper leaves open; by default only in paper
+variations: bool | None = None  # also try other scalings, epochs and solves; by default only in paper
 # fmt: on
 
 # %% tags=["hide-input"]

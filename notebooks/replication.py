@@ -101,7 +101,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # | The random body | random weights | in eval mode |
 # | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
-# | The axis of the mean in $B$ | two notations | test points; the chapters give both |
+# | The axis of the mean in $B$ | test points for two layers, and training points for the class maxima | test points for both, as in the theorem. The other axis would make three<!-- worse_on_the_other_axis --> verdicts worse, over the two set-ups |
 # | Two layers: the weights | in $[-1, 1]$ | drawn uniformly, and clipped after each step |
 # | Stepwise: SGD | the rates | no momentum and no penalty |
 # | Stepwise: the ResNet's steps | exact | first-order, checked against exact steps |
@@ -197,7 +197,7 @@ run.table("verdicts_influence", rows, source=influence)
 # was fine-tuned for three epochs on a CPU, on a JPEG copy of CIFAR-10. The body that is trained from scratch reaches 88.7%<!-- scratch_lowest --> to 90.5%<!-- scratch_highest -->.
 # We have not separated the effect of the compression from that of the short trainings.
 #
-# Its maxima follow how well the head fits. We trained the head for a fifth of the epochs, for as many, and for four times as many. The largest change was then 56<!-- shorter -->, 1.2<!-- as_long --> and
+# The fine-tuned model's maxima follow how well the head fits. In the first seed we trained the head for a fifth of the epochs, for as many, and for four times as many. The largest change was then 56<!-- shorter -->, 1.2<!-- as_long --> and
 # 0.45<!-- longer -->, beside the paper's 3.05.
 
 # %% [markdown] tags=["aside"]

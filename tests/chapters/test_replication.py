@@ -126,6 +126,16 @@ def cifar_notes():
     }
 
 
+def worse_on_the_other_axis():
+    def rank(record, model, key):
+        seeds = influence.by_seed(records.load(record)).query(f"model == '{model}'")[key].tolist()
+        return verdicts.VERDICTS.index(verdicts.judge_size(paper.CLASS_MAXIMA[model][key], seeds))
+
+    stated = [("influence", "pretrained"), ("influence", "linear")]
+    inferred = [("influence.from_scratch", "pretrained"), ("influence.float32", "linear")]
+    return sum(rank(*each, "largest_column_mean") > rank(*each, "largest_row_mean") for each in stated + inferred)
+
+
 def numbers_of(claims, start):
     """For the counted claims whose item starts so: each of the paper's numbers, with our median."""
     counted = [claim for claim in claims if claim.item.startswith(start) and claim.verdict != verdicts.NOT_COUNTED]
@@ -181,6 +191,7 @@ def test_the_tally_and_the_notes_on_causes(recorded):
         **dict(zip(("near_points", "far_points"), verdicts.ACCURACY_POINTS, strict=True)),
         **dict(zip(("near", "far"), verdicts.SIZE_FACTORS, strict=True)),
         wide_points=verdicts.WIDE_POINTS,
+        worse_on_the_other_axis=worse_on_the_other_axis(),
         **cifar_notes(),
         unseen_figures=sum(claim.item.startswith("Figure") and claim.verdict == verdicts.IN_KIND for claim in claims),
         **setup_notes(claims, inferred),
