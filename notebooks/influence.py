@@ -307,7 +307,7 @@ by_resnet = {"torchvision": record, "CIFAR": in_cifar, "CIFAR, float32": in_floa
 run.table("resnet", page.compared_rows(by_resnet, "random_features"), source=in_cifar)
 
 # %% [markdown] tags=["aside", "recorded"]
-# The variant's accuracies are nearer<!-- cifar_is_nearer --> the paper's 94.7 / 29.8. Its diagonal is brighter, but still below what labels alone give, and its sensitivity still follows
+# The variant's median accuracies are nearer<!-- cifar_is_nearer --> the paper's 94.7 / 29.8. Its diagonal is brighter, but still below what labels alone give, and its sensitivity still follows
 # resemblance<!-- cifar_agrees -->. Float32 moves its ratio by less than 1%<!-- features_survive -->.
 #
 # ImageNet's weights do not fit this variant. So for the pretrained model we train it from scratch on all of CIFAR-10, for 30<!-- scratch_epochs --> epochs of SGD with flips and small
@@ -341,7 +341,7 @@ def show_signs(source):
 show_signs(record)
 
 # %% [markdown] tags=["recorded"]
-# In every model, most classes help themselves, and most pairs of different classes harm each other<!-- own_helps_others_harm -->.
+# In each model's first seed, most classes help themselves, and most pairs of different classes harm each other<!-- own_helps_others_harm -->.
 
 # %% tags=["remove-input", "this-run"]
 show_signs(here)
@@ -392,7 +392,7 @@ show_numbers(here, compare=source.is_cifar10)
 # rows solve the dense Hessian by LU, in the span of the training features. Where they differ from ours, the difference is rounding error, and changes from one
 # machine to the next.
 #
-# We keep our first choices throughout, rather than pick the row that fits best. [The replication page](replication.ipynb) gives a verdict on each number.
+# The main run keeps our first choices, rather than the row that fits best. [The replication page](replication.ipynb) gives a verdict on each number.
 
 
 # %% tags=["remove-input", "aside"]
@@ -484,7 +484,7 @@ run.say(f"""
 # model too. So elasticity is not peculiar to deep networks.
 #
 # The bounds use another measure: how far the [worst case](../book/glossary.md#worst-case) is above the [worst average](../book/glossary.md#worst-average). **By the estimate, the pretrained network is
-# the most elastic<!-- pretrained_leads -->**, although the estimate's sizes are unsafe. On the 50<!-- compared_rows --> training images that the chapter on accuracy samples, its estimated ratio is 61<!-- pretrained_gain -->, against
+# the most elastic<!-- pretrained_leads -->**, although the estimate's sizes are unsafe. On the 50<!-- compared_rows --> training images that the chapter on accuracy samples in one seed, its estimated ratio is 61<!-- pretrained_gain -->, against
 # 25<!-- linear_gain --> for the linear model and 13<!-- random_features_gain --> for the random features.
 
 # %% tags=["remove-input", "this-run"]

@@ -93,7 +93,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # %% [markdown] tags=["aside"]
 # ### The settings that the paper leaves open
 #
-# These choices are the same in both set-ups. The JPEG copy and the first-order steps depart from what the paper states. No verdict uses the variations of them that the chapters try.
+# These choices are the same in both set-ups. The JPEG copy, the axis for the class maxima and the first-order steps depart from what the paper states. No verdict uses the variations of them that the chapters try.
 #
 # | Setting | The paper states | Our choice |
 # |---|---|---|
@@ -101,7 +101,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # | The random body | random weights | in eval mode |
 # | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
-# | The axis of the mean in $B$ | test points for two layers, and training points for the class maxima | test points for both, as in the theorem. The other axis would make three<!-- worse_on_the_other_axis --> verdicts worse, over the two set-ups |
+# | The axis of the mean in $B$ | test points for two layers, and training points for the class maxima | test points for both, as in the theorem. The paper's axis would make three<!-- worse_on_the_other_axis --> verdicts worse, over the two set-ups |
 # | Two layers: the weights | in $[-1, 1]$ | drawn uniformly, and clipped after each step |
 # | Stepwise: SGD | the rates | no momentum and no penalty |
 # | Stepwise: the ResNet's steps | exact | first-order, checked against exact steps |
@@ -139,7 +139,7 @@ misses = page.misses(claims, inferred, Cause.RESNET_VARIANT)
 run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With nothing else changed, the CIFAR variant brings the largest of these gaps from 62<!-- stated_gap --> points down to
+# **The kind of ResNet can explain most of this**, as [the stepwise experiment](stepwise.ipynb) finds. With the same recipe, the CIFAR variant brings the largest of these gaps from 62<!-- stated_gap --> points down to
 # 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50, in the one seed that we tried. The variant also reproduces the random features' final
 # accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
 #
