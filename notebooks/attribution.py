@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Is a real network locally elastic?
 #
-# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images nobody can afford that. The paper's image
+# To measure one image's effect, we [train again without it](stability.ipynb). For 50,000 images we cannot afford that. The paper's image
 # experiments estimate the change in a last layer, or after one step. Here we train *every* layer on all of CIFAR-10, and **predict** each image's effect from ten trainings. Is
 # a test image then moved most by training images that look like it? First we build the prediction, and see how far to trust it.
 
@@ -75,7 +75,7 @@ run.array("class_names", source.class_names)
 # -\nabla g^\top (H + \lambda)^{-1} J_i^\top r_i, \qquad H = \sum_j J_j^\top A_j J_j .
 # $$
 #
-# That is the [influence](../book/glossary.md#influence) formula, with one change. A network that fits its data ends with errors near zero, and has forgotten how hard each
+# That is the [influence](../book/glossary.md#influence) formula, with one main change. A network that fits its data ends with errors near zero, and has forgotten how hard each
 # image pushed. So we take $r$ and $A$ as their *means over the training*, as [Bae et al. (2024)](../book/bibliography.md#bae2024source) do. Margins in place of losses
 # are from [Park et al. (2023)](../book/bibliography.md#park2023trak). We try it on a tiny network and a hundred thumbnails, noting the probabilities at each step.
 
