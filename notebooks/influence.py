@@ -230,7 +230,7 @@ def show_maps(source):
         "absolute",
         page.maps(source, "absolute"),
         alt="Heat maps of the mean absolute change in loss, training class against test class, one for each model.",
-        caption="How much a training class (across) moves a test class (down), as in the paper's Figure 4. Each map is divided by its own mean, so compare patterns and not brightness.",
+        caption="How much a training class (across) moves a test class (down) in the first seed, as in the paper's Figure 4. Each map is divided by its own mean, so compare patterns and not brightness.",
         source=source,
     )
 
@@ -385,7 +385,7 @@ show_numbers(record, compare=True)
 show_numbers(here, compare=source.is_cifar10)
 
 # %% [markdown] tags=["aside"]
-# ### Why the maxima differ from the paper's
+# ### Why the maxima may differ from the paper's
 #
 # One extreme pair sets a maximum, so the seed alone can move it a long way. So can the head's fit, and details that the paper does not give: how it scales its
 # pixels, whether it damps the Hessian to invert it, and in what precision. With `variations`, we change one of these at a time, for the first seed. The float32
