@@ -109,7 +109,7 @@ train, extract, leave_one_out = map(run.bind, (train, extract, lesutil.leave_one
 # This is the [influence](../book/glossary.md#influence) estimate [(Koh and Liang, 2017)](../book/bibliography.md#koh2017understanding), which replaces $m$ retrainings by one linear solve. It is
 # the loss with $z_i$ minus the loss without it, so a **negative value means that $z_i$ helped**.
 #
-# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same value. It raises doubts, since these
+# Here is the formula from scratch, for 20 random training points and one test point. `lesutil.leave_one_out` gives the same value. It raises doubts: for one, these
 # random weights are far from a minimiser.
 
 # %%
@@ -250,7 +250,7 @@ show_maps(here)
 #
 # What labels cannot give is a pattern *off* the diagonal, such as cats and dogs moving each other more than cats and trucks do. So we add a test of our own. We drop
 # the diagonal, and take out how sensitive each class is as a whole. The [resemblance](../book/glossary.md#resemblance) is the correlation between what is left in two trainings, on
-# different images. A chance pattern would not recur, and would give a correlation near 0. The test needs two seeds (`-p seeds 2`), and with one it gives no verdict.
+# separate draws of images. A chance pattern would not recur, and would give a correlation near 0. The test needs two seeds (`-p seeds 2`), and with one it gives no verdict.
 
 
 # %% tags=["remove-input"]
@@ -418,7 +418,7 @@ else:
 # penalty, as here. The formula also assumes a minimiser, and Adam stops short of one.
 
 # %% [markdown] tags=["recorded"]
-# [The chapter on accuracy](accuracy.ipynb) measures both errors by training again. **The patterns mostly survive<!-- refits_resemble -->, but the sizes do not.** At the paper's penalty, influence
+# [The chapter on accuracy](accuracy.ipynb) measures both errors by training again. **The patterns mostly survive<!-- refits_resemble -->, but the sizes do not.** At the paper's penalty, on a sample of images in one seed, influence
 # misses the change between exact minimisers by at least 91%<!-- least_influence_error --> of its size. A [Newton step](../book/glossary.md#newton-step), which accounts for the curvature, misses it by at
 # most 17%<!-- largest_newton_error -->.
 

@@ -83,7 +83,7 @@ run.figure(
 # |---|---|---|
 # | The ResNet-18 | torchvision's, as the paper says | the variant that is common on CIFAR-10: a 3 × 3 first layer of stride 1, no max-pooling, and the smaller first weights of a plain `nn.Conv2d` |
 # | The linear model's Hessian | solved in float64; the paper names no precision | solved in float32 |
-# | The pretrained body | ImageNet weights, fine-tuned on all of CIFAR-10 | that variant, trained from scratch on all of CIFAR-10 |
+# | The pretrained body | ImageNet weights (our choice), fine-tuned on all of CIFAR-10 | that variant, trained from scratch on all of CIFAR-10 |
 #
 # The last two lines below compare their verdicts, on the claims that were run in both.
 
@@ -99,7 +99,7 @@ run.table("tally", page.tally_rows(claims, inferred), source=influence)
 # |---|---|---|
 # | The images | CIFAR-10, drawn at random | a JPEG copy of it, at 32 pixels, standardised, with no augmentation, except for [the pretrained bodies](influence.ipynb) |
 # | The random body | random weights | in eval mode |
-# | The penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
+# | Last layer: the penalty | $\lambda = 10^{-7}$ | on weight and bias, and left out of an example's own loss |
 # | The inverse Hessian | nothing | a direct solve, with no further damping, even where it is indefinite |
 # | The axis of the mean in $B$ | test points for two layers, and training points for the class maxima | test points for both, as in the theorem. The paper's axis would make three<!-- worse_on_the_other_axis --> verdicts worse, over the two set-ups |
 # | Two layers: the weights | in $[-1, 1]$ | drawn uniformly, and clipped after each step |
