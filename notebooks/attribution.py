@@ -132,7 +132,7 @@ before, loss = margins(model(test_x)).detach(), nn.Softplus()
 from_scratch = loss(-before) - loss(-before - moves)
 
 # %% [markdown]
-# `lesutil.attribute` does the same, with three changes. It approximates $H$ without forming it, so it serves large networks. It averages over ten
+# `lesutil.attribute` does the same, with three main changes. It approximates $H$ without forming it, so it serves large networks. It averages over ten
 # trainings, each without a tenth of the images. And it uses those missing tenths as a test, which we call
 # [calibration](../book/glossary.md#calibration): nine networks predict what the tenth one lost. That chooses $\lambda$, scales the values, and says whether they beat chance.
 # At this size we can also afford the truth.
