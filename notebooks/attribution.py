@@ -160,7 +160,7 @@ run.say(f"""
 """)
 
 # %% [markdown]
-# Harder problems need a cheaper test. The [LDS](../book/glossary.md#lds) trains on random halves of the rows, and correlates the predicted margins with the true ones.
+# Harder problems need a cheaper test. The [LDS](../book/glossary.md#lds) trains on random halves of the rows, and correlates the predicted effects with the true margins.
 # The last column removes the ten rows that are predicted to help a hard test point most. A 1 there means that the sizes are right.
 
 # %% tags=["remove-input"]

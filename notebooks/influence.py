@@ -265,7 +265,7 @@ show_ratios(record)
 # The table shows the first seed, with 95% intervals from resampling images. No model's diagonal ratio is clearly above what labels alone give<!-- labels_suffice -->, so the
 # diagonal is no evidence of elasticity. The evidence lies off it: sensitivity follows resemblance in all three models<!-- all_resemble -->. The maps do not show
 # each class's overall sensitivity taken out. Once it is, airplanes and ships stand out in each model, and so do automobiles and trucks<!-- vehicles_stand_out -->. The test shows only that a pattern
-# recurs: that those classes look alike is our judgement. The pretrained model is the weakest case, since its seeds share one body, which has seen all their training images.
+# recurs: that those classes look alike is our judgement. The pretrained model is the weakest evidence, since its seeds share one body, which has seen all their training images.
 #
 # **Our linear panel seems to differ from the paper's**, which we have not seen. Ours has the brightest diagonal of the three<!-- linear_is_largest -->, with a ratio of 8.5<!-- linear_ratio -->, while the maxima that the
 # paper prints for that model show no diagonal at all. Rounding errors may be the cause: with the Hessian solved in float32, our ratio falls to 1.1<!-- float32_ratio -->.

@@ -126,7 +126,7 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # **Rounding can produce this difference.** The Hessian is too ill-conditioned for float32. When [the influence experiment](influence.ipynb) solves it in that precision, for the same trained models, the diagonal
 # all but vanishes. The worst of our five medians is then off by a factor of 1.5<!-- float32_factor -->, against 18<!-- float64_factor --> in float64.
 #
-# The verdicts improve far less than the numbers. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in the one
+# The verdicts do not improve on the whole. A faint diagonal stays beyond noise in two<!-- faint_diagonals --> of the three seeds, which fails our rule. And rounding scrambles the signs, so that Figure 5, as we read it, becomes a new miss. Nor can we confirm the cause: in the one
 # seed that we tried, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # **One seed makes the ranges wide.** It has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. In float32 they come from
@@ -217,7 +217,7 @@ run.table("verdicts_stepwise", rows, source=stepwise)
 # ### The two-layer network
 #
 # These rows come from [the chapter on that network](two_layer.ipynb), and repeat the paper's estimate. Its maximum varies from seed to seed.
-# Training again without each of a sample of points gives an $M_\beta$ of only 81<!-- rerun_M_beta -->.
+# Training again without each of a sample of points gives a median $M_\beta$ of only 81<!-- rerun_M_beta -->.
 
 # %% tags=["remove-input", "aside"]
 run.table("verdicts_two_layer", page.table_rows(groups["two_layer"]), source=two_layer)
