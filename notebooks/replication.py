@@ -10,7 +10,7 @@
 # # Replication: a verdict on each claim
 #
 # Do we get the paper's results? This page sets every figure, table and number of Appendix B of [Deng et al. (2021)](../book/bibliography.md#deng2021toward) beside our [recorded](../book/glossary.md#record) runs. We ran the
-# set-up that the paper **states**. After seeing what that missed, we **inferred** another, with a CIFAR-style ResNet-18 and a Hessian in float32, and ran again the experiments that it changes.
+# set-up that the paper **states**, with three departures, named below. After seeing what that missed, we **inferred** another, with a CIFAR-style ResNet-18 and a Hessian in float32, and ran again the experiments that it changes.
 #
 # In the picture, each mark is one of the paper's numbers against our median, and its bar is the range of our seeds. A mark on the dotted line agrees exactly.
 
