@@ -91,7 +91,7 @@ run.figure(
 run.table("tally", page.tally_rows(claims, inferred), source=influence)
 
 # %% [markdown] tags=["aside"]
-# ### The settings that the paper leaves open
+# ### Our choices, and our three departures
 #
 # These choices are the same in both set-ups. The JPEG copy, the axis for the class maxima and the first-order steps depart from what the paper states. No verdict uses the variations of them that the chapters try.
 #
@@ -152,7 +152,7 @@ misses = page.misses(claims, inferred, None)
 run.table("misses_inferred", page.side_by_side(misses, inferred), source=stepwise)
 
 # %% [markdown]
-# - The head on the new body fits its images better<!-- scratch_fits_better -->. On the other body, training the head for longer lowered the maxima too.
+# - The head on the new body fits its images better<!-- scratch_fits_better -->. On the other body, training the head for longer lowered the maxima too, in the one seed that we tried.
 # - The ResNet's training is unsteady: one seed falls from 72%<!-- before_the_fall --> at epoch 75 to 13%<!-- resnet_lowest --> at epoch 100.
 # - The random features miss by a hair: their best seed is 10.2<!-- features_distance --> points short, where the rule allows 10.
 # - In that row of Table 2, the value between classes cannot be told from zero in any seed<!-- between_is_noise -->, so its size varies widely.

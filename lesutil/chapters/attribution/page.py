@@ -114,7 +114,7 @@ def elasticity(record: Record, name: str) -> Elasticity:
 def resemblance_rows(record: Record) -> list[dict[str, Any]]:
     def row(name: str) -> dict[str, Any]:
         found = elasticity(record, name)
-        has_verdict = found.finding is not Finding.NEEDS_A_SECOND_TRAINING
+        has_verdict = found.finding in (Finding.FOLLOWS_RESEMBLANCE, Finding.NO_SIGN)
         pairs = alike(found) if has_verdict else "not tested"
         return {"trained on": title(record, name), **elasticity_cells(found), "stand out": pairs}
 

@@ -1,1 +1,1 @@
-"""Every number of Appendix B beside ours, with a verdict."""
+"""Every number of Appendix B beside ours, most with a verdict."""
