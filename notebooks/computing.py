@@ -158,7 +158,8 @@ run.figure(
 # H_{-i}^{-1} = F^\top \left(I + \tfrac1m W_i^\top (I - A_i M_i)^{-1} A_i W_i\right) F.
 # $$
 #
-# So each Newton step costs one $C \times C$ solve on top of the shared factor. A refit starts from that step and runs L-BFGS,
+# So each Newton step costs one $C \times C$ solve on top of the shared factor. A block's $W_i$ are written out, except on the Cholesky route
+# if $d \le \min(32, 2C)$. There $M_i$ takes $(Cd)^2$ operations, and a product with $W_i$ is a solve with the factor. A refit starts from that step and runs L-BFGS,
 # with $H_{-i}^{-1}$ as its first guess at the curvature. A block of refits shares its features, so each iteration is a few matrix
 # products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far.
 #
