@@ -40,7 +40,8 @@ run.figure(
     "ours_against_the_paper",
     ours_against_the_papers({"Stated": claims, "Inferred": list(inferred.values())}),
     alt="Our accuracies and sensitivities against the paper's, coloured by verdict.",
-    caption="""Our accuracies and sensitivities against the paper's, coloured by verdict. The lower panels have only what we ran again. For the paper's Table 2,
+    caption="""Our accuracies and sensitivities against the paper's, coloured by verdict. Two numbers that form one claim both take the worse verdict.
+        The lower panels have only what we ran again. For the paper's Table 2,
         ours are multiplied by the number of training images $m$. We infer that unit: the paper does not state it.""",
     source=influence,
 )
