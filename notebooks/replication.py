@@ -44,6 +44,7 @@ run.figure(
         The lower panels have only what we ran again. For the paper's Table 2,
         ours are multiplied by the number of training images $m$. We infer that unit: the paper does not state it.""",
     source=influence,
+    data=f"{influence.provenance['data']}, and synthetic points",
 )
 
 # %% [markdown]

@@ -56,7 +56,7 @@ class Sensitivity(Result):
             again: the same measurement from a second training, with other training examples and other first weights.
                 Resemblance is then how well the two agree. A positive verdict needs it, unless the whole model is one
                 linear layer at its minimiser. Two trainings that share over 5% of their rows give none,
-                and nor do two on random subsets that have their labels in the same order.
+                and nor do two on folds or random subsets that have their labels in the same order.
         """
         contents, classes = self._contents, self._require_classes()
         if again is None:

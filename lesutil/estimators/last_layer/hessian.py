@@ -69,7 +69,7 @@ def curvature_shares(roots: Tensor, coupling: Tensor) -> Tensor:
 
 
 def leverages(shares: Tensor) -> Tensor:
-    """A lower bound on each row's largest share. The largest of them is exact, and no other is ever reported.
+    """A lower bound on each row's largest share. The largest of them is exact.
 
     A largest eigenvalue lies between the largest diagonal entry and the Frobenius norm, which rules most rows out.
     """
