@@ -42,7 +42,7 @@ run.figure(
     alt="Our accuracies and sensitivities against the paper's, coloured by verdict.",
     caption="""Our accuracies and sensitivities against the paper's, coloured by verdict. Two numbers that form one claim both take the worse verdict.
         The lower panels have only what we ran again. For the paper's Table 2,
-        ours are multiplied by the number of training images $m$. We infer that unit: the paper does not state it.""",
+        ours are multiplied by the number of training images $m$, or by $-m$ if signed. We infer that unit and sign.""",
     source=influence,
     data=f"{influence.provenance['data']}, and synthetic points",
 )
@@ -162,7 +162,7 @@ run.table("misses_inferred", page.side_by_side(misses, inferred), source=stepwis
 # ## Table 2: sizes and significance
 #
 # In [this experiment](fine_grained.ipynb), *within* is the effect on a test image of the same fine class, and *between* is that on the other fine class with the same label. As printed, the paper's values are
-# over a thousand times ours<!-- far_as_printed -->. They roughly agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Signed values are shown as help.
+# over a thousand times ours<!-- far_as_printed -->. They roughly agree once ours are multiplied by $m$, so the table gives ours in that unit, as medians over the seeds. Help is negative in our signed values, so we flip their sign: we read the paper's positive ones as help.
 
 # %% tags=["remove-input"]
 run.table("verdicts_table_2", page.table_2_rows(fine_grained), source=fine_grained)
