@@ -132,7 +132,7 @@ run.table("misses_linear", page.side_by_side(misses, inferred), source=influence
 # seed that we tried, the same solve blurs the pretrained model's diagonal<!-- blurs_pretrained -->, which the paper does see.
 #
 # **One seed makes the ranges wide.** It has changes in the thousands in both precisions<!-- one_wild_seed -->, so most ranges are too wide to confirm a size. In float32 they come from
-# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. The next image's largest change is 160<!-- next_largest -->.
+# the training image that this seed fits worst<!-- wild_is_worst_fitted -->, whose label gets a probability of 0.0001<!-- wild_probability -->. The next image's largest change is about 160<!-- next_largest -->.
 #
 # ### The ResNet learns sooner
 
@@ -145,7 +145,7 @@ run.table("misses_resnet", page.side_by_side(misses, inferred), source=stepwise)
 # 7<!-- inferred_gap -->. Its smaller first weights alone are not enough: with them, torchvision's network still reaches 90.7 / 38.6<!-- small_weights_50 --> at epoch 50, in the one seed that we tried. The variant also reproduces the random features' final
 # accuracies in both experiments<!-- features_reproduced -->, where torchvision's does so only in kind.
 #
-# ### The CIFAR variant brings misses of its own
+# ### The inferred set-up has misses of its own
 #
 # The stated set-up reproduces these four<!-- new_misses --> claims, at least in kind<!-- stated_has_them -->. **We have confirmed no cause for any of them.**
 
