@@ -212,7 +212,7 @@ def test_on_a_phone_a_figure_enlarges_and_a_wide_table_scrolls(tab, scheme):
     tab.set_viewport_size(PHONE)
     tab.emulate_media(color_scheme=scheme)
     visit(tab, "notebooks/replication.html")
-    image, table = tab.locator("article img").first, tab.locator(".lesutil-table", has_text="beyond noise")
+    image, table = tab.locator("article img").first, tab.locator(".lesutil-table", has_text="beyond noise").first
     small = image.bounding_box()["width"]
     image.click()
     assert image.bounding_box()["width"] > 2 * small and tab.evaluate(SIDEWAYS) <= 0

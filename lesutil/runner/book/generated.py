@@ -29,7 +29,8 @@ def run_table(runs: Mapping[str, Record]) -> str:
         commit = made["commit"].replace("+", " +")  # so that a marked one can wrap
         facts = (run.parameters["profile"], made["data"], made["device"], commit, made["date"])
         seconds = (f"{made['seconds']:,.0f}", f"{made['cached_seconds']:,.0f}")
-        rows.append((f"`{name}`", *map(literal, facts), *seconds))
+        wrapping_name = f"`{name}`".replace(".", "`<wbr>`.")  # before a set-up's name
+        rows.append((wrapping_name, *map(literal, facts), *seconds))
         versions = ", ".join(f"{package} {version}" for package, version in made["versions"].items())
         software.setdefault(versions, []).append(f"`{name}`")
     table = _table(("Notebook", "Profile", "Data", "Device", "Commit", "Date", "Seconds", "Reused seconds"), rows)
