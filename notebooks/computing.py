@@ -53,7 +53,7 @@ run.say(f"""
 #   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
 #   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
-# - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
+# - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
 # - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
@@ -61,9 +61,9 @@ run.say(f"""
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary twofold. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
 #   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
-# - **The error** is the largest difference from a reference, over the reference's largest value. That is dattri's dense Hessian, or else conjugate gradients for one training class;
+# - **The error** is the largest difference from a reference, over its largest value; a slow one covers only a few rows. The reference is dattri's dense Hessian, or else conjugate gradients for one training class;
 #   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
-# - **Peers** for a last layer get one full batch in float64, where they are exact and fastest. A slow one is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+# - **Peers** for influence get one full batch in float64, where they are exact and fastest. A slow peer is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
 #   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
@@ -111,7 +111,7 @@ run.figure(
 # H = \frac1m \sum_{i=1}^m \left(\operatorname{diag}(p_i) - p_i p_i^\top\right) \otimes x_i x_i^\top + \lambda I.
 # $$
 #
-# **More features than examples.** Every gradient, and the minimiser, lie in the span of the training rows. So we take the
+# **More features than examples.** Every training gradient, and the minimiser, lie in the span of the training rows. So we take the
 # logits from the full features, and then change to an orthonormal basis of that span, by QR. From here on, $d \le m$.
 #
 # **Few examples: Woodbury's identity.** The $\operatorname{diag}(p_i)$ terms and the penalty are block diagonal, with one block
@@ -165,11 +165,12 @@ run.figure(
 #
 # | Route, for $n$ test points | Taken when | Operations grow as | Memory, in float64 numbers |
 # |---|---|---|---|
-# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$ |
+# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$, or about $2m^2 + 4Cdm + n(Cd + m)$ in blocks |
 # | Cholesky, influence | $m \ge N/2$ | $N^3 + (m + n)N^2 + mnN$ | $2N^2 + nN + md$ |
 # | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | $3Cmd$ or $3N^2$ |
 # | Refits | either | Newton, and $Cd(m + d)$ or $N^2 + Cdm$ for each row and iteration | as Newton |
 #
+# Woodbury's influence goes in blocks past 256 MB of values, or with class weights or smoothing.
 # Work that fits neither route is refused before the features are computed, with the size that it needs.
 
 # %% [markdown] tags=["aside"]
@@ -230,7 +231,7 @@ run.figure(
 #   then gives those units' outputs for every run, and one more their gradients. The few units in doubt are computed run by run,
 #   so nothing is approximated.
 #
-# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does any other with convolutions and BatchNorm, for which `vmap` is slower. So do scikit-learn's estimators and your own
+# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does one with convolutions and BatchNorm that is not a plain sequence, as `vmap` is slower there. So do scikit-learn's estimators and your own
 # functions, for which `n_jobs` pays if the runs are many and long.
 
 # %% tags=["remove-input"]
