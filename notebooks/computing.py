@@ -55,7 +55,7 @@ run.say(f"""
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
 # - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
-# - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
+# - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Their times include the imports.
 # - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
 #   others in float64. That command also times `attribute` beside kronfluence, which is not recorded<!-- attribute_is_unrecorded -->. The commands, the estimators and the `Loop` of 200 MB have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary twofold. The last layers have ten
@@ -161,13 +161,13 @@ run.figure(
 # So each Newton step costs one $C \times C$ solve on top of the shared factor. A block's $W_i$ are written out, except on the Cholesky route
 # if $d \le \min(32, 2C)$. There $M_i$ takes $(Cd)^2$ operations, and a product with $W_i$ is a solve with the factor. A refit starts from that step and runs L-BFGS,
 # with $H_{-i}^{-1}$ as its first guess at the curvature. A block of refits shares its features, so each iteration is a few matrix
-# products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far.
+# products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far; `auto` starts at $10^{-2}$.
 #
 # | Route, for $n$ test points | Taken when | Operations grow as | Memory, in float64 numbers |
 # |---|---|---|---|
 # | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$, or about $2m^2 + 4Cdm + n(Cd + m)$ in blocks |
 # | Cholesky, influence | $m \ge N/2$ | $N^3 + (m + n)N^2 + mnN$ | $2N^2 + nN + md$ |
-# | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | $3Cmd$ or $3N^2$ |
+# | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | about $2m^2 + 4Cdm$, or $3N^2$ |
 # | Refits | either | Newton, and $Cd(m + d)$ or $N^2 + Cdm$ for each row and iteration | as Newton |
 #
 # Woodbury's influence goes in blocks past 256 MB of values, or with class weights or smoothing.
@@ -201,8 +201,8 @@ run.figure(
 #
 # **Exact.** If only a final linear layer is trainable, a step on $z_i$ moves the outputs at features $x$ by
 # $-\gamma\, (x_i \cdot x + 1)\, \partial l(z_i) / \partial f$, with no approximation. Otherwise each row takes a step on a
-# float64 copy of the model, and runs it on every test point. On a CPU, those convolutions are matrix products over the
-# pixels under one row of the kernel. These are adjacent in memory, so nothing is copied and no padding is multiplied.
+# float64 copy of the model, and runs it on every test point. On a CPU, plain 2-d convolutions are matrix products over the
+# pixels under one row of the kernel. These are adjacent in memory, so no patch is copied and no padding is multiplied, unless that row has under 64 numbers.
 #
 # | Route, for $m \times n$ values | Time grows as | Working memory |
 # |---|---|---|
