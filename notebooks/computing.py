@@ -54,16 +54,16 @@ run.say(f"""
 #   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
 # - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
-#   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
+#   A held-out limit answers `certify`'s question with a test set, `auto` and `newton` estimate the refits, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Their times include the imports.
 # - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
 #   others in float64. That command also times `attribute` beside kronfluence, which is not recorded<!-- attribute_is_unrecorded -->. The commands, the estimators and the `Loop` of 200 MB have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary twofold. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
-#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
-# - **The error** is the largest difference from a reference, over its largest value; a slow one covers only a few rows. The reference is dattri's dense Hessian, or else conjugate gradients for one training class;
-#   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
-# - **Peers** for influence get one full batch in float64, where they are exact and fastest. A slow peer is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is that of [its chapter](stability.ipynb), on 1,000 images. The book's times are for the chapters at their commit, and leave out installing and downloading.
+# - **The error** is the largest difference from a reference, over its largest value; a slow one covers only a few rows. The reference is dattri's dense Hessian, or else conjugate gradients for one training class's means;
+#   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL's row means for reruns and the SGD step.
+# - **Peers** for influence get one full batch in float64, where they are exact and fastest. A slow peer is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and in the large cases only its `fit` is timed. Captum holds 200 gradients at a time, with
 #   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
@@ -225,7 +225,7 @@ run.figure(
 # - **A plain sequence of layers needs no graph.** Its gradients are written out, as batched matrix products. A convolution is such a
 #   product on the image's patches. This serves linear layers, convolutions, max pooling, the usual activations and, on a CPU, BatchNorm.
 # - **They share their start.** Until a row is first drawn, the run without it is the run with it. So the rows are sorted by that
-#   step, and each stack branches off one common run. This saves half an epoch on average.
+#   step, and each stack of one seed branches off a common run. On average this saves up to half an epoch.
 # - **The two-layer network's runs share their active units.** Runs that differ by one row stay close. So on a given input, a
 #   ReLU is nearly always on in all of them, or off in all. The range of each weight over the stack proves which. One matrix product
 #   then gives those units' outputs for every run, and one more their gradients. The few units in doubt are computed run by run,
