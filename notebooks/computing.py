@@ -53,7 +53,7 @@ run.say(f"""
 #   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
 #   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
-# - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
+# - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They add no input checks, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, `auto` and `newton` estimate the refits, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Their times include the imports.
 # - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
