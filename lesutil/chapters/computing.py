@@ -29,7 +29,7 @@ def table_rows(lines: pd.DataFrame, benchmarks: Record) -> list[Row]:
     """The calls, the slowest method of a result, the commands, the targets, and then the large cases."""
     methods = lines[lines.part == "method"]
     slowest = methods[methods.work == methods.work[methods.seconds.idxmax()]]
-    slowest = slowest.assign(work="the slowest method, at any size: " + slowest.work)
+    slowest = slowest.assign(work="the slowest method over all sizes: " + slowest.work)
     parts = [lines[lines.part == "call"], slowest, lines[lines.part == "command"], lines[lines.part == "target"]]
     rows = [_survey_row(same) for _, same in pd.concat(parts).groupby("work", sort=False)]
     for name in _LARGE_CASES:

@@ -30,7 +30,7 @@ def test_the_table_and_the_counts_follow_the_lines():
     rows = [tuple(row.values()) for row in computing.table_rows(lines, records.load("benchmarks"))]
     assert rows[:3] == [
         ("fit", 0.02, "a loop", "×0.1 to ×2", "rows ×15"),
-        ("the slowest method, at any size: grows", 0.1, "", "", "rows ×9"),
+        ("the slowest method over all sizes: grows", 0.1, "", "", "rows ×9"),
         ("missed", 3.0, "a loop", "×3", "target ×2"),
     ]
     assert [row[2] for row in rows if "SGD step" in row[0]] == ["Captum, TracInCP"]  # the best of three peers
