@@ -192,7 +192,7 @@ run.figure(
 # With $K$ taps that meet more than padding, the left side costs $K c_\text{in} c_\text{out}$ multiply-adds a pair. The
 # right side costs $S^2 c_\text{in} + T^2 c_\text{out}$, and at most $K T^2$ additions, as each $a_s \cdot a'_{s'}$ serves
 # every tap. Each layer takes the cheaper side. For ResNet-18 at 32 pixels that is about 0.5 million multiply-adds a pair,
-# against 11 million, and only $a$ and $g$ are kept: 0.4 MB an example, against 45 MB. A weight that is used twice counts as
+# against 11 million for whole gradients, and only $a$ and $g$ are kept: 0.4 MB an example, against 45 MB. A weight that is used twice counts as
 # one layer with the positions of both uses.
 #
 # Every other parameter (normalisation, embeddings, attention, grouped convolutions) has its per-example gradients written
@@ -217,7 +217,7 @@ run.figure(
 # %% [markdown] tags=["aside"]
 # ### Many reruns at once
 #
-# A rerun of a small model spends most of its time between operations, not in them. `rerun` saves that time in four ways.
+# A plain rerun of a small model can spend much of its time between operations. `rerun` saves that time in four ways.
 #
 # - **Runs go side by side.** Their weights are stacked along a new axis, and `torch.vmap` takes one step for all of them. Each has
 #   its own seed, and its own weights for the rows. The stack's size follows the largest cache of a CPU, or the free
