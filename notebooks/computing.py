@@ -115,7 +115,7 @@ run.figure(
 # logits from the full features, and then change to an orthonormal basis of that span, by QR. From here on, $d \le m$.
 #
 # **Few examples: Woodbury's identity.** The $\operatorname{diag}(p_i)$ terms and the penalty are block diagonal, with one block
-# $L_c L_c^\top$ for each class. The $p_i p_i^\top$ terms have rank $m$ in all. Put $Z_c = X L_c^{-\top}$, let $Q_c$ be the
+# $L_c L_c^\top$ for each class. The $p_i p_i^\top$ terms have rank at most $m$. Put $Z_c = X L_c^{-\top}$, let $Q_c$ be the
 # diagonal matrix of the $p_{ic}/\sqrt m$, and let $U = [Q_1 Z_1, \dots, Q_C Z_C]$. Let $L$ have the blocks $L_c$ on its diagonal.
 # Then $H = L (I - U^\top U) L^\top$, and
 #
@@ -217,7 +217,7 @@ run.figure(
 # %% [markdown] tags=["aside"]
 # ### Many reruns at once
 #
-# A plain rerun of a small model can spend much of its time between operations. `rerun` saves that time in four ways.
+# A plain rerun of a small model can spend much of its time between operations. `rerun` saves time in four ways.
 #
 # - **Runs go side by side.** Their weights are stacked along a new axis, and `torch.vmap` takes one step for all of them. Each has
 #   its own seed, and its own weights for the rows. The stack's size follows the largest cache of a CPU, or the free
