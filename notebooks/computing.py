@@ -51,7 +51,7 @@ run.say(f"""
 #
 # - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
 #   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
-#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
+#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds: 10 for `attribute` and `what_if`, and otherwise 1. The small `Loop` is rerun for ten rows. The 200 MB are a
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
 # - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They add no input checks, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, `auto` and `newton` estimate the refits, and `attribute` only predicts what a training a row measures.
@@ -163,7 +163,7 @@ run.figure(
 # with $H_{-i}^{-1}$ as its first guess at the curvature. A block of refits shares its features, so each iteration is a few matrix
 # products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far; `auto` starts at $10^{-2}$.
 #
-# | Route, for $n$ test points | Taken when | Operations grow as | Memory, in float64 numbers |
+# | Route, for $n$ test points | Taken when | Operations grow as | Main memory terms, in float64 numbers |
 # |---|---|---|---|
 # | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$, or about $2m^2 + 4Cdm + n(Cd + m)$ in blocks |
 # | Cholesky, influence | $m \ge N/2$ | $N^3 + (m + n)N^2 + mnN$ | $2N^2 + nN + md$ |
