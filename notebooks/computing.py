@@ -50,20 +50,20 @@ run.say(f"""
 # ### The method in full
 #
 # - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
-#   Gaussian classes. A small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
-#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds. A `Loop` is rerun for ten rows. The 200 MB are a
+#   Gaussian classes. In the table, a small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
+#   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds: 10 for `attribute` and `what_if`, and otherwise 1. The small `Loop` is rerun for ten rows. The 200 MB are a
 #   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
-# - **The plain ways** are in `benchmarks/survey/plain.py`. A slow one is timed on a few rows, and scaled to all. They check no input, and make no run twice to see that it repeats.
-#   A held-out limit answers `certify`'s question with a test set, and `attribute` only predicts what a training a row measures.
-# - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Much of their time goes on imports.
+# - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They add no input checks, and make no run twice to see that it repeats.
+#   A held-out limit answers `certify`'s question with a test set, `auto` and `newton` estimate the refits, and `attribute` only predicts what a training a row measures.
+# - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Their times include the imports.
 # - **The rows for a GPU** are `make bench-survey ARGS=--gpu`. Data start and end on the CPU, and the error is against the CPU's values. The first-order step is in float32, and the
 #   others in float64. That command also times `attribute` beside kronfluence, which is not recorded<!-- attribute_is_unrecorded -->. The commands, the estimators and the `Loop` of 200 MB have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary twofold. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
-#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is as in [its chapter](stability.ipynb). The book's times leave out installing and downloading.
-# - **The error** is the largest difference from a reference, over the reference's largest value. That is dattri's dense Hessian, or else conjugate gradients for one training class;
-#   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL for reruns and the SGD step.
-# - **Peers** for a last layer get one full batch in float64, where they are exact and fastest. A slow one is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and only its `fit` is timed. Captum holds 200 gradients at a time, with
+#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is that of [its chapter](stability.ipynb), on 1,000 images. The book's times are for the chapters at their commit, and leave out installing and downloading.
+# - **The error** is the largest difference from a reference, over its largest value; a slow one covers only a few rows. The reference is dattri's dense Hessian, or else conjugate gradients for one training class's means;
+#   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL's row means for reruns and the SGD step.
+# - **Peers** for influence get one full batch in float64, where they are exact and fastest. A slow peer is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and in the large cases only its `fit` is timed. Captum holds 200 gradients at a time, with
 #   no random projection, and needs 19 GB. `book/records/benchmarks.json` has the slower peers, further cases, and each case's commit.
 
 # %% tags=["remove-input", "aside"]
@@ -111,11 +111,11 @@ run.figure(
 # H = \frac1m \sum_{i=1}^m \left(\operatorname{diag}(p_i) - p_i p_i^\top\right) \otimes x_i x_i^\top + \lambda I.
 # $$
 #
-# **More features than examples.** Every gradient, and the minimiser, lie in the span of the training rows. So we take the
+# **More features than examples.** Every training gradient, and the minimiser, lie in the span of the training rows. So we take the
 # logits from the full features, and then change to an orthonormal basis of that span, by QR. From here on, $d \le m$.
 #
 # **Few examples: Woodbury's identity.** The $\operatorname{diag}(p_i)$ terms and the penalty are block diagonal, with one block
-# $L_c L_c^\top$ for each class. The $p_i p_i^\top$ terms have rank $m$ in all. Put $Z_c = X L_c^{-\top}$, let $Q_c$ be the
+# $L_c L_c^\top$ for each class. The $p_i p_i^\top$ terms have rank at most $m$. Put $Z_c = X L_c^{-\top}$, let $Q_c$ be the
 # diagonal matrix of the $p_{ic}/\sqrt m$, and let $U = [Q_1 Z_1, \dots, Q_C Z_C]$. Let $L$ have the blocks $L_c$ on its diagonal.
 # Then $H = L (I - U^\top U) L^\top$, and
 #
@@ -161,15 +161,16 @@ run.figure(
 # So each Newton step costs one $C \times C$ solve on top of the shared factor. A block's $W_i$ are written out, except on the Cholesky route
 # if $d \le \min(32, 2C)$. There $M_i$ takes $(Cd)^2$ operations, and a product with $W_i$ is a solve with the factor. A refit starts from that step and runs L-BFGS,
 # with $H_{-i}^{-1}$ as its first guess at the curvature. A block of refits shares its features, so each iteration is a few matrix
-# products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far.
+# products. A refit ends when its next step would move the training logits by less than $10^{-6}$ of their move so far; `auto` starts at $10^{-2}$.
 #
-# | Route, for $n$ test points | Taken when | Operations grow as | Memory, in float64 numbers |
+# | Route, for $n$ test points | Taken when | Operations grow as | Main memory terms, in float64 numbers |
 # |---|---|---|---|
-# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$ |
+# | Woodbury, influence | $m < N/2$ | $Cd(m + n)(m + d) + m^2(m + n)$ | $3m^2 + 3mn$, or about $2m^2 + 4Cdm + n(Cd + m)$ in blocks |
 # | Cholesky, influence | $m \ge N/2$ | $N^3 + (m + n)N^2 + mnN$ | $2N^2 + nN + md$ |
-# | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | $3Cmd$ or $3N^2$ |
+# | Newton | either | a factor for each of 10 to 20 steps of the fit, then about twice influence | about $2m^2 + 4Cdm$, or $3N^2$ |
 # | Refits | either | Newton, and $Cd(m + d)$ or $N^2 + Cdm$ for each row and iteration | as Newton |
 #
+# Woodbury's influence goes in blocks past 256 MB of values, or with class weights or smoothing.
 # Work that fits neither route is refused before the features are computed, with the size that it needs.
 
 # %% [markdown] tags=["aside"]
@@ -191,7 +192,7 @@ run.figure(
 # With $K$ taps that meet more than padding, the left side costs $K c_\text{in} c_\text{out}$ multiply-adds a pair. The
 # right side costs $S^2 c_\text{in} + T^2 c_\text{out}$, and at most $K T^2$ additions, as each $a_s \cdot a'_{s'}$ serves
 # every tap. Each layer takes the cheaper side. For ResNet-18 at 32 pixels that is about 0.5 million multiply-adds a pair,
-# against 11 million, and only $a$ and $g$ are kept: 0.4 MB an example, against 45 MB. A weight that is used twice counts as
+# against 11 million for whole gradients, and only $a$ and $g$ are kept: 0.4 MB an example, against 45 MB. A weight that is used twice counts as
 # one layer with the positions of both uses.
 #
 # Every other parameter (normalisation, embeddings, attention, grouped convolutions) has its per-example gradients written
@@ -200,8 +201,8 @@ run.figure(
 #
 # **Exact.** If only a final linear layer is trainable, a step on $z_i$ moves the outputs at features $x$ by
 # $-\gamma\, (x_i \cdot x + 1)\, \partial l(z_i) / \partial f$, with no approximation. Otherwise each row takes a step on a
-# float64 copy of the model, and runs it on every test point. On a CPU, those convolutions are matrix products over the
-# pixels under one row of the kernel. These are adjacent in memory, so nothing is copied and no padding is multiplied.
+# float64 copy of the model, and runs it on every test point. On a CPU, plain 2-d convolutions are matrix products over the
+# pixels under one row of the kernel. These are adjacent in memory, so no patch is copied and no padding is multiplied, unless that row has under 64 numbers.
 #
 # | Route, for $m \times n$ values | Time grows as | Working memory |
 # |---|---|---|
@@ -216,7 +217,7 @@ run.figure(
 # %% [markdown] tags=["aside"]
 # ### Many reruns at once
 #
-# A rerun of a small model spends most of its time between operations, not in them. `rerun` saves that time in four ways.
+# A plain rerun of a small model can spend much of its time between operations. `rerun` saves time in four ways.
 #
 # - **Runs go side by side.** Their weights are stacked along a new axis, and `torch.vmap` takes one step for all of them. Each has
 #   its own seed, and its own weights for the rows. The stack's size follows the largest cache of a CPU, or the free
@@ -224,13 +225,13 @@ run.figure(
 # - **A plain sequence of layers needs no graph.** Its gradients are written out, as batched matrix products. A convolution is such a
 #   product on the image's patches. This serves linear layers, convolutions, max pooling, the usual activations and, on a CPU, BatchNorm.
 # - **They share their start.** Until a row is first drawn, the run without it is the run with it. So the rows are sorted by that
-#   step, and each stack branches off one common run. This saves half an epoch on average.
+#   step, and each stack of one seed branches off a common run. On average this saves up to half an epoch.
 # - **The two-layer network's runs share their active units.** Runs that differ by one row stay close. So on a given input, a
 #   ReLU is nearly always on in all of them, or off in all. The range of each weight over the stack proves which. One matrix product
 #   then gives those units' outputs for every run, and one more their gradients. The few units in doubt are computed run by run,
 #   so nothing is approximated.
 #
-# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does any other with convolutions and BatchNorm, for which `vmap` is slower. So do scikit-learn's estimators and your own
+# A model that `vmap` cannot follow runs one row at a time, and on a CPU so does one with convolutions and BatchNorm that is not a plain sequence, as `vmap` is slower there. So do scikit-learn's estimators and your own
 # functions, for which `n_jobs` pays if the runs are many and long.
 
 # %% tags=["remove-input"]
