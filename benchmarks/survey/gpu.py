@@ -8,6 +8,7 @@ from torch import Tensor
 
 import lesutil
 from benchmarks.attribution import peers, problems, scores
+from benchmarks.survey import targets
 from benchmarks.survey.calls import L2, RECIPE, network, zero_head
 from benchmarks.survey.lines import Contest, Line, Seconds, Sizes, examples
 from lesutil.base.seeds import seeded
@@ -17,9 +18,8 @@ Work = Callable[[str], Tensor]  # from a device to the values
 
 
 def _default_method(classes: int) -> Work:
-    sizes = Sizes(rows=1000, tests=1000, classes=classes, features=8)
-    given = (zero_head(sizes), *examples(sizes))
-    return lambda device: lesutil.leave_one_out(*given, l2=1e-3, device=device).values
+    call = targets.default_method(classes)
+    return lambda device: call(device=device).values
 
 
 def _influence() -> Work:

@@ -23,7 +23,7 @@ _LINEAR = LogisticRegression(solver="newton-cg", tol=1e-7)
 _BOOSTED = HistGradientBoostingClassifier(categorical_features="from_dtype", early_stopping=False)
 
 
-def _default_method(classes: int) -> partial:
+def default_method(classes: int) -> partial:
     sizes = Sizes(rows=1000, tests=1000, classes=classes, features=8)
     return partial(lesutil.leave_one_out, zero_head(sizes), *examples(sizes), l2=1e-3)
 
@@ -53,10 +53,8 @@ def two_jobs(rows: int) -> Contest:
 
 def lines() -> Iterator[Line]:
     target, work = partial(Line, "target"), "leave_one_out, 1,000 rows, 8 features"
-    yield target(
-        f"{work}, 80 classes", "20 classes", lambda: Contest(_default_method(80), _default_method(20)), most=12
-    )
-    yield target(f"{work}, 100 classes, target 3 s", None, lambda: Contest(_default_method(100)))
+    yield target(f"{work}, 80 classes", "20 classes", lambda: Contest(default_method(80), default_method(20)), most=12)
+    yield target(f"{work}, 100 classes, target 3 s", None, lambda: Contest(default_method(100)))
     for way, estimator, only_folds in (
         ("linear", _LINEAR, False),
         ("linear, folds", _LINEAR, True),

@@ -27,9 +27,8 @@ class OwnChanges(NamedTuple):
     @staticmethod
     def of(contents: Contents) -> "OwnChanges":
         by_row, m = contents.by_row, contents.facts.m
-        distinct, places = contents.rows.unique(return_inverse=True)
-        lines = torch.empty_like(distinct).scatter_(0, places, torch.arange(len(places)))
-        own, no_errors = contents.require_self_values("the rows' own changes"), torch.zeros(len(places))
+        distinct, lines = _distinct_rows(contents)
+        own, no_errors = contents.require_self_values("the rows' own changes"), torch.zeros(len(contents.rows))
         errors = no_errors if by_row.own_errors is None else by_row.own_errors
         if by_row.drawn_own is not None and by_row.drawn_errors is not None:
             own, errors = by_row.drawn_own, by_row.drawn_errors
@@ -39,10 +38,9 @@ class OwnChanges(NamedTuple):
     @staticmethod
     def of_folds(contents: Contents) -> "OwnChanges":
         """Plain cross-validation. It comes with no errors, so the caller must allow for its noise."""
-        rows, own = contents.rows[contents.is_first_line], contents.require_self_values("the rows' own changes")
-        order = rows.argsort()
-        changes = -own[contents.is_first_line][order]
-        return OwnChanges(rows[order], changes, torch.zeros_like(changes), None, None, contents.facts.m)
+        distinct, lines = _distinct_rows(contents)
+        changes = -contents.require_self_values("the rows' own changes")[lines]
+        return OwnChanges(distinct, changes, torch.zeros_like(changes), None, None, contents.facts.m)
 
     def mean(self, signs: Tensor | float = 1.0, least_skew: float = _USUAL_SKEW) -> Reading:
         """The mean over all m rows: that of the rough values, corrected by the rows that were drawn."""
@@ -122,3 +120,9 @@ class OwnChanges(NamedTuple):
     def _only(self, kept: Tensor) -> "OwnChanges":
         rough = None if self.rough is None else self.rough[kept]
         return self._replace(rows=self.rows[kept], drawn=self.drawn[kept], errors=self.errors[kept], rough=rough)
+
+
+def _distinct_rows(contents: Contents) -> tuple[Tensor, Tensor]:
+    """The measured rows in the order of their numbers, and a line of the matrix for each."""
+    distinct, places = contents.rows.unique(return_inverse=True)
+    return distinct, torch.empty_like(distinct).scatter_(0, places, torch.arange(len(places)))

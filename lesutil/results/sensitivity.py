@@ -146,10 +146,10 @@ def _are_independent(first: Contents, second: Contents) -> bool:
 
 def _share_their_folds(first: Contents, second: Contents) -> bool:
     """A row's fold follows from its number, so with labels that line up, two trainings lose the same classes."""
-    from sklearn.metrics import cohen_kappa_score
-
     if not {first.facts.design, second.facts.design} <= {Design.SUBSETS, Design.FOLDS}:
         return False
+    from sklearn.metrics import cohen_kappa_score  # slow to import, and most results never come this far
+
     assert first.classes is not None and second.classes is not None
     _, here, there = np.intersect1d(first.rows, second.rows, return_indices=True)
     labels, others = first.classes.train[here], second.classes.train[there]
