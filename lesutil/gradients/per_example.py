@@ -146,7 +146,7 @@ def pulled_back(
             small[call.bias] = small.get(call.bias, 0) + slopes.sum(1)
     others = {name: parameter for name, parameter in trainable.items() if name not in watched}
     no_columns = residuals.new_empty(len(inputs), 0)  # in case every parameter is factored
-    flat = torch.cat([no_columns, *small.values(), *_written_out(network, others, inputs, residuals)], 1)
+    flat = torch.cat([no_columns, *small.values(), *written_out(network, others, inputs, residuals)], 1)
     return Gradients(factored, looked_up, flat, scale)
 
 
@@ -189,13 +189,13 @@ def _joined(earlier: Factors | None, later: Factors) -> Factors:
     )
 
 
-def _written_out(
+def written_out(
     network: Network, parameters: dict[str, torch.nn.Parameter], inputs: Inputs, residuals: Tensor
 ) -> list[Tensor]:
     """The general path: for each parameter, its gradients as examples x entries."""
     if not parameters:
         return []
-    found = None if inputs.is_opaque else _by_vmap(network, parameters, inputs, residuals)
+    found = _by_vmap(network, parameters, inputs, residuals)
     if found is None:
         weights = list(parameters.values())
         by_example = [gradient(network, weights, inputs[i : i + 1], residual) for i, residual in enumerate(residuals)]
@@ -215,6 +215,8 @@ def _by_vmap(
     values = {name: parameter.detach() for name, parameter in parameters.items()}
     for_each_example = torch.vmap(torch.func.grad(objective), in_dims=(None, 0, 0, 0))
     try:
+        if inputs.is_opaque or network.bypasses_given_parameters:
+            return None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")
             return list(for_each_example(values, inputs.args, inputs.kwargs, residuals).values())

@@ -76,6 +76,13 @@ class Network:
         with torch.enable_grad():
             return "CheckpointFunctionBackward" in operations(self(self.samples))
 
+    @cached_property
+    def bypasses_given_parameters(self) -> bool:
+        """Whether it reaches a weight by a second name, as in a plain list, where no other can be put in its place."""
+        detached = {name: weight.detach() for name, weight in self.trainable.items()}
+        with torch.enable_grad():
+            return self(self.samples, detached).requires_grad
+
     def describe_trainable(self) -> str:
         some, every = (sum(p.numel() for p in parts) for parts in (self.trainable.values(), self.model.parameters()))
         return (
