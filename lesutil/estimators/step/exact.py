@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lesutil.base.device import block_size, require_memory
 from lesutil.base.float64_speed import forecast, forward_operations, is_slow_at_float64
+from lesutil.estimators.step.stacked import StackedSteps, stacked_steps
 from lesutil.gradients.per_example import gradient
 from lesutil.gradients.tracing import Call, Tracer
 from lesutil.inputs.network import Network
@@ -23,14 +24,14 @@ class _Layer(NamedTuple):
     outputs: Tensor
 
 
-def exact_steps(setup: Setup, lr: float) -> "WholeModelSteps | LastLayerSteps":
-    """The closed form if only a final linear layer is trainable, and otherwise real steps."""
+def exact_steps(setup: Setup, lr: float) -> "WholeModelSteps | StackedSteps | LastLayerSteps":
+    """The closed form if only a final linear layer is trainable, and otherwise real steps: many at once if small."""
     train = _last_layer(setup.network, setup.train.inputs, setup.rows.unique())
     if train is not None:
         test = _last_layer(setup.network, setup.test.inputs, None)
         if test is not None:
             return LastLayerSteps(setup, lr, train, test)
-    return WholeModelSteps(setup, lr)
+    return stacked_steps(setup, lr) or WholeModelSteps(setup, lr)
 
 
 class WholeModelSteps:

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import lesutil
 from lesutil.base.errors import InputError
-from lesutil.estimators.step import exact, first_order
+from lesutil.estimators.step import exact, first_order, stacked
 from lesutil.estimators.step.sgd_step import sgd_step
 from lesutil.inputs import network
 
@@ -33,7 +33,7 @@ def case():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module, size in ((first_order, 5), (exact, 5), (network, 2)):
+    for module, size in ((first_order, 5), (exact, 5), (stacked, 5), (network, 2)):
         monkeypatch.setattr(module, "block_size", lambda *_, size=size: size)
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from lesutil.base.cache import NO_CACHE
-from lesutil.estimators.step import exact, gram
+from lesutil.estimators.step import exact, gram, stacked
 from lesutil.estimators.step.sgd_step import sgd_step
 from lesutil.gradients.per_example import calls_with_rule
 from lesutil.inputs.convolution import convolve
@@ -43,6 +43,12 @@ def two_layers(forward):
 def tied():
     model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3))
     model[2].weight = model[0].weight
+    return model
+
+
+def with_a_second_name(forward):
+    model = two_layers(forward)
+    model.listed = [model.a.weight]
     return model
 
 
@@ -92,6 +98,8 @@ MODELS = {
     "reused head": (VECTOR, lambda: Custom(lambda m, x: m.a(m.a(x).tanh()), a=nn.Linear(4, 4))),
     "tied weights": (VECTOR, tied),
     "weight used twice, once bare": (VECTOR, lambda: two_layers(lambda m, x: m.b(m.a(x).tanh() @ m.a.weight))),
+    "weight in a list": (VECTOR, lambda: with_a_second_name(lambda m, x: m.b((x * m.listed[0].sum(0)).tanh()))),
+    "weight in a list, detached": (VECTOR, lambda: with_a_second_name(lambda m, x: m.b(m.a(x) @ m.listed[0].detach()))),
     "unused layer": (VECTOR, lambda: two_layers(lambda m, x: m.b(x))),
     "unused output": (VECTOR, lambda: two_layers(lambda m, x: (m.a(x), m.b(x))[1])),
     "detached layer": (VECTOR, lambda: two_layers(lambda m, x: m.b(m.a(x).detach()))),
@@ -173,7 +181,20 @@ def test_the_rules_are_used_where_they_hold(name, expected):
 @pytest.mark.parametrize("name", ["linear", "frozen body", "bias alone"])
 def test_a_last_layer_needs_no_pass_for_each_row(name, monkeypatch):
     monkeypatch.setattr(exact, "WholeModelSteps", None)
+    monkeypatch.setattr(exact, "stacked_steps", None)
     assert sgd_step(MODELS[name][1](), examples(5, VECTOR), examples(4, VECTOR)).values.shape == (5, 4)
+
+
+@pytest.mark.parametrize("name", ["tied weights", "frozen head", "sorted batch", "parametrised", "transformer"])
+def test_small_steps_are_stacked_and_equal_single_ones(name, monkeypatch):
+    shape, build = MODELS[name]
+    given = build(), examples(20, shape), examples(4, shape)
+    monkeypatch.setattr(stacked, "block_size", lambda *_: 9)
+    with monkeypatch.context() as patch:
+        patch.setattr(exact, "WholeModelSteps", None)
+        together = sgd_step(*given, lr=0.05, rows=range(19, 0, -1)).values
+    monkeypatch.setattr(exact, "stacked_steps", lambda *_: None)
+    assert error(together, sgd_step(*given, lr=0.05, rows=range(19, 0, -1)).values) < 1e-12
 
 
 def test_a_route_that_only_some_inputs_take(method, plain_loop):
