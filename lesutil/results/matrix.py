@@ -49,6 +49,10 @@ class Matrix:
     def is_held(self) -> bool:
         return self._whole is not None
 
+    def __getstate__(self) -> dict[str, object]:
+        self.whole()  # what computes the blocks cannot be pickled
+        return vars(self)
+
     def blocks(self) -> Iterator[Tensor]:
         if self._compute_blocks is None:
             yield from self.whole().split(max(1, 2**22 // self.shape[1]))

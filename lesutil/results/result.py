@@ -264,7 +264,8 @@ class Result:
         return self._contents
 
     def _table(self) -> Table:
-        return Table.of(self._contents, self._summary().row_effect)
+        effects = self._contents.known_by_row.effects
+        return Table.of(self._contents, self._summary().row_effect if effects is None else effects)
 
     def _summary(self, top: int = 0, *, by_class: bool = False) -> Summary:
         """From a pass over the matrix, unless an earlier pass gathered as much."""

@@ -1,7 +1,7 @@
 """From a plan's findings to the result that the caller gets."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from lesutil.base.device import workspace
 from lesutil.estimators.core import facts_of, with_setup
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.stages import MOSTLY_NOISE
-from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Estimates
+from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, NUMBERS_AT_ONCE, OWN, SINGLES, TESTS, Estimates
 from lesutil.estimators.reruns.units import Units
 from lesutil.inputs.setup import glimpse
 from lesutil.results.contents import ByRow, Contents, Details
@@ -32,11 +32,13 @@ _METHODS = {
 }
 
 
-class _Gathered(NamedTuple):
-    """For each line of the result, all but its values and their errors."""
+class _Lines(NamedTuple):
+    """What is known of the result's lines."""
 
-    estimates: Estimates  # with only the columns before the test points
-    mean_squares: Tensor  # of the values
+    singles: Estimates  # the columns before the test points
+    mean_square: float  # of the values, less what noise adds
+    values: Matrix
+    errors: Matrix | None
 
 
 def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
@@ -46,10 +48,11 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
     is_uniform = scoring.setup.uniform_rows and units.groups is None
     setup = replace(scoring.setup, rows=units.rows[lines], uniform_rows=is_uniform)
     algorithm, fit = scoring.bank.algorithm, scoring.fit(findings.seeds)
-    gathered, values, errors = _in_one_pass(findings, measured, tests)
+    gather = _of_folds if findings.design is Design.FOLDS else _in_one_pass
+    singles, mean_square, values, errors = gather(findings, measured, tests)
     details = Details(
         train_variance=fit.pop("train_variance"),
-        mean_square=_mean_square(gathered, findings),
+        mean_square=mean_square,
         evidence=findings.evidence,
         start=glimpse(algorithm.start()),
         shared_error=findings.shared_error,
@@ -68,7 +71,7 @@ def result_from(scoring: Scoring, findings: Findings, units: Units) -> Any:
         errors=errors,
         rows=setup.rows,
         facts=facts,
-        known_by_row=_by_row(gathered.estimates, findings),
+        known_by_row=_by_row(singles, findings),
         details=details,
         predictions=scoring.predictions(),
         groups=None if units.groups is None else Names.of(units.groups, lines.tolist()),
@@ -90,54 +93,60 @@ def _blocks(findings: Findings, units: Tensor, tests: int) -> Iterator[Estimates
     return map(findings.estimates_of, units.split(max(1, at_once // tests)))
 
 
-def _in_one_pass(findings: Findings, units: Tensor, tests: int) -> tuple[_Gathered, Matrix, Matrix | None]:
-    """What is gathered for each line, the values, and their errors.
-
-    Values from subsets are far more numbers than their runs gave. If they are many, each use makes them anew.
-    """
-    shape, parts = (len(units), tests), ("means", "errors") if findings.has_errors else ("means",)
-
-    def anew(part: str) -> Iterator[Block]:
+def _made_for_each_use(findings: Findings, units: Tensor, tests: int) -> tuple[Matrix, Matrix | None]:
+    def blocks(part: str) -> Iterator[Block]:
         return (Block(getattr(block, part)[:, TESTS]) for block in _blocks(findings, units, tests))
 
-    def filling(wholes: dict[str, Tensor]) -> Iterator[Estimates]:
+    shape = len(units), tests
+    values = Matrix(shape, partial(blocks, "means"))
+    return values, Matrix(shape, partial(blocks, "errors")) if findings.has_errors else None
+
+
+def _of_folds(findings: Findings, units: Tensor, tests: int) -> _Lines:
+    """The values are mostly ten lines repeated, and few callers want them. So none is made until it is used."""
+    assert findings.singles is not None and findings.removed is not None
+    singles = findings.singles.of(units)
+    truly_removed = findings.removed.of(units[torch.isin(units, findings.removed.units)])
+    _, mean_square = _gathered([truly_removed])
+    return _Lines(singles, mean_square, *_made_for_each_use(findings, units, tests))
+
+
+def _in_one_pass(findings: Findings, units: Tensor, tests: int) -> _Lines:
+    """Values from subsets are far more numbers than their runs gave. If they are many, each use makes them anew."""
+    shape = len(units), tests
+    if findings.design is Design.SUBSETS and not is_small(*shape):
+        singles, mean_square = _gathered(_blocks(findings, units, tests))
+        return _Lines(singles, mean_square, *_made_for_each_use(findings, units, tests))
+
+    require_room(shape)
+    values = workspace(*shape, device=torch.device("cpu"))
+    errors = workspace(*shape, device=torch.device("cpu")) if findings.has_errors else None
+
+    def filling() -> Iterator[Estimates]:
         done = 0
         for block in _blocks(findings, units, tests):
-            for part, whole in wholes.items():
-                whole[done : done + len(block.units)] = getattr(block, part)[:, TESTS]
-            done += len(block.units)
+            lines = slice(done, done + len(block.units))
+            values[lines] = block.means[:, TESTS]
+            if errors is not None:
+                errors[lines] = block.errors[:, TESTS]
+            done = lines.stop
             yield block
 
-    if findings.design is Design.REMOVALS or is_small(*shape):
-        require_room(shape)
-        wholes = {part: workspace(*shape, device=torch.device("cpu")) for part in parts}
-        gathered = _gathered(filling(wholes))
-        matrices = {part: Matrix.of(whole) for part, whole in wholes.items()}
-    else:
-        gathered = _gathered(_blocks(findings, units, tests))
-        matrices = {part: Matrix(shape, partial(anew, part)) for part in parts}
-    return gathered, matrices["means"], matrices.get("errors")
+    singles, mean_square = _gathered(filling())
+    return _Lines(singles, mean_square, Matrix.of(values), None if errors is None else Matrix.of(errors))
 
 
-def _gathered(blocks: Iterator[Estimates]) -> _Gathered:
+def _gathered(blocks: Iterable[Estimates]) -> tuple[Estimates, float]:
+    """The single numbers, and the mean square of the values less what noise adds."""
     kept, mean_squares = [], []
     for block in blocks:
-        means, errors = (part[:, : TESTS.start].clone() for part in (block.means, block.errors))
-        kept.append(block._replace(means=means, errors=errors))
+        kept.append(block.in_columns(SINGLES))
         values = block.means[:, TESTS]
         mean_squares.append(values.norm(dim=1).square() / values.shape[1])
-    return _Gathered(Estimates(*map(torch.cat, zip(*kept, strict=True))), torch.cat(mean_squares))
-
-
-def _mean_square(gathered: _Gathered, findings: Findings) -> float:
-    """Of the values, less what noise adds. A row with one draw is taken to be as noisy as most."""
-    estimates = gathered.estimates
-    counted = torch.ones(len(estimates.units), dtype=torch.bool)
-    if findings.design is Design.FOLDS and findings.removed is not None:
-        counted = torch.isin(estimates.units, findings.removed.units)
-    usual = float(estimates.variances[counted].nanmedian().nan_to_num())
-    noise = estimates.variances[counted].nan_to_num(usual) / estimates.counts[counted]
-    return max(0.0, float(gathered.mean_squares[counted].mean() - noise.mean()))
+    singles = Estimates(*map(torch.cat, zip(*kept, strict=True)))
+    usual = float(singles.variances.nanmedian().nan_to_num())  # a row with one draw is taken to be as noisy as most
+    noise = singles.variances.nan_to_num(usual) / singles.counts
+    return singles, max(0.0, float(torch.cat(mean_squares).mean() - noise.mean()))
 
 
 def _reruns(scoring: Scoring, findings: Findings, units: Units) -> Reruns:
@@ -167,6 +176,8 @@ def _noise(findings: Findings) -> Noise:
 def _by_row(estimates: Estimates, findings: Findings) -> ByRow:
     units, means, errors = estimates.units, estimates.means, estimates.errors
     by_row = ByRow(self_values=means[:, OWN], held_out_losses=means[:, HELD_OUT])
+    if findings.design is Design.FOLDS:
+        by_row = replace(by_row, effects=means[:, EFFECT])
     if findings.has_errors:
         by_row = replace(by_row, own_errors=errors[:, OWN], effect_errors=errors[:, EFFECT], degrees=estimates.degrees)
     if (removed := findings.removed) is not None:

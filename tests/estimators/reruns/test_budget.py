@@ -1,5 +1,6 @@
 """What a small budget buys, in runs and in memory."""
 
+import pickle
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -65,6 +66,21 @@ def test_only_folds_is_cross_validation_in_twelve_runs(tmp_path):
     assert lesutil.load(tmp_path / "s").to_frame().equals(found.to_frame())
     with pytest.raises(ValueError, match="only_folds plans its own runs"):
         lesutil.rerun(Ridge(), WRONG, TEST, only_folds=True, max_runs=50)
+
+
+def test_ranking_by_folds_makes_no_values(monkeypatch):
+    monkeypatch.setattr(result, "_blocks", None)
+    found = lesutil.rerun(Ridge(), WRONG, TEST, only_folds=True)
+    assert sorted(found.suspects(4).position) == PLANTED and len(found.to_frame()) == 300
+
+
+@pytest.mark.parametrize("options", [{"only_folds": True, "rows": [5, 2, 9]}, {"only_folds": True}, {"max_runs": 100}])
+def test_the_effects_from_folds_are_the_means_of_their_values(options):
+    found = lesutil.rerun(ridge(0.01), WRONG, TEST, "squared", **options)
+    effects, copied = found.to_frame().effect, pickle.loads(pickle.dumps(found))
+    assert found._contents.facts.design == "folds"
+    np.testing.assert_allclose(effects, found.values.mean(1), rtol=0, atol=1e-13)
+    assert torch.equal(copied.values, found.values) and torch.equal(copied.standard_errors, found.standard_errors)
 
 
 @pytest.mark.parametrize("options", [{"max_runs": 12}, {"max_runs": 30}, {"max_runs": 30, "seeds": 2}])

@@ -24,5 +24,6 @@ class Findings:
     signal: float = math.inf  # of a typical pair of runs, over its noise
     # Where subsets stand behind some lines:
     removed: Estimates | None = None  # the units whose lines come from true removals instead
+    singles: Estimates | None = None  # every unit's single numbers, if they can be had without its values
     drawn: Estimates | None = None  # a uniform draw of true removals, for D and the gap
     subsets_own: Tensor | None = None  # for each unit, the change in its own loss that the subsets give

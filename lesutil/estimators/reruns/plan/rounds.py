@@ -16,7 +16,7 @@ from lesutil.base.device import workspace
 from lesutil.base.errors import raise_if_out_of_memory
 from lesutil.base.seeds import generator
 from lesutil.estimators.reruns.plan.sampler import Sampler, seed_for
-from lesutil.estimators.reruns.plan.tally import HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Pool, Tally
+from lesutil.estimators.reruns.plan.tally import EVERY_COLUMN, HELD_OUT, NUMBERS_AT_ONCE, OWN, TESTS, Pool, Tally
 
 FOLDS = 10
 KEPT_SHARE = 0.9  # of the rows, in each run
@@ -78,11 +78,11 @@ class Rounds:
         self._own.append(torch.stack([held_out, own_changes], 1))
         self._values.append((test_losses.mean(0) - test_losses) / KEPT_SHARE)
 
-    def means(self, units: Tensor) -> Tensor:
+    def means(self, units: Tensor, columns: slice = EVERY_COLUMN) -> Tensor:
         """The tally's means alone. Units that have always shared a fold differ only in their own losses."""
         _, kinds = self._runs_without(units).unique(dim=0, return_inverse=True)
         one_of_each = units.new_zeros(int(kinds.max()) + 1).scatter_reduce_(0, kinds, units, "amax")
-        means = self._lines(one_of_each)[0].index_select(0, kinds)
+        means = self._lines(one_of_each)[0][:, columns].index_select(0, kinds)
         means[:, [HELD_OUT, OWN]] = torch.stack([each[units] for each in self._own]).mean(0)
         return means
 

@@ -11,6 +11,7 @@ OWN = 1  # the change in its own loss
 EFFECT = 2  # the mean of its values
 SIZE = 3  # the mean of their sizes
 TESTS = slice(4, None)
+SINGLES, EVERY_COLUMN = slice(TESTS.start), slice(None)
 
 BORROWED = 4  # degrees of freedom that a unit takes from the others' variance
 # Over 32 MiB of them. glibc keeps a smaller block in its heap, where any small result that outlives it stops torch from
@@ -33,6 +34,10 @@ class Estimates(NamedTuple):
             return self
         lines = torch.searchsorted(self.units, units)
         return Estimates(*(part[lines] for part in self))
+
+    def in_columns(self, columns: slice) -> "Estimates":
+        """A copy, which does not keep the other columns alive."""
+        return self._replace(means=self.means[:, columns].clone(), errors=self.errors[:, columns].clone())
 
     def overridden_by(self, better: "Estimates") -> "Estimates":
         """With the other's lines for the units that both have."""

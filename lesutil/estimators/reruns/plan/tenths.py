@@ -12,7 +12,7 @@ from torch import Tensor
 from lesutil.estimators.reruns.plan.findings import Findings
 from lesutil.estimators.reruns.plan.rounds import FOLDS, Rounds, folds_of_round, runs_of_round
 from lesutil.estimators.reruns.plan.sampler import Sampler, seed_for
-from lesutil.estimators.reruns.plan.tally import EFFECT, HELD_OUT, OWN, SIZE, TESTS, Estimates
+from lesutil.estimators.reruns.plan.tally import EFFECT, EVERY_COLUMN, HELD_OUT, OWN, SINGLES, SIZE, TESTS, Estimates
 from lesutil.results.facts import Design, Randomness
 
 _FEWEST_FOR_A_DRAW = 10  # rows that were removed alone, to give D and the gap. With fewer, the folds give the gap
@@ -48,11 +48,12 @@ def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
     assert removed is not None and pairs.evidence is not None
     errors = _errors(rounds)
 
-    def estimates_of(units: Tensor) -> Estimates:
-        means, counts = rounds.means(units), torch.full((len(units),), len(rounds), dtype=torch.float64)
+    def estimates_of(units: Tensor, columns: slice = EVERY_COLUMN) -> Estimates:
+        means = rounds.means(units, columns)
+        counts = torch.full((len(units),), len(rounds), dtype=torch.float64)
         degrees, variances = torch.full_like(counts, FOLDS - 1), torch.full_like(counts, torch.nan)
-        folds = Estimates(units, counts, means, errors.expand_as(means), degrees, variances)
-        return folds.overridden_by(removed)
+        folds = Estimates(units, counts, means, errors[columns].expand_as(means), degrees, variances)
+        return folds.overridden_by(removed.in_columns(columns))
 
     # Rows that no pair reached have no upper limit, and a constant that no fresh run confirmed is not known.
     confirmed = {name: each._replace(upper=[]) for name, each in pairs.evidence.items() if each.lower}
@@ -61,6 +62,7 @@ def with_every_row(pairs: Findings, rounds: Rounds, count: int) -> Findings:
         pairs,
         units=torch.arange(count),
         estimates_of=estimates_of,
+        singles=estimates_of(torch.arange(count), SINGLES),
         design=Design.FOLDS,
         evidence=confirmed or None,
         shared_error=None,
