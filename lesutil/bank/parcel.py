@@ -28,6 +28,10 @@ class _Loose(NamedTuple):
             return self.array
         import torch
 
+        from lesutil.base.quick_copies import tensor_in
+
+        if isinstance(self.array, np.memmap):
+            return tensor_in(self.array)
         return torch.from_numpy(np.require(self.array, requirements="W"))
 
 

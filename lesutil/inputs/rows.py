@@ -30,6 +30,15 @@ class Inputs:
             return self
         return self.map(lambda part: part[rows.to(part.device) if isinstance(rows, Tensor) else rows])
 
+    def picked(self, rows: Tensor) -> "Inputs":
+        """As `self[rows]` for numbers that are not negative, and several times as quick."""
+
+        def pick(part: Tensor) -> Tensor:
+            numbers = rows.to(part.device)
+            return part.index_select(0, numbers) if part.is_contiguous() else part[numbers]  # that keeps its layout
+
+        return self if self.is_opaque else self.map(pick)
+
     @property
     def tensors(self) -> list[Tensor]:
         parts = tree_leaves((self.args, self.kwargs)) if self.is_opaque else (*self.args, *self.kwargs.values())
@@ -105,12 +114,12 @@ class Rows:
         """These rows or all, in batches of one shape, each with its places among those asked for."""
         group, place = (self._group, self._place) if rows is None else (self._group[rows], self._place[rows])
         if self.is_one_batch and len(place) <= size:
-            yield torch.arange(len(place)), self.groups[0][place]
+            yield torch.arange(len(place)), self.groups[0].picked(place)
             return
         numbers, counts = group.unique(return_counts=True)
         for number, same in zip(numbers.tolist(), group.argsort(stable=True).split(counts.tolist()), strict=True):
             for places in same.split(1 if self.groups[number].is_opaque else size):
-                yield places, self.groups[number][place[places]]
+                yield places, self.groups[number].picked(place[places])
 
     def apply(self, compute: Callable[[Inputs], Tensor], size: int, rows: Tensor | None = None) -> Tensor:
         """`compute` on every batch, with the results in the order of the rows."""

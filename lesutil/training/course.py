@@ -90,7 +90,7 @@ class Course:
     def batches(self, step: Step) -> Iterator[Batch]:
         """The step's examples, in one batch for each shape."""
         if self.inputs.is_one_batch:
-            inputs = self.inputs.groups[0][step.rows_on_device]
+            inputs = self.inputs.groups[0].picked(step.rows_on_device)
             yield Batch(step.rows, step.rows_on_device, flip_and_shift(inputs, step.shift))
             return
         for places, inputs in self.inputs.batches(len(step.rows), step.rows):
