@@ -52,7 +52,7 @@ run.say(f"""
 # - **The survey** is `make bench-survey`. This page's run saves all its lines as `tables/recorded_survey.csv`. The two ways take turns in one process, on
 #   Gaussian classes. In the table, a small size has 200 rows, 200 test points, 4 classes, 10 features and 5 groups; `rerun` has 40 rows and 2 classes for an estimator and 100 rows
 #   for a `Training`; `attribute` has 100 rows and 100 test points, and `certify` 5,000 rows. *Runs* are seeds: 10 for `attribute` and `what_if`, and otherwise 1. The small `Loop` is rerun for ten rows. The 200 MB are a
-#   `Loop`'s 2,000 rows, on which a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
+#   `Loop`'s data: 2,000 *wide* rows, or 16,000 as large as CIFAR-10's *images*. On those a run is one epoch of a linear layer. A median leaves out the first call's imports and the start of the workers.
 # - **The plain ways** are in `benchmarks/`. A slow one is timed on a few rows, and scaled to all. They add no input checks, and make no run twice to see that it repeats.
 #   A held-out limit answers `certify`'s question with a test set, `auto` and `newton` estimate the refits, and `attribute` only predicts what a training a row measures.
 # - **The commands** run `your_network` from a cold cache, with 60 trainings on 300 digits. Their times include the imports.
@@ -60,7 +60,7 @@ run.say(f"""
 #   others in float64. That command also times `attribute` beside kronfluence, which is not recorded<!-- attribute_is_unrecorded -->. The commands, the estimators and the `Loop` of 200 MB have no such row.
 # - **The large cases** each run in a new process. Their times are the median of five calls, or the best of up to three, on shared machines where a time can vary twofold. The last layers have ten
 #   classes and 512 features in float64: the images named below through the ImageNet ResNet-18, with $\lambda = 10^{-7}$ unless said, or Gaussian features for the summaries. The SGD step uses
-#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is that of [its chapter](stability.ipynb), on 1,000 images. The book's times are for the chapters at their commit, and leave out installing and downloading.
+#   Gaussian images in float32. The two-layer network has the paper's sizes, and the CNN is that of [its chapter](stability.ipynb), on 1,000 images. The book's times leave out installing and downloading.
 # - **The error** is the largest difference from a reference, over its largest value; a slow one covers only a few rows. The reference is dattri's dense Hessian, or else conjugate gradients for one training class's means;
 #   scikit-learn at a tight tolerance for refits; and the plain loop or pyDVL's row means for reruns and the SGD step.
 # - **Peers** for influence get one full batch in float64, where they are exact and fastest. A slow peer is timed on part of the work, and scaled. scikit-learn starts from the minimiser, and in the large cases only its `fit` is timed. Captum holds 200 gradients at a time, with
@@ -74,7 +74,7 @@ peers = ", ".join(
 )
 run.say(f"""
     The survey has {len(lines)} lines, each the median of at least {lines.repeats.min()} calls, on a {" or a ".join(lines.device.unique())}.
-    The large cases ran on another {made["device"]}, with {peers} and pyDVL 0.10.0. Their images are {made["data"]}.
+    The large cases ran on a {made["device"]}, with {peers} and pyDVL 0.10.0. Their images are {made["data"]}.
     The GPU was an {on_a_gpu.device[0]}.
 """)
 
@@ -203,12 +203,13 @@ run.figure(
 # $-\gamma\, (x_i \cdot x + 1)\, \partial l(z_i) / \partial f$, with no approximation. Otherwise each row takes a step on a
 # float64 copy of the model, and runs it on every test point. On a CPU, plain 2-d convolutions are matrix products over the
 # pixels under one row of the kernel. These are adjacent in memory, so no patch is copied and no padding is multiplied, unless that row has under 64 numbers.
+# A small model with no convolution takes many steps side by side, through `torch.vmap`, if a trial with every weight moved matches the copy.
 #
 # | Route, for $m \times n$ values | Time grows as | Working memory |
 # |---|---|---|
 # | first order | $mn$, after $m + n$ backward passes | two blocks of at most 2,048 examples, and 0.8 GB each on a CPU |
 # | exact, last layer | $mn$, after $m + n$ forward passes | the features, and one block of outputs |
-# | exact, any model | $mn$ forward passes | three float64 copies of the weights, and one batch |
+# | exact, any model | $mn$ forward passes | three float64 copies of the weights, and one batch; side by side, about 16 MB on a CPU |
 #
 # Past one block, first order repeats the test points' backward passes for each block of training points. The inputs, and
 # the values at 8 bytes each, are held whole; a matrix that would not fit is refused at once, and `rows=` takes a part.
