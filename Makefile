@@ -39,7 +39,7 @@ check-book: .venv/.all
 bench: .venv/.all .venv/pydvl $(if $(ARGS),,bench-survey bench-attribution)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# About 13 minutes on two idle cores.
+# About 16 minutes on two idle cores.
 bench-survey: .venv/.all
 	$(BIN)/python -m benchmarks.survey $(ARGS)
 

@@ -94,7 +94,7 @@ run.figure(
 )
 
 # %% [markdown]
-# With the same number of runs, `rerun`'s limits on $B$ are at least 5<!-- narrower --> times narrower, and they come at least 12<!-- sooner --> times sooner.
+# With the same number of runs, `rerun`'s limits on $B$ are at least 5<!-- narrower --> times narrower, and they come at least 20<!-- sooner --> times sooner.
 #
 # ## Where the speed comes from
 #

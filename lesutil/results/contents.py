@@ -30,7 +30,7 @@ class ByRow:
     train_losses: Tensor | None = None
     held_out_losses: Tensor | None = None
     unclipped_held_out: Tensor | None = None  # if the values are in a bounded loss
-    effects: Tensor | None = None  # each row's mean value, where that is known without the values
+    fold_effects: Tensor | None = None  # each row's mean value, which folds give without the values
     own_errors: Tensor | None = None
     effect_errors: Tensor | None = None
     degrees: Tensor | None = None

@@ -264,7 +264,7 @@ class Result:
         return self._contents
 
     def _table(self) -> Table:
-        effects = self._contents.known_by_row.effects
+        effects = self._contents.known_by_row.fold_effects
         return Table.of(self._contents, self._summary().row_effect if effects is None else effects)
 
     def _summary(self, top: int = 0, *, by_class: bool = False) -> Summary:

@@ -177,7 +177,7 @@ def _by_row(estimates: Estimates, findings: Findings) -> ByRow:
     units, means, errors = estimates.units, estimates.means, estimates.errors
     by_row = ByRow(self_values=means[:, OWN], held_out_losses=means[:, HELD_OUT])
     if findings.design is Design.FOLDS:
-        by_row = replace(by_row, effects=means[:, EFFECT])
+        by_row = replace(by_row, fold_effects=means[:, EFFECT])
     if findings.has_errors:
         by_row = replace(by_row, own_errors=errors[:, OWN], effect_errors=errors[:, EFFECT], degrees=estimates.degrees)
     if (removed := findings.removed) is not None:
