@@ -95,4 +95,8 @@ class _Unpacker(pickle.Unpickler):
 
 
 def _unpacked(pickled: bytes, loose: dict[int, _Loose]) -> Parcel[Any]:
-    return Parcel(_Unpacker(pickled, loose).load())
+    """A failure becomes the contents. Raised here, it would leave a Dask cluster waiting for ever."""
+    try:
+        return Parcel(_Unpacker(pickled, loose).load())
+    except Exception as error:
+        return Parcel(error)

@@ -197,9 +197,13 @@ def quiet_replacements() -> Iterator[None]:
         yield
 
 
-def _make_in_a_worker(parcel: Parcel[_Task], job: Job) -> list[Outputs] | Exception:
-    task = parcel.contents
-    with task.surroundings.in_a_worker() as surroundings:
+def _make_in_a_worker(parcel: Parcel[Any], job: Job) -> list[Outputs] | Exception:
+    task: _Task | Exception = parcel.contents
+    if isinstance(task, Exception):
+        return _Unfit(f"It cannot load the algorithm: {task!r}.")
+    # A run's own use of joblib stays here. On a Dask cluster it would wait for threads that are waiting for this run.
+    own_jobs_here = joblib.parallel_config(backend="threading", n_jobs=1)
+    with own_jobs_here, task.surroundings.in_a_worker() as surroundings:
         if task.call not in _OBJECTIONS:
             _OBJECTIONS[task.call] = _objection(task, surroundings)
         if _OBJECTIONS[task.call]:

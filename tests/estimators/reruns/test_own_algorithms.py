@@ -146,8 +146,16 @@ def test_an_algorithm_with_no_fingerprint_is_not_cached(tmp_path):
     assert len(notes) == 1 and not list((tmp_path / "cache").iterdir())
 
 
+@pytest.mark.filterwarnings("error:A worker does not")
 @pytest.mark.parametrize("backend", ["loky", "dask"])
 def test_other_processes_give_the_same(backend):
+    caller = os.getpid()
+
+    def keeps_its_jobs(x, y, keep, seed):
+        own_backend, _ = joblib.parallel.get_active_backend()
+        assert os.getpid() == caller or own_backend.uses_threads, "on the cluster they would wait for ever"
+        return lambda new: new[:, 0] * x[keep].mean()
+
     expected = lesutil.rerun(LOGISTIC, TRAIN, TEST).values
     if backend == "loky":
         return torch.testing.assert_close(lesutil.rerun(LOGISTIC, TRAIN, TEST, n_jobs=2).values, expected)
@@ -155,6 +163,9 @@ def test_other_processes_give_the_same(backend):
     with Client(n_workers=2, threads_per_worker=1, **loopback) as client, joblib.parallel_config(backend="dask"):
         torch.testing.assert_close(lesutil.rerun(LOGISTIC, TRAIN, TEST, n_jobs=-1).values, expected)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 1
+        lesutil.rerun(keeps_its_jobs, TRAIN, TEST, "squared", n_jobs=-1)
+        with pytest.warns(UserWarning, match="cannot load the algorithm: ModuleNotFoundError"):
+            lesutil.rerun(ridge, TRAIN, TEST, "squared", n_jobs=-1)  # the workers cannot import this file
 
 
 def noisy(size, source):
