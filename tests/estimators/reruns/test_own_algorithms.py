@@ -1,6 +1,7 @@
 """`rerun` on scikit-learn's estimators and on a `fit` function."""
 
 import os
+import sys
 from pathlib import Path
 
 import joblib
@@ -148,7 +149,7 @@ def test_an_algorithm_with_no_fingerprint_is_not_cached(tmp_path):
 
 @pytest.mark.filterwarnings("error:A worker does not")
 @pytest.mark.parametrize("backend", ["loky", "dask"])
-def test_other_processes_give_the_same(backend):
+def test_other_processes_give_the_same(backend, monkeypatch):
     caller = os.getpid()
 
     def keeps_its_jobs(x, y, keep, seed):
@@ -164,8 +165,10 @@ def test_other_processes_give_the_same(backend):
         torch.testing.assert_close(lesutil.rerun(LOGISTIC, TRAIN, TEST, n_jobs=-1).values, expected)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 1
         lesutil.rerun(keeps_its_jobs, TRAIN, TEST, "squared", n_jobs=-1)
+        monkeypatch.setitem(sys.modules, "only_here", sys.modules[__name__])
+        monkeypatch.setattr(ridge, "__module__", "only_here")
         with pytest.warns(UserWarning, match="cannot load the algorithm: ModuleNotFoundError"):
-            lesutil.rerun(ridge, TRAIN, TEST, "squared", n_jobs=-1)  # the workers cannot import this file
+            lesutil.rerun(ridge, TRAIN, TEST, "squared", n_jobs=-1)
 
 
 def noisy(size, source):
